@@ -1,0 +1,2 @@
+//! The kernel programs.
+#![cfg(target_arch = "bpf")]

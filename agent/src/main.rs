@@ -1,0 +1,3 @@
+//! The `cgwarden` command.
+
+fn main() {}
