@@ -1,1 +1,5 @@
-//! The cgwarden agent.
+//! The cgwarden node agent.
+//!
+//! The modules are layered: each imports only from those in later groups.
+
+mod kernel;

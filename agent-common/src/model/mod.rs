@@ -1,0 +1,18 @@
+//! The resource model: what is known about each cgroup, in types that carry their units.
+//!
+//! These types are also the JSON of the command line and the API. A reading that is not known is
+//! absent, never zero.
+
+mod notice;
+mod path;
+mod readings;
+mod snapshot;
+mod text;
+mod units;
+
+pub use notice::{Notice, OomKill, Record};
+pub use path::{CgroupPath, PathError};
+pub use readings::{Bandwidth, Cpu, Memory, Readings, Source};
+pub use snapshot::{Health, Sample, Snapshot};
+pub use text::Printable;
+pub use units::{Bytes, Limit, Millicores, Nanos};

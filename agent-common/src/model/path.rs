@@ -1,0 +1,139 @@
+//! The path of a cgroup, as `/proc/PID/cgroup` shows it.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+
+use super::Printable;
+
+/// An absolute, normalised path within a cgroup hierarchy. It is cheap to clone, sorts in tree
+/// order, and is safe to display. In JSON, bytes that are not UTF-8 become U+FFFD.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde_with::DeserializeFromStr)]
+pub struct CgroupPath(Arc<Path>);
+
+/// Why some text is not a cgroup's path.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PathError {
+    /// It does not start at the root.
+    #[error("a cgroup's path starts with `/`, as in /system.slice/nginx.service")]
+    Relative,
+    /// It has a `..` segment.
+    #[error("a cgroup's path may not contain `..`")]
+    Climbs,
+}
+
+impl CgroupPath {
+    /// The root of a hierarchy.
+    pub fn root() -> Self {
+        Self(Path::new("/").into())
+    }
+
+    /// The child whose directory has this name, which must be a single segment.
+    pub fn child(&self, name: impl AsRef<OsStr>) -> Self {
+        Self(self.0.join(name.as_ref()).into())
+    }
+
+    /// The parent, unless this is the root.
+    pub fn parent(&self) -> Option<Self> {
+        self.0.parent().map(|parent| Self(parent.into()))
+    }
+
+    /// This cgroup, then its parent, and so on up to the root.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
+    /// The last segment, unless this is the root.
+    pub fn name(&self) -> Option<&OsStr> {
+        self.0.file_name()
+    }
+
+    /// Whether this is the root.
+    pub fn is_root(&self) -> bool {
+        self.0.as_os_str().len() == 1
+    }
+
+    /// Whether this is `other` or one of its descendants.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.starts_with(&other.0)
+    }
+
+    /// The path, with its leading `/`.
+    pub fn as_path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Its directory in the hierarchy that is mounted at `mount`.
+    pub fn under(&self, mount: &Path) -> PathBuf {
+        mount.join(self.0.strip_prefix("/").unwrap_or(&self.0))
+    }
+}
+
+impl TryFrom<&Path> for CgroupPath {
+    type Error = PathError;
+
+    fn try_from(path: &Path) -> Result<Self, PathError> {
+        if !path.has_root() {
+            return Err(PathError::Relative);
+        }
+        if path.components().any(|segment| segment == Component::ParentDir) {
+            return Err(PathError::Climbs);
+        }
+        Ok(Self(path.components().collect::<PathBuf>().into()))
+    }
+}
+
+impl FromStr for CgroupPath {
+    type Err = PathError;
+
+    fn from_str(text: &str) -> Result<Self, PathError> {
+        Path::new(text).try_into()
+    }
+}
+
+impl fmt::Display for CgroupPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable(self.0.as_os_str().as_bytes()).fmt(f)
+    }
+}
+
+impl Serialize for CgroupPath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.to_string_lossy())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(text: &str) -> CgroupPath {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn spare_slashes_and_dots_carry_no_meaning() {
+        assert_eq!(path("//a/./b/").to_string(), "/a/b");
+        assert!(path("//").is_root());
+    }
+
+    #[test]
+    fn a_path_cannot_leave_its_hierarchy() {
+        assert_eq!("/a/../../etc".parse::<CgroupPath>(), Err(PathError::Climbs));
+        assert_eq!("a/b".parse::<CgroupPath>(), Err(PathError::Relative));
+        assert_eq!(path("/a").under(Path::new("/mnt")), Path::new("/mnt/a"));
+    }
+
+    #[test]
+    fn descent_and_order_go_by_segment() {
+        assert!(path("/a/b").is_within(&path("/a")));
+        assert!(!path("/ab").is_within(&path("/a")));
+        assert!(path("/a/z") < path("/a-b"));
+    }
+}

@@ -1,0 +1,92 @@
+//! The state of every cgroup at one moment.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{CgroupPath, Nanos, Readings};
+
+/// One cgroup in a [`Snapshot`].
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    /// Its path, which may be reused once it is removed.
+    pub cgroup: CgroupPath,
+    /// The inode number of its directory, which is not. Where the path exists in several
+    /// hierarchies, this is its id in the first of cgroup2, `cpuacct`, `memory` and `cpu`.
+    pub cgroup_id: u64,
+    /// When it was made, if the agent saw that.
+    pub started_at: Option<Timestamp>,
+    /// What was measured.
+    #[serde(flatten)]
+    pub readings: Readings,
+}
+
+/// How well the accounting itself is doing. The counts run from the agent's start.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// Events that the kernel dropped because the ring buffer was full.
+    pub lost_events: u64,
+    /// Cgroups that found the maps full when they were made.
+    pub map_full: u64,
+    /// Cgroups in the maps.
+    pub map_entries: Option<u64>,
+    /// How many the maps can hold.
+    pub map_capacity: Option<u64>,
+    /// How long this snapshot took to make.
+    #[serde(rename = "drain_ns")]
+    pub drain_time: Nanos,
+}
+
+/// The state of every cgroup at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The moment, by the wall clock.
+    pub taken_at: Timestamp,
+    /// The moment, by `CLOCK_MONOTONIC`. Intervals are measured on this one.
+    #[serde(rename = "monotonic_ns")]
+    pub monotonic: Nanos,
+    /// The cgroups in tree order: each before its descendants.
+    pub cgroups: Vec<Sample>,
+    /// The state of the accounting.
+    pub health: Health,
+}
+
+impl Snapshot {
+    /// The cgroup at `path`.
+    pub fn get(&self, path: &CgroupPath) -> Option<&Sample> {
+        self.subtree(path).first().filter(|sample| sample.cgroup == *path)
+    }
+
+    /// The cgroup at `path` and its descendants.
+    pub fn subtree(&self, path: &CgroupPath) -> &[Sample] {
+        let rest = &self.cgroups[self.cgroups.partition_point(|sample| sample.cgroup < *path)..];
+        &rest[..rest.partition_point(|sample| sample.cgroup.is_within(path))]
+    }
+
+    /// A copy with only these cgroups and their descendants, or with all when none is named.
+    #[must_use]
+    pub fn select(&self, roots: &[CgroupPath]) -> Self {
+        let wanted = |sample: &&Sample| {
+            roots.is_empty() || roots.iter().any(|root| sample.cgroup.is_within(root))
+        };
+        let cgroups = self.cgroups.iter().filter(wanted).cloned().collect();
+        Self { cgroups, health: self.health.clone(), ..*self }
+    }
+
+    /// Sets each cgroup's CPU rate to its average since `earlier`.
+    pub fn rate_since(&mut self, earlier: &Self) {
+        let interval = self.monotonic.saturating_sub(earlier.monotonic);
+        for sample in &mut self.cgroups {
+            let Some(cpu) = &mut sample.readings.cpu else { continue };
+            let before = earlier.get(&sample.cgroup).filter(|e| e.cgroup_id == sample.cgroup_id);
+            let used_before = match before {
+                Some(before) => before.readings.cpu.map(|cpu| cpu.usage),
+                None => sample.started_at.map(|_| Nanos(0)),
+            };
+            cpu.rate = used_before.and_then(|used| cpu.usage.saturating_sub(used).per(interval));
+        }
+    }
+}
