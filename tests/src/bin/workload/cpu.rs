@@ -1,0 +1,154 @@
+//! Workloads that use CPU time, each through another path of the scheduler.
+//!
+//! Without an amount of work, they go on until killed.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+use std::{hint, thread};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::Subcommand;
+use humantime::parse_duration;
+use rustix::process::{WaitOptions, wait};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::ready;
+
+#[derive(Subcommand)]
+pub enum Workload {
+    /// Spin on one thread
+    Spin {
+        /// The CPU time to use, such as 200ms
+        #[arg(long, value_parser = parse_duration)]
+        cpu: Option<Duration>,
+        /// Run under SCHED_FIFO
+        #[arg(long)]
+        fifo: bool,
+    },
+    /// Spin on many threads
+    Threads {
+        /// How many
+        #[arg(long, default_value_t = 16)]
+        count: u32,
+        /// The CPU time for each to use
+        #[arg(long, value_parser = parse_duration)]
+        cpu: Option<Duration>,
+    },
+    /// Fork children that exit at once
+    Fork {
+        /// How many
+        #[arg(long)]
+        count: Option<u64>,
+    },
+    /// Pass a byte through pipes between threads on two CPUs, so each wakes the other
+    PingPong {
+        /// How many times there and back
+        #[arg(long)]
+        rounds: Option<u64>,
+    },
+    /// Hop between CPUs, spinning for a millisecond on each
+    Migrate {
+        /// How many times
+        #[arg(long)]
+        hops: Option<u64>,
+    },
+}
+
+impl Workload {
+    pub fn run(self) -> Result<()> {
+        if let Self::Spin { fifo: true, .. } = self {
+            become_real_time()?;
+        }
+        ready();
+        match self {
+            Self::Spin { cpu, .. } => spin(cpu),
+            Self::Threads { count, cpu } => thread::scope(|scope| {
+                for _ in 0..count {
+                    scope.spawn(|| spin(cpu));
+                }
+            }),
+            Self::Fork { count } => times(count).try_for_each(|_| fork_and_reap())?,
+            Self::PingPong { rounds } => ping_pong(rounds)?,
+            Self::Migrate { hops } => {
+                for (_, cpu) in times(hops).zip(two_cpus()?.into_iter().cycle()) {
+                    pin(cpu)?;
+                    spin(Some(Duration::from_millis(1)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Yields `count` times, or for ever.
+fn times(count: Option<u64>) -> impl Iterator<Item = u64> {
+    (0..).take_while(move |&done| count.is_none_or(|count| done < count))
+}
+
+/// Uses `amount` of CPU time on this thread, or spins for ever.
+fn spin(amount: Option<Duration>) {
+    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let end = amount.map(|amount| used() + amount);
+    while end.is_none_or(|end| used() < end) {
+        // Reading the clock is a system call; stay mostly in user mode.
+        for step in 0..20_000 {
+            hint::black_box(step);
+        }
+    }
+}
+
+fn ping_pong(rounds: Option<u64>) -> Result<()> {
+    let [here, there] = two_cpus()?;
+    let ((mut pings, mut ping), (mut pongs, mut pong)) = (io::pipe()?, io::pipe()?);
+    let echo = thread::spawn(move || {
+        pin(there)?;
+        while pings.read(&mut [0])? > 0 {
+            pong.write_all(&[0])?;
+        }
+        Ok(())
+    });
+    pin(here)?;
+    for _ in times(rounds) {
+        ping.write_all(&[0])?;
+        pongs.read_exact(&mut [0])?;
+    }
+    drop(ping);
+    echo.join().map_err(|_| anyhow!("the echoing thread panicked"))?
+}
+
+fn two_cpus() -> Result<[usize; 2]> {
+    let allowed = sched_getaffinity(None)?;
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(2).collect();
+    cpus.try_into().map_err(|_| anyhow!("this workload needs two CPUs"))
+}
+
+/// Keeps this thread on `cpu`.
+fn pin(cpu: usize) -> Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    Ok(sched_setaffinity(None, &only)?)
+}
+
+#[expect(unsafe_code, reason = "the standard library cannot fork without executing")]
+fn fork_and_reap() -> Result<()> {
+    // SAFETY: the child calls nothing but `_exit`, which is async-signal-safe.
+    let child = unsafe {
+        match libc::fork() {
+            0 => libc::_exit(0),
+            child => child,
+        }
+    };
+    ensure!(child > 0, "cannot fork: {}", io::Error::last_os_error());
+    wait(WaitOptions::empty())?;
+    Ok(())
+}
+
+#[expect(unsafe_code, reason = "rustix does not wrap `sched_setscheduler`")]
+fn become_real_time() -> Result<()> {
+    let priority = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the call only reads `priority`, which outlives it.
+    let result = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) };
+    ensure!(result == 0, "cannot switch to SCHED_FIFO: {}", io::Error::last_os_error());
+    Ok(())
+}

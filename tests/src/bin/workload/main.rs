@@ -1,0 +1,58 @@
+//! `workload`: processes with a known appetite, for the tests to account and limit.
+//!
+//! Each prints `ready` once it is set up. Each family has a file of its own.
+
+mod cpu;
+mod memory;
+
+use std::thread;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Use CPU time or memory in a known way.
+#[derive(Parser)]
+struct Options {
+    /// When the work is over, print `done` and stay until killed
+    #[arg(long, global = true)]
+    stay: bool,
+    #[command(subcommand)]
+    family: Family,
+}
+
+#[derive(Subcommand)]
+enum Family {
+    #[command(flatten)]
+    Cpu(cpu::Workload),
+    #[command(flatten)]
+    Memory(memory::Workload),
+    /// Do nothing until killed
+    Idle,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    match options.family {
+        Family::Cpu(workload) => workload.run()?,
+        Family::Memory(workload) => workload.run()?,
+        Family::Idle => {
+            ready();
+            stay();
+        }
+    }
+    if options.stay {
+        println!("done");
+        stay();
+    }
+    Ok(())
+}
+
+fn ready() {
+    println!("ready");
+}
+
+fn stay() -> ! {
+    loop {
+        thread::park();
+    }
+}

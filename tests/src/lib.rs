@@ -1,0 +1,24 @@
+//! The harness for tests of the real `cgwarden` binary against real kernels.
+//!
+//! Every helper panics, with what it saw, when it cannot do as asked. None of them works outside
+//! `cargo xtask test`, so a stray `cargo test` cannot touch a host's cgroups.
+
+mod cgroup;
+mod daemon;
+mod machine;
+mod output;
+mod process;
+mod readings;
+mod wait;
+
+pub use self::cgroup::Cgroup;
+pub use self::daemon::Daemon;
+pub use self::machine::{Hierarchy, Layout, Machine, machine, repetitions};
+pub use self::output::Output;
+pub use self::process::{Process, cgwarden, command, run, unprivileged};
+pub use self::readings::CpuLimit;
+pub use self::wait::{eventually, eventually_some};
+pub use rustix::process::Signal;
+
+/// Bytes in a mebibyte.
+pub const MIB: u64 = 1 << 20;

@@ -1,0 +1,6 @@
+//! Scenarios that run as root in throwaway guests, a module for each subject.
+//!
+//! `cargo xtask test` runs them. `xtask/src/guest/table.rs` says which run where, and which module
+//! names, such as `v2`, keep a test to some of the guests.
+
+mod rig;

@@ -1,0 +1,156 @@
+//! Boots a guest and follows its jobs.
+//!
+//! The first serial port is the kernel's console, and goes to a file. The second carries only the
+//! report of the guest's `supervisor`: `out TEXT` for each line that a job prints, then
+//! `exit STATUS` or `timeout`.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use xshell::cmd;
+
+use super::initramfs::Initramfs;
+use super::{Ending, Event, Guest, Job, Tools};
+use crate::workspace::{self, Binaries};
+
+/// How far past a job's deadline the guest may be silent: time to boot, clean up or power off.
+const GRACE: Duration = Duration::from_secs(120);
+
+/// An oops panics, and a panic ends QEMU. The timer checks would misfire on a busy host.
+const KERNEL_OPTIONS: &str =
+    "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable";
+
+/// One life of a guest.
+pub struct Boot<'a> {
+    /// The guest.
+    pub guest: &'a Guest,
+    /// An image to boot in place of the guest's own.
+    pub kernel: Option<&'a Path>,
+    /// The programs to put on its `PATH`.
+    pub binaries: &'a Binaries,
+    /// Further files, by path.
+    pub files: &'a [(&'a str, &'a [u8])],
+    /// What to run.
+    pub jobs: &'a [Job],
+}
+
+impl Boot<'_> {
+    /// Runs the jobs. It fails, with the kernel's console, if the guest does not see them through.
+    pub fn run(&self, on_event: impl FnMut(Event)) -> Result<()> {
+        let tools = Tools::get()?;
+        let dir = tempfile::Builder::new().prefix("cgwarden-guest-").tempdir()?;
+        let dir = dir.path();
+        self.root_file_system(&tools)?.write(&dir.join("initramfs"))?;
+        let (sh, mkfs) = (workspace::shell()?, &tools.mkfs);
+        File::create(dir.join("data"))?.set_len(2 << 30)?;
+        cmd!(sh, "{mkfs} -q {dir}/data").quiet().run()?;
+
+        let mut qemu = Qemu(self.command(&tools, dir)?.spawn().context("cannot start QEMU")?);
+        let outcome = self.follow(&qemu.report()?, on_event);
+        drop(qemu);
+
+        let console = fs::read(dir.join("console")).unwrap_or_default();
+        let console = String::from_utf8_lossy(&console);
+        let outcome = match outcome {
+            _ if console.contains("Kernel panic") => Err(anyhow!("the kernel panicked")),
+            outcome => outcome,
+        };
+        outcome.map_err(|error| anyhow!("{error:#}. The kernel's console:\n{console}"))
+    }
+
+    fn root_file_system(&self, tools: &Tools) -> Result<Initramfs> {
+        let mut root = Initramfs::default();
+        root.add("/init", include_str!("../../guest/init.sh"));
+        root.add_program("busybox", &tools.busybox)?;
+        for name in ["cgwarden", "workload", "supervisor"] {
+            root.add_program(name, self.binaries.get(name)?)?;
+        }
+        root.add_program("guest-tests", self.binaries.get("guest")?)?;
+        for &(path, contents) in self.files {
+            root.add(path, contents);
+        }
+        let line = |job: &Job| format!("{} {}\n", job.deadline.as_secs(), job.command);
+        root.add("/jobs", self.jobs.iter().map(line).collect::<String>());
+        Ok(root)
+    }
+
+    fn command(&self, tools: &Tools, dir: &Path) -> Result<Command> {
+        let kernel = match self.kernel {
+            Some(image) => fs::canonicalize(image)
+                .with_context(|| format!("cannot find the kernel {}", image.display()))?,
+            None => self.guest.kernel.image()?,
+        };
+        // With a thread for each CPU, an emulated kernel dies when it patches its own text.
+        let accelerator = if has_kvm() { "kvm" } else { "tcg,thread=single" };
+        let mut qemu = Command::new(&tools.qemu);
+        qemu.current_dir(dir)
+            .args(["-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", "2048"])
+            .args(["-nodefaults", "-display", "none", "-no-reboot"])
+            .args(["-serial", "file:console", "-serial", "stdio"])
+            .args(["-drive", "id=data,file=data,format=raw,if=none,cache=unsafe"])
+            .args(["-device", "nvme,drive=data,serial=data"])
+            .args(["-initrd", "initramfs", "-kernel"])
+            .arg(kernel)
+            .arg("-append")
+            .arg(format!("{KERNEL_OPTIONS} CGWARDEN_GUEST_LAYOUT={}", self.guest.layout))
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped());
+        Ok(qemu)
+    }
+
+    fn follow(&self, report: &Receiver<String>, mut on_event: impl FnMut(Event)) -> Result<()> {
+        for job in self.jobs {
+            let limit = Instant::now() + job.deadline + GRACE;
+            let ending = loop {
+                let line = match report.recv_timeout(limit.duration_since(Instant::now())) {
+                    Ok(line) => line,
+                    Err(RecvTimeoutError::Timeout) => bail!("the guest hung"),
+                    Err(RecvTimeoutError::Disconnected) => bail!("the guest gave no verdict"),
+                };
+                match line.split_once(' ').unwrap_or((&line, "")) {
+                    ("out", text) => on_event(Event::Output(text.to_owned())),
+                    ("exit", status) => break Ending::Exited(status.parse()?),
+                    ("timeout", _) => break Ending::TimedOut,
+                    _ => bail!("the guest's report is garbled: {line:?}"),
+                }
+            };
+            on_event(Event::Ended(ending));
+        }
+        let powered_off = report.recv_timeout(GRACE) == Err(RecvTimeoutError::Disconnected);
+        ensure!(powered_off, "the guest did not power off");
+        Ok(())
+    }
+}
+
+/// `/dev/kvm` can exist on a machine whose CPU cannot back it.
+fn has_kvm() -> bool {
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
+        && File::options().read(true).write(true).open("/dev/kvm").is_ok()
+}
+
+/// A QEMU process that does not outlive its handle.
+struct Qemu(Child);
+
+impl Qemu {
+    /// The lines from the second serial port.
+    fn report(&mut self) -> Result<Receiver<String>> {
+        let port = BufReader::new(self.0.stdout.take().context("QEMU's output is taken")?);
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || port.lines().map_while(Result::ok).try_for_each(|l| sender.send(l)));
+        Ok(lines)
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

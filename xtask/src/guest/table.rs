@@ -1,0 +1,118 @@
+//! The guests, and which tests run on which.
+
+use crate::setup::Kernel;
+
+const CLOUD: &str = "linux-image-cloud-amd64";
+const BOOKWORM: &[&str] = &["bookworm", "bookworm-security"];
+
+const LINUX_5_10: Kernel = Kernel { name: "5.10", suites: &["bullseye"], meta_package: CLOUD };
+const LINUX_6_1: Kernel = Kernel { name: "6.1", suites: BOOKWORM, meta_package: CLOUD };
+const LINUX_6_12: Kernel =
+    Kernel { name: "6.12", suites: BOOKWORM, meta_package: "linux-image-6.12-cloud-amd64" };
+const NEWEST: Kernel =
+    Kernel { name: "newest", suites: &["trixie-backports"], meta_package: CLOUD };
+
+/// Every guest, with the prefixes of the tests that it runs without `--full`.
+pub const GUESTS: &[Guest] = &[
+    Guest::new("6.12", LINUX_6_12, "v2", &[""]),
+    Guest::new("v1", LINUX_6_1, "v1", &["rig::", "accounting::", "limits::"]),
+    Guest::new("hybrid", LINUX_5_10, "hybrid", &["rig::", "accounting::", "limits::"]),
+    Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::"]),
+    Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::"]),
+    Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::"]),
+];
+
+/// A test inside a module with one of these names applies only to the guests beside it.
+const SCOPES: &[(&str, &[&str])] = &[
+    ("v2", &["5.10", "6.1", "6.12", "newest"]),
+    ("v1", &["v1", "hybrid"]),
+    ("pure_v1", &["v1"]),
+    ("hybrid", &["hybrid"]),
+    ("linux_5_10", &["5.10", "hybrid"]),
+    ("since_6_1", &["6.1", "6.12", "newest", "v1"]),
+    ("since_6_12", &["6.12", "newest"]),
+    ("newest", &["newest"]),
+];
+
+/// The guest that runs every scenario, and is used when none is named.
+pub const MAIN: &Guest = &GUESTS[0];
+
+/// A kernel with a cgroup layout.
+#[derive(Debug)]
+pub struct Guest {
+    /// What `--guest` calls it.
+    pub name: &'static str,
+    /// What it boots.
+    pub kernel: Kernel,
+    /// The cgroup layout that its init script mounts.
+    pub layout: &'static str,
+    usual_tests: &'static [&'static str],
+}
+
+impl Guest {
+    const fn new(
+        name: &'static str,
+        kernel: Kernel,
+        layout: &'static str,
+        usual_tests: &'static [&'static str],
+    ) -> Self {
+        Self { name, kernel, layout, usual_tests }
+    }
+
+    /// The guest called `name`.
+    pub fn named(name: &str) -> Result<&'static Self, String> {
+        GUESTS.iter().find(|guest| guest.name == name).ok_or_else(|| {
+            let names: Vec<_> = GUESTS.iter().map(|guest| guest.name).collect();
+            format!("the guests are {}", names.join(", "))
+        })
+    }
+
+    /// Whether every module around `test` admits this guest.
+    pub fn can_run(&self, test: &str) -> bool {
+        let inside = |scope| test.rsplit("::").skip(1).any(|module| module == scope);
+        SCOPES.iter().all(|&(scope, guests)| !inside(scope) || guests.contains(&self.name))
+    }
+
+    /// Whether this guest runs `test` without `--full`. What the main guest cannot run always runs
+    /// on those that can, so no test is left out.
+    pub fn usually_runs(&self, test: &str) -> bool {
+        let listed = self.usual_tests.iter().any(|prefix| test.starts_with(prefix));
+        self.can_run(test) && (listed || !MAIN.can_run(test))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn usual_guests(test: &str) -> Vec<&'static str> {
+        GUESTS.iter().filter(|guest| guest.usually_runs(test)).map(|guest| guest.name).collect()
+    }
+
+    #[test]
+    fn an_unlisted_subject_runs_on_the_main_guest() {
+        assert_eq!(usual_guests("errors::no_root"), ["6.12"]);
+    }
+
+    #[test]
+    fn a_test_that_the_main_guest_cannot_run_runs_wherever_it_can() {
+        assert_eq!(usual_guests("diff::linux_5_10::fifo"), ["hybrid", "5.10"]);
+    }
+
+    #[test]
+    fn nested_scopes_narrow_each_other() {
+        assert_eq!(usual_guests("diff::v2::linux_5_10::fifo"), ["5.10"]);
+    }
+
+    #[test]
+    fn a_function_named_like_a_scope_is_not_one() {
+        assert_eq!(usual_guests("errors::v1"), ["6.12"]);
+    }
+
+    #[test]
+    fn scopes_name_real_guests() {
+        for name in SCOPES.iter().flat_map(|(_, guests)| *guests) {
+            Guest::named(name).unwrap();
+        }
+    }
+}

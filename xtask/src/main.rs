@@ -1,0 +1,48 @@
+//! `cargo xtask`: builds, runs and tests cgwarden, and installs whatever that takes.
+
+mod ebpf;
+mod guest;
+mod run;
+mod setup;
+mod test;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Build, run and test cgwarden. Each command installs what it lacks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install the BPF toolchain, QEMU and the guest kernels
+    Setup,
+    /// Rebuild the committed BPF object from its sources
+    BuildEbpf,
+    /// Build cgwarden and run it, on this machine or in a throwaway guest
+    Run(run::Options),
+    /// Run the lints, the unit tests, the native tests and the guests
+    Test(test::Options),
+}
+
+fn main() -> ExitCode {
+    perform(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn perform(task: Task) -> Result<ExitCode> {
+    match task {
+        Task::Setup => setup::everything().map(|()| ExitCode::SUCCESS),
+        Task::BuildEbpf => ebpf::update().map(|()| ExitCode::SUCCESS),
+        Task::Run(options) => run::run(&options),
+        Task::Test(options) => test::run(&options),
+    }
+}
+
+/// Says what is about to happen.
+fn announce(step: impl std::fmt::Display) {
+    eprintln!("==> {step}");
+}

@@ -1,0 +1,100 @@
+//! `cargo xtask run`: a first look at cgwarden, on this machine or in a guest.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::announce;
+use crate::guest::{self, Boot, Ending, Event, Guest, Job};
+use crate::workspace::{Binaries, as_root};
+
+const SCRIPT_DEADLINE: Duration = Duration::from_secs(900);
+const NOT_STARTED: &str = "cannot start cgwarden as root";
+
+/// What to run, and where.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Account, check, limit and resize sample workloads in a throwaway guest
+    #[arg(long, conflicts_with = "arguments")]
+    vm: bool,
+    /// The guest to boot [default: 6.12]
+    #[arg(long, requires = "vm", value_name = "NAME", value_parser = Guest::named)]
+    guest: Option<&'static Guest>,
+    /// A kernel image to boot in place of the guest's own
+    #[arg(long, requires = "vm", value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// A shell script to run in the guest in place of the demonstration
+    #[arg(long, requires = "vm", value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// Arguments for cgwarden. Without any, this machine is accounted and checked
+    #[arg(last = true)]
+    arguments: Vec<OsString>,
+}
+
+/// Builds cgwarden and runs it.
+pub fn run(options: &Options) -> Result<ExitCode> {
+    if options.vm {
+        return in_guest(options);
+    }
+    let binaries = Binaries::agent()?;
+    let cgwarden = binaries.get("cgwarden")?;
+    if options.arguments.is_empty() {
+        return observe(cgwarden).map(|()| ExitCode::SUCCESS);
+    }
+    Err(as_root(&[], cgwarden).args(&options.arguments).exec()).context(NOT_STARTED)
+}
+
+/// Accounts this machine and checks the numbers, changing nothing.
+fn observe(cgwarden: &Path) -> Result<()> {
+    let command = |arguments: &str| {
+        announce(format!("cgwarden {arguments}"));
+        let mut command = as_root(&[], cgwarden);
+        command.args(arguments.split(' ')).stdin(Stdio::inherit()).stderr(Stdio::inherit());
+        command
+    };
+    let stat = command("stat --interval 1s --count 1").status().context(NOT_STARTED)?;
+    ensure!(stat.success(), "`cgwarden stat` failed; `cargo xtask run --vm` runs it in a guest");
+
+    let diff = command("diff --duration 3s").output().context(NOT_STARTED)?;
+    let report = String::from_utf8_lossy(&diff.stdout);
+    print!("{report}");
+    match diff.status.code() {
+        Some(0) => {}
+        Some(2) if report.contains("nothing to compare") => {
+            announce(
+                "This machine has nothing to compare; `cargo xtask run --vm` brings workloads",
+            );
+        }
+        _ => bail!("`cgwarden diff` ended with {}", diff.status),
+    }
+    Ok(())
+}
+
+fn in_guest(options: &Options) -> Result<ExitCode> {
+    let script = match &options.script {
+        Some(path) => fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
+        None => include_bytes!("../guest/demo.sh").into(),
+    };
+    let boot = Boot {
+        guest: options.guest.unwrap_or(guest::MAIN),
+        kernel: options.kernel.as_deref(),
+        binaries: &Binaries::all()?,
+        files: &[("/script", &script)],
+        jobs: &[Job { command: "sh /script".to_owned(), deadline: SCRIPT_DEADLINE }],
+    };
+    announce(format!("Booting the {} guest", boot.guest.name));
+    let mut ending = None;
+    boot.run(|event| match event {
+        Event::Output(line) => println!("{line}"),
+        Event::Ended(how) => ending = Some(how),
+    })?;
+    match ending {
+        Some(Ending::Exited(status)) => Ok(status.into()),
+        _ => bail!("the script did not end within {SCRIPT_DEADLINE:?}"),
+    }
+}

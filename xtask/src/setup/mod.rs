@@ -1,0 +1,25 @@
+//! Finds the tools that the other commands need, and installs those that are missing.
+
+mod apt;
+mod cache;
+mod kernel;
+mod toolchain;
+
+use anyhow::Result;
+
+pub use self::apt::require;
+pub use self::kernel::Kernel;
+pub use self::toolchain::{CoreSources, Linker, rustc_version};
+use crate::{announce, guest};
+
+/// Installs everything that any command needs.
+pub fn everything() -> Result<()> {
+    CoreSources::get()?;
+    Linker::get()?;
+    guest::Tools::get()?;
+    for guest in guest::GUESTS {
+        guest.kernel.image()?;
+    }
+    announce(format!("Everything is installed; downloads are in {}", cache::dir()?.display()));
+    Ok(())
+}

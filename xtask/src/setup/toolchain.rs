@@ -1,0 +1,118 @@
+//! What stable Rust lacks for the BPF target: the sources of `core`, and a linker.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::cmd;
+
+use super::{apt, cache};
+use crate::{announce, workspace};
+
+/// The compiler's release, such as `1.95.0`.
+pub fn rustc_version() -> Result<String> {
+    rustc_says("release")
+}
+
+fn rustc_says(key: &str) -> Result<String> {
+    let sh = workspace::shell()?;
+    let about = cmd!(sh, "rustc -vV").read()?;
+    let value = about.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+    Ok(value.with_context(|| format!("`rustc -vV` names no {key}"))?.to_owned())
+}
+
+/// The standard library's sources, at the compiler's version.
+pub struct CoreSources {
+    /// The compiler's sysroot, or a folder that is laid out like one.
+    pub sysroot: PathBuf,
+}
+
+impl CoreSources {
+    /// Takes them from the sysroot, the cache, rustup or conda-forge, in that order.
+    pub fn get() -> Result<Self> {
+        let sh = workspace::shell()?;
+        let version = rustc_version()?;
+        let name = format!("rust-src-{version}");
+        let own = Self { sysroot: cmd!(sh, "rustc --print sysroot").read()?.into() };
+        let cached = Self { sysroot: cache::dir()?.join(&name) };
+        if own.exist() {
+            return Ok(own);
+        }
+        if cached.exist() {
+            return Ok(cached);
+        }
+
+        announce("Installing the sources of `core` with rustup");
+        if cmd!(sh, "rustup component add rust-src").quiet().output().is_ok() && own.exist() {
+            return Ok(own);
+        }
+        cache::entry(&name, |prefix| {
+            announce("rustup could not; installing them from conda-forge with micromamba");
+            cmd!(sh, "micromamba create --quiet --yes --no-deps --prefix {prefix}")
+                .args(["--channel", "conda-forge", &format!("rust-src={version}")])
+                .quiet()
+                .run()
+                .context("the sources of `core` are missing; run `rustup component add rust-src`")
+        })?;
+        Ok(cached)
+    }
+
+    /// The folder that holds `core`.
+    pub fn library(&self) -> PathBuf {
+        self.sysroot.join("lib/rustlib/src/rust/library")
+    }
+
+    fn exist(&self) -> bool {
+        self.library().join("core").is_dir()
+    }
+}
+
+/// `bpf-linker`, and the LLVM that it shares with the compiler.
+pub struct Linker {
+    /// The linker itself.
+    pub program: PathBuf,
+    /// The folder of LLVM's programs.
+    pub llvm_bin: PathBuf,
+    /// LLVM's full version.
+    pub llvm_version: String,
+}
+
+impl Linker {
+    /// The version of `bpf-linker` that builds the committed object.
+    pub const VERSION: &str = "0.13.0";
+
+    /// Installs LLVM and builds the linker, if they are missing.
+    pub fn get() -> Result<Self> {
+        let sh = workspace::shell()?;
+        let rustc_llvm = rustc_says("LLVM version")?;
+        let major = rustc_llvm.split_once('.').map_or(&*rustc_llvm, |(major, _)| major);
+        let llvm = llvm_prefix(major)?;
+        let llvm_bin = llvm.join("bin");
+
+        let version = Self::VERSION;
+        let root = cache::entry(&format!("bpf-linker-{version}-llvm{major}"), |root| {
+            announce(format!("Building bpf-linker {version}, which takes a few minutes"));
+            cmd!(sh, "cargo install bpf-linker --quiet --locked --version {version} --root {root}")
+                .args(["--no-default-features", "--features", &format!("llvm-{major}")])
+                .env("PATH", format!("{}:{}", llvm_bin.display(), sh.var("PATH")?))
+                .quiet()
+                .run()
+                .with_context(|| format!("cannot build bpf-linker against {}", llvm.display()))
+        })?;
+        let llvm_version = cmd!(sh, "{llvm_bin}/llvm-config --version").read()?;
+        Ok(Self { program: root.join("bin/bpf-linker"), llvm_bin, llvm_version })
+    }
+}
+
+fn llvm_prefix(major: &str) -> Result<PathBuf> {
+    if let Some(prefix) = std::env::var_os("CGWARDEN_LLVM") {
+        return Ok(prefix.into());
+    }
+    let prefix = Path::new("/usr/lib").join(format!("llvm-{major}"));
+    let packages = [format!("llvm-{major}-dev"), format!("libpolly-{major}-dev")];
+    // The programs alone come with a smaller package, so look for a header.
+    let header = prefix.join("include/llvm-c/Core.h");
+    apt::require(&header.to_string_lossy(), &[&packages[0], &packages[1]]).with_context(|| {
+        format!("cannot install LLVM {major}; if you have it, set CGWARDEN_LLVM to its prefix")
+    })?;
+    Ok(prefix)
+}

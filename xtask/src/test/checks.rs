@@ -1,0 +1,101 @@
+//! The checks that need neither root nor a guest.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use xshell::cmd;
+
+use super::Tally;
+use crate::{announce, ebpf, workspace};
+
+/// Runs them all, whichever fail.
+pub fn run(tally: &Tally) {
+    let check = |name: &str, check: &dyn Fn() -> Result<()>| {
+        announce(format!("Checking: {name}"));
+        tally.record(name, Some(Instant::now()), check());
+    };
+    check("rustfmt", &rustfmt);
+    check("clippy", &clippy);
+    check("clippy on the BPF target", &ebpf::clippy);
+    check("the committed BPF object", &ebpf::check);
+    check("unit tests", &|| unit_tests(tally));
+    check("cargo install --git", &install);
+}
+
+fn rustfmt() -> Result<()> {
+    let sh = workspace::shell()?;
+    Ok(cmd!(sh, "cargo fmt --all --check").quiet().run()?)
+}
+
+fn clippy() -> Result<()> {
+    let sh = workspace::shell()?;
+    // `--all-targets` leaves out the suites that have `test = false`.
+    for targets in ["--all-targets", "--test=*"] {
+        cmd!(sh, "cargo clippy --quiet --locked --workspace {targets} -- --deny warnings")
+            .quiet()
+            .run()?;
+    }
+    Ok(())
+}
+
+fn unit_tests(tally: &Tally) -> Result<()> {
+    let mut cargo = Command::new("cargo")
+        .args(["test", "--quiet", "--locked", "--workspace", "--no-fail-fast"])
+        .current_dir(workspace::root()?)
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut ignored = 0;
+    for line in BufReader::new(cargo.stdout.take().context("cargo's output is taken")?).lines() {
+        let line = line?;
+        println!("{line}");
+        tally.add_passes(count_in_summary(&line, " passed;").unwrap_or(0));
+        ignored += count_in_summary(&line, " ignored;").unwrap_or(0);
+    }
+    ensure!(cargo.wait()?.success(), "`cargo test --workspace` failed");
+    ensure!(ignored == 0, "{ignored} tests were skipped");
+    Ok(())
+}
+
+/// The number before `label` in a line such as `test result: ok. 3 passed; 0 failed; ...`.
+fn count_in_summary(line: &str, label: &str) -> Option<usize> {
+    let (before, _) = line.strip_prefix("test result: ")?.split_once(label)?;
+    before.rsplit(' ').next()?.parse().ok()
+}
+
+/// Installs cgwarden as a user would: from a git URL, with stable Rust and no BPF toolchain.
+fn install() -> Result<()> {
+    let sh = workspace::shell()?;
+    let target = workspace::target_dir()?;
+    let (repository, prefix) = (target.join("install/source.git"), target.join("install/prefix"));
+    sh.remove_path(target.join("install"))?;
+
+    // A snapshot covers uncommitted work and shallow clones. Its date is fixed, so the same files
+    // give the same commit, which cargo need not build again.
+    cmd!(sh, "git init --quiet --bare {repository}").quiet().run()?;
+    for step in [&["add", "--all"][..], &["commit", "--quiet", "--no-gpg-sign", "-mSnapshot"]] {
+        cmd!(sh, "git -c user.name=xtask -c user.email=xtask@localhost")
+            .arg(format!("--git-dir={}", repository.display()))
+            .arg("--work-tree=.")
+            .args(step)
+            .envs(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|date| (date, "@0 +0000")))
+            .quiet()
+            .run()?;
+    }
+    cmd!(sh, "cargo install --quiet --git file://{repository} --locked cgwarden")
+        .args(["--debug", "--root"])
+        .arg(&prefix)
+        .env("CARGO_TARGET_DIR", &target)
+        .env_remove("RUSTC_BOOTSTRAP")
+        .quiet()
+        .run()?;
+
+    let cgwarden = prefix.join("bin/cgwarden");
+    let version = cmd!(sh, "{cgwarden} --version").read()?;
+    ensure!(version.contains(env!("CARGO_PKG_VERSION")), "`--version` printed {version:?}");
+    let object = sh.read_binary_file(ebpf::OBJECT)?;
+    let embedded = sh.read_binary_file(&cgwarden)?.windows(object.len()).any(|part| part == object);
+    ensure!(embedded, "the installed binary does not hold {}", ebpf::OBJECT);
+    Ok(())
+}

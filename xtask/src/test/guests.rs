@@ -1,0 +1,74 @@
+//! Runs each guest's share of the tests, two guests at a time.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+use std::{mem, thread};
+
+use anyhow::{Result, anyhow};
+
+use super::plan::Share;
+use super::{ONE_TEST, Options, Tally};
+use crate::announce;
+use crate::guest::{Boot, Ending, Event, Job, Tools};
+use crate::workspace::Binaries;
+
+const GUESTS_AT_ONCE: usize = 2;
+
+/// Runs every share to its end.
+pub fn run(shares: &[Share], binaries: &Binaries, options: &Options, tally: &Tally) -> Result<()> {
+    if !shares.is_empty() {
+        Tools::get()?;
+    }
+    let next = AtomicUsize::new(0);
+    thread::scope(|scope| {
+        for _ in 0..GUESTS_AT_ONCE {
+            scope.spawn(|| {
+                while let Some(share) = shares.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    run_share(share, binaries, options, tally);
+                }
+            });
+        }
+    });
+    Ok(())
+}
+
+fn run_share((guest, tests): &Share, binaries: &Binaries, options: &Options, tally: &Tally) {
+    announce(format!("Booting the {} guest for {} tests", guest.name, tests.len()));
+    let job = |test| Job {
+        // A mount namespace takes the test's mounts with it. A failure brings the kernel's log.
+        command: format!(
+            "{} unshare -m guest-tests {} {test} || {{ status=$?; dmesg; exit $status; }}",
+            options.setting(),
+            ONE_TEST.join(" "),
+        ),
+        deadline: options.deadline(),
+    };
+    let jobs: Vec<_> = tests.iter().map(job).collect();
+    let boot = Boot { guest, kernel: options.kernel.as_deref(), binaries, files: &[], jobs: &jobs };
+
+    let mut names = tests.iter().map(|test| format!("[{}] {test}", guest.name));
+    let mut printed = String::new();
+    let mut started = Instant::now();
+    let outcome = boot.run(|event| match event {
+        Event::Output(line) if options.nocapture => println!("[{}] {line}", guest.name),
+        Event::Output(line) => printed += &format!("{line}\n"),
+        Event::Ended(ending) => {
+            let printed = mem::take(&mut printed);
+            let verdict = match ending {
+                Ending::Exited(0) => Ok(()),
+                Ending::Exited(status) => Err(anyhow!("{printed}exit status {status}")),
+                Ending::TimedOut => Err(anyhow!("{printed}killed after {:?}", options.deadline())),
+            };
+            tally.record(&names.next().unwrap_or_default(), Some(started), verdict);
+            started = Instant::now();
+        }
+    });
+
+    if let Err(error) = outcome {
+        let culprit = names.next().unwrap_or_else(|| format!("[{}]", guest.name));
+        tally.record(&culprit, Some(started), Err(anyhow!("{printed}{error:#}")));
+        for name in names {
+            tally.record(&name, None, Err(anyhow!("not run: the guest had failed")));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! `cargo xtask test`: the lints, the unit tests, the native tests and the guests.
+
+mod checks;
+mod guests;
+mod native;
+mod plan;
+mod tally;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::plan::{Place, Plan};
+use self::tally::Tally;
+use crate::workspace::Binaries;
+
+/// Which tests to run.
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Run every test on every guest that it applies to, with more repetitions
+    #[arg(long)]
+    full: bool,
+    /// Run only on this guest, or `native` for the tests that run on this machine
+    #[arg(long = "guest", value_name = "NAME", value_parser = Place::named)]
+    places: Vec<Place>,
+    /// A kernel image to boot in place of the guest's own
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// Show what the tests print, even if they pass
+    #[arg(long)]
+    nocapture: bool,
+    /// Run only the guest and native tests whose names contain one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+}
+
+impl Options {
+    /// Whether the user picked tests or machines, and so wants no lints or unit tests.
+    fn is_narrowed(&self) -> bool {
+        !self.filters.is_empty() || !self.places.is_empty() || self.kernel.is_some()
+    }
+
+    /// How long one test may take.
+    fn deadline(&self) -> Duration {
+        Duration::from_secs(if self.full { 900 } else { 240 })
+    }
+
+    /// The environment of a test, as `NAME=value`.
+    fn setting(&self) -> &'static str {
+        if self.full { "CGWARDEN_TEST_EFFORT=full" } else { "CGWARDEN_TEST_EFFORT=usual" }
+    }
+}
+
+/// The arguments that make a test binary run the one test named next, even an ignored one.
+const ONE_TEST: [&str; 4] = ["--include-ignored", "--nocapture", "--quiet", "--exact"];
+
+/// Runs what `options` select, and closes with the count.
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let tally = Tally::default();
+    if !options.is_narrowed() {
+        checks::run(&tally);
+    }
+    if let Err(error) = on_real_kernels(options, &tally) {
+        tally.record("guest and native tests", None, Err(error));
+    }
+    Ok(tally.close())
+}
+
+fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {
+    let binaries = Binaries::all()?;
+    let plan = Plan::new(options, &binaries.tests_in("guest")?, &binaries.tests_in("native")?)?;
+    native::run(&plan.native, &binaries, options, tally)?;
+    guests::run(&plan.guests, &binaries, options, tally)
+}

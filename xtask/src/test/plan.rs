@@ -1,0 +1,130 @@
+//! Decides which tests run where, from the command line and the table of guests.
+
+use anyhow::{Result, ensure};
+
+use super::Options;
+use crate::guest::{GUESTS, Guest};
+
+/// Where a test can run.
+#[derive(Clone, Copy)]
+pub enum Place {
+    /// On this machine.
+    Native,
+    /// In a guest.
+    Guest(&'static Guest),
+}
+
+impl Place {
+    /// The place that `--guest` calls `name`.
+    pub fn named(name: &str) -> Result<Self, String> {
+        if name == "native" { Ok(Self::Native) } else { Guest::named(name).map(Self::Guest) }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Guest(guest) => guest.name,
+        }
+    }
+}
+
+/// The tests that one guest runs.
+pub type Share = (&'static Guest, Vec<String>);
+
+/// The tests to run.
+pub struct Plan {
+    /// Those for this machine.
+    pub native: Vec<String>,
+    /// Those for each guest that has any.
+    pub guests: Vec<Share>,
+}
+
+impl Plan {
+    /// Fails if nothing is selected, or if some test could run nowhere.
+    pub fn new(options: &Options, guest_tests: &[String], native_tests: &[String]) -> Result<Self> {
+        let first_able = |test: &str| GUESTS.iter().find(|guest| guest.can_run(test));
+        for test in guest_tests {
+            ensure!(first_able(test).is_some(), "the modules around {test} exclude every guest");
+        }
+
+        let Options { full, places, filters, kernel, .. } = options;
+        let wanted = |name| places.is_empty() || places.iter().any(|place| place.name() == name);
+        let matching = |tests: &[String]| -> Vec<String> {
+            let matches = |test: &&String| filters.iter().any(|filter| test.contains(filter));
+            tests.iter().filter(|test| filters.is_empty() || matches(test)).cloned().collect()
+        };
+        let runs = |guest: &Guest, test: &str| {
+            if places.is_empty() && kernel.is_some() {
+                guest.name == crate::guest::MAIN.name && guest.can_run(test)
+            } else if *full {
+                guest.can_run(test)
+            } else if filters.is_empty() {
+                guest.usually_runs(test)
+            } else if places.is_empty() {
+                first_able(test).is_some_and(|first| first.name == guest.name)
+            } else {
+                guest.can_run(test)
+            }
+        };
+
+        let mut guests = Vec::new();
+        for guest in GUESTS.iter().filter(|guest| wanted(guest.name)) {
+            let mut tests = matching(guest_tests);
+            tests.retain(|test| runs(guest, test));
+            if !tests.is_empty() {
+                guests.push((guest, tests));
+            }
+        }
+        let native = if wanted("native") && kernel.is_none() { native_tests } else { &[] };
+        let native = matching(native);
+        ensure!(!guests.is_empty() || !native.is_empty(), "no test matches on the chosen guests");
+        Ok(Self { native, guests })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The places that get a test, out of `errors::no_root`, `limits::v1::swap` and a native one.
+    fn places(filter: &str, guests: &[&str], full: bool) -> Result<Vec<&'static str>> {
+        let options = Options {
+            full,
+            filters: vec![filter.to_owned()],
+            places: guests.iter().map(|name| Place::named(name).unwrap()).collect(),
+            ..Options::default()
+        };
+        let tests = ["errors::no_root", "limits::v1::swap"].map(String::from);
+        let plan = Plan::new(&options, &tests, &["races".to_owned()])?;
+        let guests = plan.guests.iter().map(|(guest, _)| guest.name);
+        Ok(guests.chain(plan.native.first().map(|_| "native")).collect())
+    }
+
+    #[test]
+    fn a_filter_alone_runs_each_test_in_one_place() {
+        assert_eq!(places("no_root", &[], false).unwrap(), ["6.12"]);
+        assert_eq!(places("swap", &[], false).unwrap(), ["v1"]);
+        assert_eq!(places("races", &[], false).unwrap(), ["native"]);
+    }
+
+    #[test]
+    fn a_named_guest_runs_a_test_outside_its_usual_share() {
+        assert_eq!(places("no_root", &["5.10"], false).unwrap(), ["5.10"]);
+    }
+
+    #[test]
+    fn a_full_run_goes_everywhere_a_test_applies() {
+        assert_eq!(places("swap", &[], true).unwrap(), ["v1", "hybrid"]);
+    }
+
+    #[test]
+    fn selecting_nothing_is_an_error() {
+        assert!(places("swap", &["6.12"], false).is_err());
+    }
+
+    #[test]
+    fn a_test_that_no_guest_can_run_is_an_error() {
+        let tests = ["fine", "limits::v1::v2::never"].map(String::from);
+        assert!(Plan::new(&Options::default(), &tests, &[]).is_err());
+    }
+}

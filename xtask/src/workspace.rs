@@ -1,0 +1,93 @@
+//! The checkout, and the binaries that cargo builds from it.
+
+use std::collections::HashMap;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use crate::announce;
+
+/// The top of the checkout.
+pub fn root() -> Result<PathBuf> {
+    let xtask = env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
+    Ok(Path::new(&xtask).parent().context("xtask is outside a workspace")?.to_owned())
+}
+
+/// A shell at the top of the checkout, which also finds the programs in `/usr/sbin`.
+pub fn shell() -> Result<Shell> {
+    let sh = Shell::new()?;
+    sh.change_dir(root()?);
+    sh.set_var("PATH", format!("{}:/usr/sbin:/sbin", sh.var("PATH")?));
+    Ok(sh)
+}
+
+/// Cargo's target folder.
+pub fn target_dir() -> Result<PathBuf> {
+    let sh = shell()?;
+    let metadata: Value =
+        serde_json::from_str(&cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?)?;
+    Ok(metadata["target_directory"].as_str().context("cargo names no target folder")?.into())
+}
+
+/// A command that runs `program` as root, through sudo if need be, with `NAME=value` settings.
+pub fn as_root(settings: &[&str], program: impl AsRef<Path>) -> Command {
+    let is_root = rustix::process::geteuid().is_root();
+    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    command.args((!is_root).then_some("env")).args(settings).arg(program.as_ref());
+    command
+}
+
+/// Freshly built executables, by the names of their targets.
+pub struct Binaries(HashMap<String, PathBuf>);
+
+impl Binaries {
+    /// Builds `cgwarden` alone.
+    pub fn agent() -> Result<Self> {
+        Self::build(&["--package", "cgwarden"])
+    }
+
+    /// Builds `cgwarden`, the rig's programs and the test suites.
+    pub fn all() -> Result<Self> {
+        // Selecting what `cargo test --workspace` selects lets both share compiled dependencies.
+        Self::build(&["--workspace", "--bins", "--test", "guest", "--test", "native"])
+    }
+
+    fn build(selection: &[&str]) -> Result<Self> {
+        announce("Building");
+        let output = Command::new("cargo")
+            .args(["build", "--message-format", "json-render-diagnostics"])
+            .args(selection)
+            .current_dir(root()?)
+            .stderr(Stdio::inherit())
+            .output()
+            .context("cannot run cargo")?;
+        ensure!(output.status.success(), "the build failed");
+
+        let mut executables = HashMap::new();
+        for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>() {
+            let message = message?;
+            if let (Some(name), Some(path)) =
+                (message["target"]["name"].as_str(), message["executable"].as_str())
+            {
+                executables.insert(name.to_owned(), path.into());
+            }
+        }
+        Ok(Self(executables))
+    }
+
+    /// The executable of the target `name`.
+    pub fn get(&self, name: &str) -> Result<&Path> {
+        Ok(self.0.get(name).with_context(|| format!("cargo did not build `{name}`"))?)
+    }
+
+    /// The names of the tests in the test target `suite`.
+    pub fn tests_in(&self, suite: &str) -> Result<Vec<String>> {
+        let (sh, suite) = (shell()?, self.get(suite)?);
+        let listing = cmd!(sh, "{suite} --list --format terse").read()?;
+        Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(Into::into).collect())
+    }
+}
