@@ -79,19 +79,20 @@ fn build(sh: &Shell, linker: &Linker) -> Result<Vec<u8>> {
 
 /// A cargo command for the BPF target, whose output depends on no path of this machine.
 fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
-    let core = CoreSources::get()?;
+    let sysroot = CoreSources::get()?.sysroot()?;
+    let library = sysroot.join(CoreSources::LIBRARY);
     let cargo_home = env::var_os("CARGO_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
         .context("cannot find cargo's home folder; set CARGO_HOME")?;
 
+    let sysroot = format!("--sysroot={}", sysroot.display());
     let mut flags = vec![
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Clink-arg=--btf".to_owned(),
-        // Symbol names hash the path of `core`, relative to the sysroot if it lies within.
-        format!("--sysroot={}", core.sysroot.display()),
+        sysroot.clone(),
     ];
-    let mut aliases = vec![(sh.current_dir(), "."), (core.library(), "library")];
+    let mut aliases = vec![(sh.current_dir(), "."), (library, "library")];
     let registries = fs::read_dir(cargo_home.join("registry/src")).into_iter().flatten();
     aliases.extend(registries.flatten().map(|registry| (registry.path(), "crates")));
     for (path, alias) in aliases {
@@ -99,9 +100,9 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
     }
 
     Ok(cmd!(sh, "cargo {subcommand} --package cgwarden-ebpf --profile bpf --target {TARGET}")
-        .arg("-Zbuild-std=core")
+        .args(["-Zbuild-std=core", "-Zhost-config", "-Ztarget-applies-to-host"])
+        .arg(format!("--config=host.rustflags=[{sysroot:?}]"))
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", core.library())
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .quiet())
 }

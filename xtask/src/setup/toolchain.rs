@@ -20,20 +20,28 @@ fn rustc_says(key: &str) -> Result<String> {
     Ok(value.with_context(|| format!("`rustc -vV` names no {key}"))?.to_owned())
 }
 
+fn rustc_sysroot() -> Result<PathBuf> {
+    let sh = workspace::shell()?;
+    Ok(cmd!(sh, "rustc --print sysroot").read()?.into())
+}
+
 /// The standard library's sources, at the compiler's version.
 pub struct CoreSources {
     /// The compiler's sysroot, or a folder that is laid out like one.
-    pub sysroot: PathBuf,
+    prefix: PathBuf,
 }
 
 impl CoreSources {
+    /// Where a sysroot keeps them.
+    pub const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
     /// Takes them from the sysroot, the cache, rustup or conda-forge, in that order.
     pub fn get() -> Result<Self> {
         let sh = workspace::shell()?;
         let version = rustc_version()?;
         let name = format!("rust-src-{version}");
-        let own = Self { sysroot: cmd!(sh, "rustc --print sysroot").read()?.into() };
-        let cached = Self { sysroot: cache::dir()?.join(&name) };
+        let own = Self { prefix: rustc_sysroot()? };
+        let cached = Self { prefix: cache::dir()?.join(&name) };
         if own.exist() {
             return Ok(own);
         }
@@ -56,13 +64,22 @@ impl CoreSources {
         Ok(cached)
     }
 
-    /// The folder that holds `core`.
-    pub fn library(&self) -> PathBuf {
-        self.sysroot.join("lib/rustlib/src/rust/library")
+    /// A sysroot of links that has them, for the compiler's own may not be ours to change.
+    ///
+    /// Cargo hashes the sources' path into symbol names, relative to the sysroot only if they lie
+    /// within it. So this gives the same object wherever they came from.
+    pub fn sysroot(&self) -> Result<PathBuf> {
+        let view = cache::dir()?.join(format!("sysroot-{}", rustc_version()?));
+        let sh = workspace::shell()?;
+        let sources = self.prefix.join("lib/rustlib/src");
+        let host_libraries = rustc_sysroot()?.join("lib/rustlib").join(rustc_says("host")?);
+        let rustlib = sh.create_dir(view.join("lib/rustlib"))?;
+        cmd!(sh, "ln --symbolic --force {sources} {host_libraries} {rustlib}").quiet().run()?;
+        Ok(view)
     }
 
     fn exist(&self) -> bool {
-        self.library().join("core").is_dir()
+        self.prefix.join(Self::LIBRARY).join("core").is_dir()
     }
 }
 
