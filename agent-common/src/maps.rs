@@ -71,6 +71,8 @@ plain! {
         pub task_group_throttled_time: u32,
         /// The value of the `CSS_ONLINE` flag.
         pub css_online: u32,
+        /// The value of the `CSS_RELEASED` flag.
+        pub css_released: u32,
         /// Which argument of `mm_vmscan_memcg_reclaim_begin` is the memcg.
         pub reclaim_memcg_argument: u32,
         /// Which argument of `mark_victim` is the task. Older kernels pass only its pid.
@@ -91,10 +93,23 @@ plain! {
         pub cpu_slot: u32,
     }
 
+    /// How many processes have joined a cgroup, by way of joining.
+    #[derive(Default)]
+    pub struct Arrivals {
+        /// Those born in it.
+        pub forks: u64,
+        /// Those moved into it.
+        pub moves: u64,
+    }
+
     /// What the programs remember about a cgroup.
     pub struct Account {
         /// Tells the agent whose time this is when the events that would have were lost.
         pub parent: Key,
+        /// When the cgroup was made, or zero if the account is younger than it.
+        pub born_ns: u64,
+        /// The processes that have joined it.
+        pub arrivals: Arrivals,
         /// The most memory seen since the last sweep.
         pub peak_pages: u64,
         /// When reclaim was last reported.
@@ -111,6 +126,10 @@ plain! {
         pub parent: Key,
         /// Which parts are filled in: see [`has`].
         pub flags: u64,
+        /// As in the [`Account`].
+        pub born_ns: u64,
+        /// As in the [`Account`].
+        pub arrivals: Arrivals,
         /// The memcg's page counter.
         pub usage_pages: u64,
         /// The counter's highest value ever.

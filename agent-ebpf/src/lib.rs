@@ -1,2 +1,39 @@
 //! The kernel programs.
+//!
+//! | Program | Tracepoint | Job |
+//! |---|---|---|
+//! | [`cpu`] | `sched_stat_runtime` | count CPU time, sample memory peaks |
+//! | [`lifecycle`] | `cgroup_mkdir`, `cgroup_rmdir`, `cgroup_rename` | open accounts, take last readings |
+//! | [`arrivals`] | `sched_process_fork`, `cgroup_attach_task` | count the processes that join |
+//! | [`reclaim`] | `mm_vmscan_memcg_reclaim_begin` | report memory pressure |
+//! | [`oom`] | `mark_victim`, `signal_generate` | report OOM kills |
+//! | [`sweep`] | none: the agent runs it | read every cgroup, busy or idle |
+//!
+//! On any target but BPF this crate is empty, so that workspace-wide commands work.
+
+#![cfg_attr(target_arch = "bpf", no_std)]
 #![cfg(target_arch = "bpf")]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "this target has no other way to add atomically")]
+#![expect(unsafe_code, reason = "the verifier, not the compiler, checks these programs")]
+
+mod account;
+mod arrivals;
+mod cpu;
+mod events;
+mod kernel;
+mod lifecycle;
+mod oom;
+mod reclaim;
+mod settings;
+mod sweep;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

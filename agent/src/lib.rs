@@ -1,5 +1,18 @@
 //! The cgwarden node agent.
 //!
-//! The modules are layered: each imports only from those in later groups.
+//! The modules are layered, and each imports only from the groups below its own. The supported
+//! interfaces are the command line, the HTTP API and [`model`], which is their JSON.
 
+mod cli;
+
+mod api;
+
+mod controller;
+
+mod calculator;
+
+mod diff;
 mod kernel;
+
+pub use cgwarden_common::model;
+pub use cli::main;

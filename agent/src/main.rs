@@ -1,3 +1,5 @@
 //! The `cgwarden` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cgwarden::main()
+}

@@ -12,7 +12,7 @@ mod units;
 
 pub use notice::{Notice, OomKill, Record};
 pub use path::{CgroupPath, PathError};
-pub use readings::{Bandwidth, Cpu, Memory, Readings, Source};
+pub use readings::{Arrivals, Bandwidth, Cpu, Memory, Readings, Source};
 pub use snapshot::{Health, Sample, Snapshot};
 pub use text::Printable;
 pub use units::{Bytes, Limit, Millicores, Nanos};

@@ -42,9 +42,30 @@ pub struct Cpu {
     /// The rate of use over the last interval.
     #[serde(rename = "cpu_millicores")]
     pub rate: Option<Millicores>,
+    /// The processes that have joined, if the source sees them all.
+    #[serde(flatten)]
+    pub arrivals: Option<Arrivals>,
     /// Who counted.
     #[serde(rename = "cpu_source")]
     pub source: Source,
+}
+
+impl Cpu {
+    /// A bare total.
+    pub const fn new(usage: Nanos, source: Source) -> Self {
+        Self { usage, seed: None, rate: None, arrivals: None, source }
+    }
+}
+
+/// How many processes have joined a cgroup or its descendants since the agent began to watch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Arrivals {
+    /// Those born in it.
+    #[serde(rename = "process_forks")]
+    pub forks: u64,
+    /// Those moved into it.
+    #[serde(rename = "process_moves")]
+    pub moves: u64,
 }
 
 /// The CPU limit and what it has cost.

@@ -1,3 +1,7 @@
 //! Everything that talks to the kernel: BPF, the cgroup files and procfs.
 
+pub mod bpf;
 pub mod cgroupfs;
+pub mod host;
+pub mod processes;
+pub mod wakeup;

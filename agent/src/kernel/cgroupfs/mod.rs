@@ -2,6 +2,10 @@
 
 mod file;
 mod hierarchy;
+mod meter;
+mod walk;
 
 pub use file::{Dir, FileError, Keyed};
 pub use hierarchy::{Controller, Hierarchies, Hierarchy, HierarchyError, Scope, Version};
+pub use meter::Meter;
+pub use walk::ROOT_ID;

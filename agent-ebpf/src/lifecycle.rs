@@ -1,0 +1,53 @@
+//! Cgroups as they come and go. These tracepoints fire in every hierarchy, v1 included.
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::warn;
+use cgwarden_common::maps::{Introduction, Reading, event, has, loss};
+
+use crate::kernel::{Address, Cgroup};
+use crate::{account, events};
+
+/// Opens the account before any task can join, so that not a nanosecond is missed.
+#[raw_tracepoint(tracepoint = "cgroup_mkdir")]
+pub fn cgroup_mkdir(ctx: RawTracePointContext) -> i32 {
+    let flags = announce(event::CREATED, Cgroup(Address(ctx.arg(0))));
+    if flags.is_some_and(|flags| flags & has::ACCOUNT == 0) && events::count(loss::ACCOUNTS) {
+        warn!(&ctx, "the maps are full: the CPU time of new cgroups is counted in their parents");
+    }
+    0
+}
+
+/// Takes the last reading, while the controllers are still attached.
+#[raw_tracepoint(tracepoint = "cgroup_rmdir")]
+pub fn cgroup_rmdir(ctx: RawTracePointContext) -> i32 {
+    announce(event::REMOVED, Cgroup(Address(ctx.arg(0))));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "cgroup_rename")]
+pub fn cgroup_rename(ctx: RawTracePointContext) -> i32 {
+    announce(event::RENAMED, Cgroup(Address(ctx.arg(0))));
+    0
+}
+
+/// Returns the flags of the reading, if the cgroup's hierarchy is accounted.
+#[inline(always)]
+fn announce(kind: u64, cgroup: Cgroup) -> Option<u64> {
+    let slot = cgroup.slot()?;
+    // SAFETY: a reading is made of integers.
+    let mut reading: Reading = unsafe { core::mem::zeroed() };
+    // Reading opens the account, which must happen even when the event will not fit.
+    account::read(cgroup, slot, &mut reading);
+    if kind == event::CREATED
+        && let Some(account) = account::find(reading.key)
+    {
+        account.born_ns = events::now_ns();
+        reading.born_ns = account.born_ns;
+    }
+    events::send(kind, |event: &mut Introduction| {
+        event.reading = reading;
+        cgroup.copy_name(&mut event.name);
+    });
+    Some(reading.flags)
+}

@@ -1,0 +1,93 @@
+//! OOM kills: who died, and whose limit was hit.
+
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::warn;
+use cgwarden_common::maps::{Key, Victim, event};
+
+use crate::kernel::{Address, Memcg, Task};
+use crate::settings::layout;
+use crate::{account, events};
+
+const SIGKILL: i32 = 9;
+
+/// How far up the tree the limit is looked for.
+const MAX_CLIMB: u32 = 32;
+
+/// The task that this CPU last sent SIGKILL to.
+#[map]
+static LAST_KILLED: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+/// Attached only where `mark_victim` passes a bare pid. The OOM killer signals and then marks its
+/// victim under one spinlock, so both tracepoints fire on the same CPU.
+#[raw_tracepoint(tracepoint = "signal_generate")]
+pub fn signal_generate(ctx: RawTracePointContext) -> i32 {
+    if ctx.arg::<i32>(0) == SIGKILL
+        && let Some(last) = LAST_KILLED.get_ptr_mut(0)
+    {
+        // SAFETY: the value is this CPU's own.
+        unsafe { *last = ctx.arg(2) };
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "mark_victim")]
+pub fn mark_victim(ctx: RawTracePointContext) -> i32 {
+    let Some(task) = victim(ctx.arg(0)) else { return 0 };
+    let memcg = task.memcg();
+    let key = memcg.key();
+    if !is_new_kill(key, memcg.local_oom_kills()) {
+        return 0;
+    }
+    let pid: u32 = task.0.read(layout!(task_tgid));
+    let limiting = exhausted(memcg);
+    let sent = events::send(event::VICTIM, |event| {
+        *event = Victim {
+            key,
+            limiting: limiting.map_or(Key::NONE, Memcg::key),
+            limit_pages: limiting.map_or(0, Memcg::max_pages),
+            pid: pid.into(),
+            comm: task.0.read(layout!(task_comm)),
+        };
+    });
+    if !sent {
+        warn!(
+            &ctx,
+            "the event ring is full: the OOM kill of pid {} is counted but not described", pid
+        );
+    }
+    0
+}
+
+#[inline(always)]
+fn victim(argument: u64) -> Option<Task> {
+    if layout!(victim_task_argument) == 0 {
+        return Some(Task(Address(argument)));
+    }
+    let task = Task(Address(*LAST_KILLED.get(0)?));
+    (task.0.read::<u32>(layout!(task_pid)) == argument as u32).then_some(task)
+}
+
+/// A task that runs out of memory while it is dying anyway is marked too, but not counted.
+#[inline(always)]
+fn is_new_kill(key: Key, kills: u64) -> bool {
+    let reported = account::find(key)
+        .map(|account| core::mem::replace(&mut account.oom_kills_reported, kills));
+    kills > reported.unwrap_or(0)
+}
+
+/// The tracepoint does not say whose limit was hit. It is that of the nearest memcg which has been
+/// out of memory and is still as good as full; if there is none, the whole node ran out.
+#[inline(always)]
+fn exhausted(mut memcg: Memcg) -> Option<Memcg> {
+    for _ in 0..MAX_CLIMB {
+        let max_pages = memcg.max_pages();
+        let ooms: u64 = memcg.0.read(layout!(memcg_local_ooms));
+        if ooms > 0 && memcg.usage_pages() >= max_pages - max_pages / 8 {
+            return Some(memcg);
+        }
+        memcg = memcg.parent()?;
+    }
+    None
+}

@@ -1,0 +1,108 @@
+//! Reads every cgroup of a hierarchy. An idle cgroup's memory changes with no task of its own
+//! running, so no hook can keep it current.
+//!
+//! The program is never attached: the agent runs it with `BPF_PROG_TEST_RUN`, which works on every
+//! supported kernel. It walks the kernel's own tree under RCU, a bounded chunk at a time, and so has
+//! the last word on which cgroups exist, whatever events were lost.
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, RingBuf};
+use cgwarden_common::maps::sweep::{DONE, LOST, MORE, NAMES, RESTART};
+use cgwarden_common::maps::{Introduction, Key, SWEEP_CHUNK};
+
+use crate::account;
+use crate::kernel::{Cgroup, Task};
+
+/// Where the walk stands.
+#[repr(C)]
+struct Cursor {
+    cgroup: Cgroup,
+    /// Proves that `cgroup` was not freed between two runs.
+    key: Key,
+    /// Nonzero on the way back up, when the cgroup and its descendants have been visited.
+    visited: u64,
+}
+
+#[map]
+static CURSOR: Array<Cursor> = Array::with_max_entries(1, 0);
+
+/// Holds one chunk, with the ring's own 8 bytes for each record.
+#[map]
+static READINGS: RingBuf = RingBuf::with_byte_size(
+    (SWEEP_CHUNK * (size_of::<Introduction>() as u32 + 8)).next_power_of_two(),
+    0,
+);
+
+#[inline(always)]
+fn cursor() -> Option<&'static mut Cursor> {
+    // SAFETY: the agent runs one sweep at a time.
+    CURSOR.get_ptr_mut(0).map(|cursor| unsafe { &mut *cursor })
+}
+
+/// Declared by hand, because aya's macro discards the result.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub extern "C" fn sweep(&[slot, flags]: &[u64; 2]) -> u32 {
+    let slot = slot as u32;
+    let Some(cursor) = cursor() else { return LOST };
+    if flags & RESTART != 0 {
+        // The agent is a member of every hierarchy, which is a way in.
+        cursor.cgroup = Task::current().cgroup(slot).root();
+        cursor.visited = 0;
+    } else if cursor.cgroup.key(slot) != cursor.key || cursor.cgroup.is_released() {
+        return LOST;
+    }
+    for _ in 0..SWEEP_CHUNK {
+        let outcome = sweep_step(slot, flags);
+        if outcome != MORE {
+            return outcome;
+        }
+    }
+    cursor.key = cursor.cgroup.key(slot);
+    MORE
+}
+
+/// One step of a pre-order walk. It is a global function so that the verifier checks it once, not
+/// once for each turn of the loop.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn sweep_step(slot: u32, flags: u64) -> u32 {
+    let Some(cursor) = cursor() else { return LOST };
+    let cgroup = cursor.cgroup;
+    if cursor.visited == 0 && cgroup.is_online() {
+        if report(cgroup, slot, flags & NAMES != 0).is_none() {
+            return LOST;
+        }
+        if let Some(child) = cgroup.first_child() {
+            cursor.cgroup = child;
+            return MORE;
+        }
+    }
+    let Some(parent) = cgroup.parent() else { return DONE };
+    let sibling = parent.child_following(cgroup);
+    cursor.cgroup = sibling.unwrap_or(parent);
+    cursor.visited = sibling.is_none().into();
+    MORE
+}
+
+#[inline(always)]
+fn report(cgroup: Cgroup, slot: u32, with_name: bool) -> Option<()> {
+    if with_name {
+        emit(|row: &mut Introduction| {
+            account::read(cgroup, slot, &mut row.reading);
+            cgroup.copy_name(&mut row.name);
+        })
+    } else {
+        emit(|row| account::read(cgroup, slot, row))
+    }
+}
+
+#[inline(always)]
+fn emit<T: 'static>(fill: impl FnOnce(&mut T)) -> Option<()> {
+    let mut entry = READINGS.reserve::<T>(0)?;
+    // SAFETY: the ring holds zeroes or earlier records, and rows are made of integers.
+    fill(unsafe { entry.assume_init_mut() });
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+    Some(())
+}

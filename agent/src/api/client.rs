@@ -1,0 +1,113 @@
+//! Talks to the daemon, or to the same routes in this process, so that a command has one code path
+//! whether or not a daemon runs.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use axum::http::{Method, Request, header};
+use bytes::Bytes;
+use cgwarden_common::model::{CgroupPath, Snapshot};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+use tower::ServiceExt;
+
+use super::error::Problem;
+use super::routes::{SnapshotQuery, router};
+use crate::controller::{About, Controller};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("only root may use the daemon's socket {}. Run with sudo", .0.display())]
+    Denied(PathBuf),
+    #[error("cannot talk to the daemon: {0}")]
+    Transport(Box<dyn Error + Send + Sync>),
+    /// The agent's own words.
+    #[error("{0}")]
+    Refused(String),
+}
+
+fn transport(error: impl Error + Send + Sync + 'static) -> ClientError {
+    ClientError::Transport(error.into())
+}
+
+#[derive(Clone)]
+pub enum Client {
+    Daemon(PathBuf),
+    InProcess(Router),
+}
+
+impl Client {
+    /// The daemon that listens on `socket`, if there is one.
+    pub async fn daemon(socket: &Path) -> Result<Option<Self>, ClientError> {
+        match UnixStream::connect(socket).await.as_ref().map_err(io::Error::kind) {
+            Ok(_) => Ok(Some(Self::Daemon(socket.to_owned()))),
+            Err(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+            Err(ErrorKind::PermissionDenied) => Err(ClientError::Denied(socket.to_owned())),
+            Err(kind) => Err(transport(io::Error::from(kind))),
+        }
+    }
+
+    pub fn in_process(controller: Controller) -> Self {
+        Self::InProcess(router(controller))
+    }
+
+    pub async fn about(&self) -> Result<About, ClientError> {
+        self.get("/v1/agent", &()).await
+    }
+
+    /// Measures `cgroups` and their descendants now, or all cgroups when none is named.
+    pub async fn measure(&self, cgroups: &[CgroupPath]) -> Result<Snapshot, ClientError> {
+        let cgroup = if let [only] = cgroups { Some(only.clone()) } else { None };
+        let snapshot: Snapshot =
+            self.get("/v1/snapshot", &SnapshotQuery { cgroup, fresh: true }).await?;
+        Ok(if cgroups.len() > 1 { snapshot.select(cgroups) } else { snapshot })
+    }
+
+    async fn get<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        query: &impl Serialize,
+    ) -> Result<T, ClientError> {
+        let query = serde_urlencoded::to_string(query).map_err(transport)?;
+        self.call(Method::GET, &format!("{route}?{query}"), Bytes::new()).await
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        uri: &str,
+        json: Bytes,
+    ) -> Result<T, ClientError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(header::HOST, "localhost")
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(Body::from(json))
+            .map_err(transport)?;
+        let response = match self {
+            Self::InProcess(router) => router.clone().oneshot(request).await.map_err(transport)?,
+            Self::Daemon(socket) => {
+                let stream = TokioIo::new(UnixStream::connect(socket).await.map_err(transport)?);
+                let (mut sender, connection) =
+                    hyper::client::conn::http1::handshake(stream).await.map_err(transport)?;
+                tokio::spawn(connection);
+                sender.send_request(request).await.map_err(transport)?.map(Body::new)
+            }
+        };
+        let status = response.status();
+        let body = to_bytes(response.into_body(), usize::MAX).await.map_err(transport)?;
+        if status.is_success() {
+            return serde_json::from_slice(&body).map_err(transport);
+        }
+        Err(ClientError::Refused(match serde_json::from_slice::<Problem>(&body) {
+            Ok(problem) => problem.error,
+            Err(_) => format!("{status}: {}", String::from_utf8_lossy(&body)),
+        }))
+    }
+}

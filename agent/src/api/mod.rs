@@ -1,0 +1,10 @@
+//! The agent's HTTP API, and the client that the commands use it through.
+
+mod client;
+mod error;
+mod routes;
+mod socket;
+
+pub use self::client::{Client, ClientError};
+pub use self::routes::router;
+pub use self::socket::{DEFAULT_SOCKET, Socket};

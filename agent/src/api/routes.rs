@@ -1,0 +1,44 @@
+//! The routes.
+
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use axum::routing::get;
+use axum::{Json, Router};
+use cgwarden_common::model::{CgroupPath, Snapshot};
+use serde::{Deserialize, Serialize};
+
+use super::error::ApiError;
+use crate::controller::{About, Controller};
+
+/// The whole API.
+pub fn router(controller: Controller) -> Router {
+    Router::new()
+        .route("/v1/agent", get(about))
+        .route("/v1/snapshot", get(snapshot))
+        .with_state(controller)
+}
+
+async fn about(State(controller): State<Controller>) -> Json<About> {
+    Json(controller.about)
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SnapshotQuery {
+    /// Only this cgroup and its descendants.
+    pub cgroup: Option<CgroupPath>,
+    /// Measure now, in place of serving the last pass.
+    pub fresh: bool,
+}
+
+async fn snapshot(
+    State(Controller { observer, .. }): State<Controller>,
+    Query(query): Query<SnapshotQuery>,
+) -> Result<Json<Arc<Snapshot>>, ApiError> {
+    let snapshot = if query.fresh { observer.fresh().await? } else { observer.latest() };
+    Ok(Json(match query.cgroup {
+        Some(cgroup) => Arc::new(snapshot.select(&[cgroup])),
+        None => snapshot,
+    }))
+}

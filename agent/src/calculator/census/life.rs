@@ -1,0 +1,149 @@
+//! One cgroup from its first observation to its last, in however many hierarchies it exists.
+
+use cgwarden_common::maps::Key;
+use cgwarden_common::model::{Bytes, CgroupPath, Nanos, OomKill, Readings, Record, Sample};
+use jiff::Timestamp;
+
+use crate::calculator::window::PeakWindow;
+use crate::calculator::{Life, Observation, Removal};
+use crate::kernel::host::Moment;
+
+/// A record describes this many OOM kills, and counts them all.
+const MAX_VICTIMS: usize = 16;
+
+/// A CPU rate is an average over at least this long: over less, ticks make it jump.
+const MIN_RATE_INTERVAL: Nanos = Nanos(500_000_000);
+
+/// The cgroup as it is in one hierarchy.
+struct Part {
+    key: Key,
+    life: Life,
+    readings: Readings,
+    observed: bool,
+}
+
+pub struct Cgroup {
+    pub path: CgroupPath,
+    pub started_at: Option<Timestamp>,
+    born: Option<Nanos>,
+    /// In the order of their slots, so the first to have a reading is the one to use.
+    parts: Vec<Part>,
+    window: PeakWindow,
+    lifetime_peak: Option<Bytes>,
+    /// Two earlier moments with the CPU time used until then, the older first.
+    marks: [Option<(Nanos, Nanos)>; 2],
+    victims: Vec<OomKill>,
+}
+
+impl Cgroup {
+    pub fn new(first: &Observation, now: Moment) -> Self {
+        Self {
+            path: first.path.clone(),
+            started_at: first.born.map(|born| now.wall_at(born)),
+            born: first.born,
+            parts: Vec::with_capacity(1),
+            window: PeakWindow::default(),
+            lifetime_peak: first.born.map(|_| Bytes(0)),
+            marks: [None, first.born.map(|born| (born, Nanos(0)))],
+            victims: Vec::new(),
+        }
+    }
+
+    /// Whether `other` is this cgroup in another hierarchy: their lifetimes overlap.
+    pub fn is_twin_of(&self, other: &Observation) -> bool {
+        let began_before = |born: Option<Nanos>, end: Option<Removal>| match (born, end) {
+            (Some(born), Some(end)) => born <= end.at,
+            (None, Some(_)) => false,
+            (_, None) => true,
+        };
+        let is_free = self.parts.iter().all(|part| part.key.slot() != other.key.slot());
+        is_free
+            && self.parts.iter().any(|part| began_before(other.born, part.life.removal()))
+            && (self.born.is_none() || began_before(self.born, other.life.removal()))
+    }
+
+    pub fn observe(&mut self, Observation { key, life, readings, .. }: Observation) {
+        let part = Part { key, life, readings, observed: true };
+        match self.parts.binary_search_by_key(&key, |part| part.key) {
+            Ok(index) => self.parts[index] = part,
+            Err(index) => self.parts.insert(index, part),
+        }
+    }
+
+    pub fn forget(&mut self, key: Key) {
+        self.parts.retain(|part| part.key != key);
+    }
+
+    /// Ends the parts that this pass has not reported, on their last readings.
+    pub fn end_unobserved(&mut self, now: Nanos) {
+        for part in self.parts.iter_mut().filter(|part| !part.observed) {
+            part.life =
+                Life::Ended(part.life.removal().unwrap_or(Removal { at: now, witnessed: false }));
+        }
+    }
+
+    pub fn remember(&mut self, kill: &OomKill) {
+        if self.victims.len() < MAX_VICTIMS {
+            self.victims.push(kill.clone());
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.parts.iter().map(|part| part.key)
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.parts.iter().any(|part| part.life == Life::Live)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.parts.iter().all(|part| matches!(part.life, Life::Ended(_)))
+    }
+
+    /// Closes the pass, and returns the cgroup as it now is.
+    pub fn sample(&mut self, now: Nanos, peak_window: Nanos) -> Option<Sample> {
+        let is_live = self.is_live();
+        let mut readings = Readings::default();
+        let mut cgroup_id = None;
+        for part in &mut self.parts {
+            part.observed = false;
+            if !is_live || part.life == Life::Live {
+                cgroup_id.get_or_insert(part.key.id());
+                readings.fill_from(&part.readings);
+            }
+        }
+        if let Some(memory) = &mut readings.memory {
+            // The kernel's own high-water mark is exact, so it gives the height of a new record.
+            let record =
+                memory.peak.filter(|&peak| self.lifetime_peak.is_some_and(|old| peak > old));
+            let recent = memory.window_peak.max(record).unwrap_or_default().max(memory.usage);
+            self.lifetime_peak = memory.peak;
+            memory.window_peak = is_live.then(|| self.window.push(now, recent, peak_window));
+        }
+        if let Some(cpu) = readings.cpu.as_mut().filter(|_| is_live) {
+            if self.marks[1].is_none_or(|(at, _)| at + MIN_RATE_INTERVAL <= now) {
+                self.marks = [self.marks[1], Some((now, cpu.usage))];
+            }
+            cpu.rate = self.marks[0]
+                .and_then(|(at, used)| cpu.usage.saturating_sub(used).per(now.saturating_sub(at)));
+        }
+        Some(Sample {
+            cgroup: self.path.clone(),
+            cgroup_id: cgroup_id?,
+            started_at: self.started_at,
+            readings,
+        })
+    }
+
+    pub fn into_record(self, last: Sample, boot_id: &str, now: Moment) -> Record {
+        let removals = || self.parts.iter().filter_map(|part| part.life.removal());
+        Record {
+            last,
+            boot_id: boot_id.to_owned(),
+            ended_at: now
+                .wall_at(removals().map(|removal| removal.at).max().unwrap_or(now.monotonic)),
+            incomplete: removals().any(|removal| !removal.witnessed),
+            oom_victims: self.victims,
+        }
+    }
+}

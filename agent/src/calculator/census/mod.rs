@@ -1,0 +1,223 @@
+//! Joins what a calculator saw in each hierarchy into one cgroup a path, and follows each from its
+//! first observation to its final record.
+
+mod life;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use cgwarden_common::maps::Key;
+use cgwarden_common::model::{CgroupPath, Nanos, Notice, OomKill, Snapshot};
+use rustc_hash::FxHashMap;
+
+use self::life::Cgroup;
+use super::{Observation, Pass};
+use crate::kernel::host::Moment;
+
+pub struct Census {
+    boot_id: String,
+    peak_window: Nanos,
+    /// A path is reused, and its earlier holders linger until their records are final. The values
+    /// are indices into `cgroups`, oldest first.
+    by_path: BTreeMap<CgroupPath, Vec<usize>>,
+    by_key: FxHashMap<Key, usize>,
+    cgroups: slab::Slab<Cgroup>,
+}
+
+impl Census {
+    pub fn new(boot_id: String, peak_window: Duration) -> Self {
+        Self {
+            boot_id,
+            peak_window: peak_window.into(),
+            by_path: BTreeMap::new(),
+            by_key: FxHashMap::default(),
+            cgroups: slab::Slab::new(),
+        }
+    }
+
+    /// Takes in a pass that ended at `now`. Returns what exists, and what has happened.
+    pub fn absorb(&mut self, pass: Pass, now: Moment) -> (Snapshot, Vec<Notice>) {
+        let Pass { observations, mut notices, health } = pass;
+        let mut newcomers = Vec::new();
+        for observation in observations {
+            match self.by_key.get(&observation.key).map(|&index| &mut self.cgroups[index]) {
+                Some(cgroup) if cgroup.path == observation.path => cgroup.observe(observation),
+                Some(renamed) => {
+                    renamed.forget(observation.key);
+                    newcomers.push(observation);
+                }
+                None => newcomers.push(observation),
+            }
+        }
+        for (_, cgroup) in &mut self.cgroups {
+            cgroup.end_unobserved(now.monotonic);
+        }
+        for observation in newcomers {
+            self.admit(observation, now);
+        }
+        for notice in &notices {
+            if let Notice::OomKill(kill) = notice {
+                self.attribute(kill);
+            }
+        }
+
+        let mut samples = Vec::with_capacity(self.cgroups.len());
+        self.by_path.retain(|_, holders| {
+            holders.retain(|&index| {
+                let cgroup = &mut self.cgroups[index];
+                let sample = cgroup.sample(now.monotonic, self.peak_window);
+                if cgroup.is_live() {
+                    samples.extend(sample);
+                } else if cgroup.has_ended() {
+                    let cgroup = self.cgroups.remove(index);
+                    for key in cgroup.keys() {
+                        self.by_key.remove(&key);
+                    }
+                    let record = sample.map(|last| cgroup.into_record(last, &self.boot_id, now));
+                    notices.extend(record.map(|record| Notice::Ended(Box::new(record))));
+                    return false;
+                }
+                true
+            });
+            !holders.is_empty()
+        });
+        (
+            Snapshot { taken_at: now.wall, monotonic: now.monotonic, cgroups: samples, health },
+            notices,
+        )
+    }
+
+    fn admit(&mut self, observation: Observation, now: Moment) {
+        let holders = self.by_path.entry(observation.path.clone()).or_default();
+        let twin =
+            holders.iter().copied().find(|&index| self.cgroups[index].is_twin_of(&observation));
+        let index = twin.unwrap_or_else(|| {
+            let index = self.cgroups.insert(Cgroup::new(&observation, now));
+            holders.push(index);
+            index
+        });
+        self.by_key.insert(observation.key, index);
+        self.cgroups[index].observe(observation);
+    }
+
+    fn attribute(&mut self, kill: &OomKill) {
+        for path in kill.cgroup.ancestors() {
+            let holders = self.by_path.get(&path).into_iter().flatten();
+            let at_the_time =
+                holders.copied().rfind(|&index| self.cgroups[index].started_at <= Some(kill.at));
+            if let Some(index) = at_the_time {
+                self.cgroups[index].remember(kill);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cgwarden_common::model::{Bytes, Cpu, Memory, Readings, Record, Source};
+    use jiff::Timestamp;
+
+    use super::super::{Life, Removal};
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    fn seen(slot: u32, id: u64, path: &str, born: u64, life: Life) -> Observation {
+        let mut readings = Readings::default();
+        if slot == 0 {
+            readings.cpu = Some(Cpu::new(Nanos(id), Source::Ebpf));
+        } else {
+            let (usage, source) = (Bytes(id), Source::Ebpf);
+            let (working_set, peak, window_peak, limit, oom_kills) = Default::default();
+            readings.memory =
+                Some(Memory { usage, working_set, peak, window_peak, limit, oom_kills, source });
+        }
+        Observation {
+            key: Key::new(slot, id),
+            path: path.parse().unwrap(),
+            born: Some(Nanos(born)),
+            life,
+            readings,
+        }
+    }
+
+    fn ended(at: u64) -> Life {
+        Life::Ended(Removal { at: Nanos(at), witnessed: true })
+    }
+
+    fn absorb(
+        census: &mut Census,
+        at: u64,
+        observations: Vec<Observation>,
+    ) -> (Snapshot, Vec<Record>) {
+        let now =
+            Moment { wall: Timestamp::from_nanosecond(at.into()).unwrap(), monotonic: Nanos(at) };
+        let (snapshot, notices) = census.absorb(Pass { observations, ..Pass::default() }, now);
+        let records = notices.into_iter().filter_map(|notice| match notice {
+            Notice::Ended(record) => Some(*record),
+            _ => None,
+        });
+        (snapshot, records.collect())
+    }
+
+    fn census() -> Census {
+        Census::new("boot".into(), Duration::from_secs(60))
+    }
+
+    fn usage(readings: &Readings) -> (Option<u64>, Option<u64>) {
+        (readings.cpu.map(|cpu| cpu.usage.0), readings.memory.map(|memory| memory.usage.0))
+    }
+
+    #[test]
+    fn a_path_has_the_readings_of_the_hierarchies_it_is_in() {
+        let observations = vec![
+            seen(0, 5, "/a", 1, Life::Live),
+            seen(1, 7, "/a", 2, Life::Live),
+            seen(1, 8, "/b", 3, Life::Live),
+        ];
+        let (snapshot, _) = absorb(&mut census(), SECOND, observations);
+        let found: Vec<_> =
+            snapshot.cgroups.iter().map(|s| (s.cgroup_id, usage(&s.readings))).collect();
+        assert_eq!(found, [(5, (Some(5), Some(7))), (8, (None, Some(8)))]);
+    }
+
+    #[test]
+    fn a_path_reused_within_one_pass_keeps_its_holders_apart() {
+        let observations = vec![
+            seen(0, 5, "/a", 10, ended(20)),
+            seen(0, 6, "/a", 30, Life::Live),
+            seen(1, 7, "/a", 11, ended(21)),
+            seen(1, 8, "/a", 31, Life::Live),
+        ];
+        let (snapshot, records) = absorb(&mut census(), SECOND, observations);
+        assert_eq!(usage(&snapshot.cgroups[0].readings), (Some(6), Some(8)));
+        assert_eq!(records.len(), 1);
+        assert_eq!(usage(&records[0].last.readings), (Some(5), Some(7)));
+        assert_eq!(records[0].ended_at.as_nanosecond(), 21);
+        assert!(!records[0].incomplete);
+    }
+
+    #[test]
+    fn a_cgroup_that_vanishes_leaves_an_incomplete_record() {
+        let mut census = census();
+        absorb(&mut census, SECOND, vec![seen(0, 5, "/a", 1, Life::Live)]);
+        let (snapshot, records) = absorb(&mut census, 2 * SECOND, Vec::new());
+        assert!(snapshot.cgroups.is_empty());
+        assert!(records[0].incomplete);
+        assert_eq!(usage(&records[0].last.readings), (Some(5), None));
+        assert!(census.cgroups.is_empty() && census.by_key.is_empty() && census.by_path.is_empty());
+    }
+
+    #[test]
+    fn a_renamed_cgroup_moves_without_a_record() {
+        let mut census = census();
+        absorb(&mut census, SECOND, vec![seen(0, 5, "/a", 1, Life::Live)]);
+        let (snapshot, records) =
+            absorb(&mut census, 2 * SECOND, vec![seen(0, 5, "/b", 1, Life::Live)]);
+        assert_eq!(
+            snapshot.cgroups.iter().map(|s| s.cgroup.to_string()).collect::<Vec<_>>(),
+            ["/b"]
+        );
+        assert_eq!(records, []);
+    }
+}

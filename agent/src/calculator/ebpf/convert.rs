@@ -1,0 +1,83 @@
+//! From the kernel's pages and raw counters to the resource model.
+
+use cgwarden_common::maps::{Reading, has};
+use cgwarden_common::model::{
+    Arrivals, Bandwidth, Cpu, Limit, Memory, Nanos, Notice, OomKill, Readings, Source,
+};
+use jiff::Timestamp;
+
+use super::tree::{Node, Tree};
+use crate::kernel::bpf::{Event, until_nul};
+use crate::kernel::cgroupfs::{Controller, Hierarchy};
+use crate::kernel::host::{memory_limit, pages};
+
+pub fn readings(node: &Node, hierarchy: &Hierarchy) -> Readings {
+    let reading = &node.reading;
+    // The root has the controllers, but nothing is charged to them or limited by them.
+    let has = |part| reading.flags & part != 0 && reading.parent != reading.key;
+    let mut readings = Readings::default();
+    readings.cpu = cpu(node).filter(|_| hierarchy.has(Controller::CpuAcct));
+    readings.memory = has(has::MEMORY).then(|| memory(reading));
+    readings.bandwidth = has(has::BANDWIDTH).then(|| bandwidth(reading));
+    readings
+}
+
+fn cpu(node: &Node) -> Option<Cpu> {
+    let (seed, total) = (node.seed?, node.total);
+    Some(Cpu {
+        seed: Some(seed),
+        arrivals: total
+            .sees_all_arrivals
+            .then_some(Arrivals { forks: total.forks, moves: total.moves }),
+        ..Cpu::new(seed + total.time, Source::Ebpf)
+    })
+}
+
+fn memory(reading: &Reading) -> Memory {
+    let usage = pages(reading.usage_pages);
+    let inactive_file = pages(reading.inactive_file_pages.try_into().unwrap_or(0));
+    Memory {
+        usage,
+        working_set: Some(usage.saturating_sub(inactive_file)),
+        peak: Some(pages(reading.watermark_pages).max(usage)),
+        window_peak: Some(pages(reading.peak_pages).max(usage)),
+        limit: Some(memory_limit(pages(reading.max_pages))),
+        oom_kills: Some(reading.oom_kills),
+        source: Source::Ebpf,
+    }
+}
+
+fn bandwidth(reading: &Reading) -> Bandwidth {
+    let quota = Some(Nanos(reading.quota_ns)).filter(|quota| quota.0 != u64::MAX);
+    Bandwidth {
+        limit: quota
+            .and_then(|quota| quota.per(Nanos(reading.period_ns)))
+            .map_or(Limit::Unlimited, Limit::At),
+        periods: reading.periods.into(),
+        throttled_periods: reading.throttled_periods.into(),
+        throttled: Nanos(reading.throttled_ns),
+        source: Source::Ebpf,
+    }
+}
+
+/// The notice for an event, unless it concerns a cgroup that is out of scope.
+pub fn notice(event: &Event, at: Timestamp, tree: &Tree) -> Option<Notice> {
+    match event {
+        Event::Reclaim(reclaim) => {
+            let cgroup = tree.path_in_scope(reclaim.key).filter(|path| !path.is_root())?;
+            Some(Notice::Reclaim { cgroup, usage: pages(reclaim.usage_pages) })
+        }
+        Event::Victim(victim) => {
+            let limiting_cgroup = tree.path(victim.limiting);
+            Some(Notice::OomKill(OomKill {
+                at,
+                cgroup: tree.path_in_scope(victim.key)?,
+                pid: victim.pid.try_into().ok()?,
+                command: String::from_utf8_lossy(until_nul(&victim.comm)).into_owned(),
+                limit: limiting_cgroup.is_some().then(|| pages(victim.limit_pages)),
+                limiting_cgroup,
+            }))
+        }
+        Event::Created(_) | Event::Removed(_) | Event::Renamed(_) => None,
+    }
+}

@@ -1,0 +1,241 @@
+//! The agent's mirror of the kernel's cgroup trees. It does no I/O.
+//!
+//! The programs count each cgroup's own tasks. Here that is rolled up the hierarchy, and a removed
+//! cgroup's share stays with its parent, as it does in the kernel. Ids only grow, so in key order
+//! every parent comes before its children.
+
+mod node;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use bytemuck::Zeroable;
+use cgwarden_common::maps::{Account, Key, Reading, has};
+use cgwarden_common::model::{CgroupPath, Nanos, Readings};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use self::node::Node;
+use self::node::{Place, Tally};
+use crate::calculator::{Life, Observation, Removal};
+use crate::kernel::bpf::Row;
+
+/// An exiting task leaves its cgroup's list of members before it has run for the last time, so a
+/// removed cgroup's account stays open for this long.
+const GRACE: Nanos = Nanos(100_000_000);
+
+pub struct Tree {
+    nodes: BTreeMap<Key, Node>,
+    /// For each slot, the id of the cgroup at the mount point, from which paths start.
+    mount_ids: Vec<Option<u64>>,
+    never_fitted: u64,
+}
+
+impl Tree {
+    pub fn new(mount_ids: Vec<Option<u64>>) -> Self {
+        Self { nodes: BTreeMap::new(), mount_ids, never_fitted: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// How many cgroups were first seen by a sweep that found no room for them.
+    pub fn never_fitted(&self) -> u64 {
+        self.never_fitted
+    }
+
+    fn node(&mut self, Row { reading, name }: Row) -> &mut Node {
+        let node = self.nodes.entry(reading.key).or_insert_with(|| Node::new(reading));
+        if name.is_some() && node.name != name {
+            node.name = name;
+        }
+        node
+    }
+
+    pub fn created(&mut self, row: Row, at: Nanos) {
+        let reading = row.reading;
+        let node = self.node(row);
+        // A sweep may have been quicker, and then its reading is the later one.
+        node.note_birth(&reading);
+        node.born.get_or_insert(at);
+    }
+
+    pub fn removed(&mut self, row: Row, at: Nanos) {
+        let reading = row.reading;
+        let node = self.node(row);
+        node.update(reading);
+        let removal = Removal { at, witnessed: true };
+        node.life = if matches!(node.life, Life::Ended(_)) {
+            Life::Ended(removal)
+        } else {
+            Life::Ending(removal)
+        };
+    }
+
+    pub fn renamed(&mut self, row: Row) {
+        self.node(row);
+        for node in self.nodes.values_mut() {
+            node.place = Place::Unknown;
+        }
+    }
+
+    pub fn begin_sweep(&mut self) {
+        for node in self.nodes.values_mut() {
+            node.is_present = false;
+        }
+    }
+
+    pub fn swept(&mut self, row: Row) {
+        let reading = row.reading;
+        if reading.flags & has::ACCOUNT == 0 && !self.nodes.contains_key(&reading.key) {
+            self.never_fitted += 1;
+        }
+        let node = self.node(row);
+        if node.life == Life::Live {
+            node.update(reading);
+            node.is_present = true;
+        }
+    }
+
+    /// What the sweep did not find has been removed, though the event may have been lost.
+    pub fn end_sweep(&mut self, now: Nanos) {
+        for node in
+            self.nodes.values_mut().filter(|node| node.life == Life::Live && !node.is_present)
+        {
+            node.life = Life::Ending(Removal { at: now, witnessed: false });
+        }
+    }
+
+    pub fn lacks_names(&self) -> bool {
+        self.nodes.values().any(|node| node.life == Life::Live && node.name.is_none())
+    }
+
+    pub fn is_settling(&self) -> bool {
+        self.nodes.values().any(|node| node.life != Life::Live)
+    }
+
+    /// Ends the cgroups whose grace is over, children first, and returns the accounts to close.
+    pub fn settle(&mut self, now: Nanos) -> Vec<Key> {
+        let mut waiting_for_children = FxHashSet::default();
+        let mut ended = Vec::new();
+        for (&key, node) in self.nodes.iter_mut().rev() {
+            let Life::Ending(removal) = node.life else { continue };
+            if removal.at + GRACE <= now && !waiting_for_children.contains(&key) {
+                node.life = Life::Ended(removal);
+                ended.push(key);
+            } else {
+                waiting_for_children.insert(node.reading.parent);
+            }
+        }
+        ended
+    }
+
+    /// Says whether the cgroup is known.
+    pub fn set_own_time(&mut self, key: Key, time: Nanos) -> bool {
+        self.nodes.get_mut(&key).map(|node| node.own_time = time).is_some()
+    }
+
+    /// Takes in a cgroup that is known only by its account.
+    pub fn adopt(&mut self, key: Key, account: &Account, time: Nanos) {
+        let Account { parent, born_ns, arrivals, .. } = *account;
+        let reading =
+            Reading { key, parent, born_ns, arrivals, flags: has::ACCOUNT, ..Reading::zeroed() };
+        self.node(Row { reading, name: None }).own_time = time;
+    }
+
+    pub fn roll_up(&mut self) {
+        let mut from_children: FxHashMap<Key, Tally> = FxHashMap::default();
+        for (key, node) in self.nodes.iter_mut().rev() {
+            node.total = node.own() + node.departed + from_children.remove(key).unwrap_or_default();
+            let siblings = from_children.entry(node.reading.parent).or_default();
+            *siblings = *siblings + node.total;
+        }
+    }
+
+    /// Gives a path to each cgroup whose parent has one.
+    pub fn locate(&mut self, subtree: &CgroupPath) {
+        let unplaced = self.nodes.iter().filter(|(_, node)| node.place == Place::Unknown);
+        for key in unplaced.map(|(&key, _)| key).collect::<Vec<_>>() {
+            let place = self.place_of(key, subtree);
+            self.nodes.entry(key).and_modify(|node| node.place = place);
+        }
+    }
+
+    fn place_of(&self, key: Key, subtree: &CgroupPath) -> Place {
+        let node = &self.nodes[&key];
+        let parent = self.nodes.get(&node.reading.parent).map(|parent| &parent.place);
+        let path = match (parent, &node.name) {
+            _ if self.mount_ids.get(key.slot()) == Some(&Some(key.id())) => CgroupPath::root(),
+            _ if node.reading.parent == key => return Place::Unmounted,
+            (Some(Place::InScope(path) | Place::OutOfScope(path)), Some(name)) => path.child(name),
+            (Some(Place::Unmounted), _) => return Place::Unmounted,
+            _ => return Place::Unknown,
+        };
+        if path.is_within(subtree) { Place::InScope(path) } else { Place::OutOfScope(path) }
+    }
+
+    pub fn path(&self, key: Key) -> Option<CgroupPath> {
+        match &self.nodes.get(&key)?.place {
+            Place::InScope(path) | Place::OutOfScope(path) => Some(path.clone()),
+            Place::Unknown | Place::Unmounted => None,
+        }
+    }
+
+    pub fn path_in_scope(&self, key: Key) -> Option<CgroupPath> {
+        self.nodes.get(&key)?.path_in_scope().cloned()
+    }
+
+    /// The cgroups whose accounts are younger than they are, and have no seed yet.
+    pub fn unseeded(&self) -> Vec<(Key, CgroupPath)> {
+        let wanting = self
+            .nodes
+            .iter()
+            .filter(|(_, n)| n.seed.is_none() && n.has_account() && n.life == Life::Live);
+        wanting.filter_map(|(&key, node)| Some((key, node.path_in_scope()?.clone()))).collect()
+    }
+
+    /// The time that the programs have counted in a cgroup and its descendants.
+    pub fn counted(&self, key: Key) -> Option<Nanos> {
+        self.nodes.get(&key).map(|node| node.total.time)
+    }
+
+    /// Takes note that the kernel's own total, read before the last roll-up, was `total`.
+    pub fn seed(&mut self, key: Key, total: Nanos) {
+        // A removed cgroup's path may have led to its successor's file.
+        if let Some(node) = self.nodes.get_mut(&key).filter(|node| node.life == Life::Live) {
+            node.seed = node.seed.max(Some(total.saturating_sub(node.total.time)));
+        }
+    }
+
+    /// Reports the cgroups in scope, starts new peaks, and leaves the time of those that have ended
+    /// to their parents.
+    pub fn report(&mut self, readings: impl Fn(&Node) -> Readings) -> Vec<Observation> {
+        let mut observations = Vec::with_capacity(self.nodes.len());
+        let mut bequests = Vec::new();
+        self.nodes.retain(|&key, node| {
+            if let Some(path) = node.path_in_scope().cloned() {
+                observations.push(Observation {
+                    key,
+                    path,
+                    born: node.born,
+                    life: node.life,
+                    readings: readings(node),
+                });
+            }
+            node.reading.peak_pages = 0;
+            let has_ended = matches!(node.life, Life::Ended(_));
+            if has_ended {
+                bequests.push((node.reading.parent, node.bequest()));
+            }
+            !has_ended
+        });
+        // A parent that ended too has passed its children's share on within its own.
+        for (parent, bequest) in bequests {
+            self.nodes
+                .entry(parent)
+                .and_modify(|parent| parent.departed = parent.departed + bequest);
+        }
+        observations
+    }
+}

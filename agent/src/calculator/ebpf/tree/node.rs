@@ -1,0 +1,125 @@
+//! One cgroup of one hierarchy, as the kernel programs have described it.
+
+use std::ffi::OsString;
+use std::ops::Add;
+
+use cgwarden_common::maps::{Reading, has};
+use cgwarden_common::model::{CgroupPath, Nanos};
+
+use crate::calculator::Life;
+
+/// The counters that are rolled up the hierarchy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub time: Nanos,
+    pub forks: u64,
+    pub moves: u64,
+    /// False while a cgroup without an account is part of the sum.
+    pub sees_all_arrivals: bool,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self { time: Nanos(0), forks: 0, moves: 0, sees_all_arrivals: true }
+    }
+}
+
+impl Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            time: self.time + other.time,
+            forks: self.forks.wrapping_add(other.forks),
+            moves: self.moves.wrapping_add(other.moves),
+            sees_all_arrivals: self.sees_all_arrivals && other.sees_all_arrivals,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// Its name or its parent's path is not known yet.
+    Unknown,
+    /// Above or beside the mount point, which a cgroup namespace can cause.
+    Unmounted,
+    OutOfScope(CgroupPath),
+    InScope(CgroupPath),
+}
+
+#[derive(Debug)]
+pub struct Node {
+    /// The latest reading, but with the highest peak since the last report.
+    pub reading: Reading,
+    /// The CPU time from before its account, once that is known.
+    pub seed: Option<Nanos>,
+    /// It and its descendants, past and present, as of the last roll-up.
+    pub total: Tally,
+    pub(super) own_time: Nanos,
+    /// The descendants that have ended.
+    pub(super) departed: Tally,
+    pub(super) name: Option<OsString>,
+    pub(super) place: Place,
+    pub(super) born: Option<Nanos>,
+    pub(super) life: Life,
+    /// Whether it is known to have existed since the current sweep began.
+    pub(super) is_present: bool,
+}
+
+impl Node {
+    pub(super) fn new(reading: Reading) -> Self {
+        let mut node = Self {
+            reading,
+            seed: None,
+            total: Tally::default(),
+            own_time: Nanos(0),
+            departed: Tally::default(),
+            name: None,
+            place: Place::Unknown,
+            born: None,
+            life: Life::Live,
+            is_present: true,
+        };
+        node.note_birth(&reading);
+        node
+    }
+
+    /// An account as old as its cgroup has missed nothing, and needs no seed.
+    pub(super) fn note_birth(&mut self, reading: &Reading) {
+        if reading.born_ns != 0 {
+            self.born = Some(Nanos(reading.born_ns));
+            self.seed = Some(Nanos(0));
+        }
+    }
+
+    pub(super) fn update(&mut self, reading: Reading) {
+        self.note_birth(&reading);
+        self.reading =
+            Reading { peak_pages: reading.peak_pages.max(self.reading.peak_pages), ..reading };
+    }
+
+    pub(super) fn has_account(&self) -> bool {
+        self.reading.flags & has::ACCOUNT != 0
+    }
+
+    pub(super) fn path_in_scope(&self) -> Option<&CgroupPath> {
+        if let Place::InScope(path) = &self.place { Some(path) } else { None }
+    }
+
+    pub(super) fn own(&self) -> Tally {
+        let arrivals = self.reading.arrivals;
+        Tally {
+            time: self.own_time,
+            forks: arrivals.forks,
+            moves: arrivals.moves,
+            sees_all_arrivals: self.has_account(),
+        }
+    }
+
+    /// What it leaves to its parent. If its arrivals are not all known, one stands for them.
+    pub(super) fn bequest(&self) -> Tally {
+        let witnessed = self.life.removal().is_some_and(|removal| removal.witnessed);
+        let unseen = !(witnessed && self.total.sees_all_arrivals && self.seed.is_some());
+        Tally { moves: self.total.moves + u64::from(unseen), sees_all_arrivals: true, ..self.total }
+    }
+}

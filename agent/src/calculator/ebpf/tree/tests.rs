@@ -1,0 +1,114 @@
+use super::*;
+use cgwarden_common::model::{Cpu, Source};
+
+fn key(id: u64) -> Key {
+    Key::new(0, id)
+}
+
+fn row(id: u64, parent: u64, name: &str, born_ns: u64) -> Row {
+    let reading = Reading {
+        key: key(id),
+        parent: key(parent),
+        flags: has::ACCOUNT,
+        born_ns,
+        ..Reading::zeroed()
+    };
+    Row { reading, name: Some(name.into()) }
+}
+
+/// `/`, `/a` and `/a/b`, of which the last two were made under the agent's eyes.
+fn tree() -> Tree {
+    let mut tree = Tree::new(vec![Some(1)]);
+    tree.swept(row(1, 1, "", 0));
+    tree.created(row(2, 1, "a", 10), Nanos(10));
+    tree.created(row(3, 2, "b", 20), Nanos(20));
+    tree
+}
+
+/// Each path with its CPU time, as a pass at `now` would report them.
+fn report(tree: &mut Tree, now: Nanos) -> Vec<(String, Option<u64>)> {
+    tree.settle(now);
+    tree.roll_up();
+    tree.locate(&CgroupPath::root());
+    let observations = tree.report(|node| {
+        let mut readings = Readings::default();
+        readings.cpu = node.seed.map(|seed| Cpu::new(seed + node.total.time, Source::Ebpf));
+        readings
+    });
+    observations
+        .iter()
+        .map(|seen| (seen.path.to_string(), seen.readings.cpu.map(|cpu| cpu.usage.0)))
+        .collect()
+}
+
+fn times<const N: usize>(expected: [(&str, Option<u64>); N]) -> Vec<(String, Option<u64>)> {
+    expected.map(|(path, time)| (path.to_owned(), time)).into()
+}
+
+#[test]
+fn time_rolls_up_and_an_older_cgroup_waits_for_its_seed() {
+    let mut tree = tree();
+    tree.set_own_time(key(2), Nanos(5));
+    tree.set_own_time(key(3), Nanos(7));
+    assert_eq!(
+        report(&mut tree, Nanos(30)),
+        times([("/", None), ("/a", Some(12)), ("/a/b", Some(7))])
+    );
+
+    assert_eq!(tree.unseeded(), [(key(1), CgroupPath::root())]);
+    tree.seed(key(1), Nanos(1_000));
+    tree.set_own_time(key(3), Nanos(8));
+    assert_eq!(report(&mut tree, Nanos(40))[0].1, Some(1_001));
+}
+
+#[test]
+fn time_that_arrives_after_removal_is_kept_by_the_record_and_the_parent() {
+    let mut tree = tree();
+    tree.removed(row(3, 2, "b", 20), Nanos(30));
+    report(&mut tree, Nanos(31));
+    tree.set_own_time(key(3), Nanos(9));
+    assert_eq!(
+        report(&mut tree, Nanos(30) + GRACE)[1..],
+        times([("/a", Some(9)), ("/a/b", Some(9))])
+    );
+    assert_eq!(report(&mut tree, Nanos(31) + GRACE)[1..], times([("/a", Some(9))]));
+}
+
+#[test]
+fn a_parent_and_child_that_end_together_are_counted_once() {
+    let mut tree = tree();
+    tree.seed(key(1), Nanos(0));
+    tree.set_own_time(key(2), Nanos(5));
+    tree.set_own_time(key(3), Nanos(7));
+    tree.removed(row(3, 2, "b", 20), Nanos(30));
+    tree.removed(row(2, 1, "a", 10), Nanos(30));
+    report(&mut tree, Nanos(30) + GRACE);
+    assert_eq!(report(&mut tree, Nanos(31) + GRACE), times([("/", Some(12))]));
+}
+
+#[test]
+fn a_cgroup_whose_events_were_all_lost_still_counts_towards_its_parent() {
+    let mut tree = tree();
+    tree.adopt(key(4), &Account { parent: key(3), ..Account::zeroed() }, Nanos(6));
+    tree.begin_sweep();
+    for live in [row(1, 1, "", 0), row(2, 1, "a", 10), row(3, 2, "b", 20)] {
+        tree.swept(live);
+    }
+    tree.end_sweep(Nanos(30));
+    assert_eq!(tree.settle(Nanos(30) + GRACE), [key(4)]);
+    for _ in 0..2 {
+        assert_eq!(
+            report(&mut tree, Nanos(30) + GRACE)[1..],
+            times([("/a", Some(6)), ("/a/b", Some(6))])
+        );
+    }
+}
+
+#[test]
+fn paths_start_at_the_mount_point_and_follow_renames() {
+    let mut tree = tree();
+    tree.mount_ids = vec![Some(2)];
+    assert_eq!(report(&mut tree, Nanos(30)), times([("/", Some(0)), ("/b", Some(0))]));
+    tree.renamed(row(3, 2, "c", 20));
+    assert_eq!(report(&mut tree, Nanos(40))[1].0, "/c");
+}

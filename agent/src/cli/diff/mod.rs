@@ -1,0 +1,154 @@
+//! `cgwarden diff`.
+
+mod print;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use cgwarden_common::model::{CgroupPath, Snapshot};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::time::{Instant, sleep};
+
+use super::session::{Globals, Measuring, Session};
+use super::{Status, output, values};
+use crate::calculator::witness::{self, Roster};
+use crate::diff::{Bracket, Files, Kernel, Look, Report, Verdict};
+use crate::kernel::cgroupfs::Controller;
+use crate::kernel::host;
+
+/// Long enough for a CPU that stalled during the first bracket to have moved on by the second.
+const BETWEEN_BRACKETS: Duration = Duration::from_millis(2);
+
+const PROGRESS_STEP: Duration = Duration::from_millis(200);
+
+/// Check the numbers against the cgroup files and against procfs
+///
+/// Exits 0 when the sources agree, 1 when they disagree, and 2 when there was nothing to compare.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden diff
+  cgwarden diff /kubepods.slice --duration 1m --json")]
+pub struct Args {
+    /// Check these and their descendants [default: all]
+    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
+    cgroups: Vec<CgroupPath>,
+    #[command(flatten)]
+    measuring: Measuring,
+    /// How long to watch
+    #[arg(long, default_value = "10s", value_parser = values::duration)]
+    duration: Duration,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
+    let session = Session::observing(globals, &args.measuring, &args.cgroups).await?;
+    let mut reports = compare(&session, &session.roots(&args.cgroups), args.duration).await?;
+
+    let is_doubtful = |report: &Report| {
+        report.faults().count() == 1 && report.procfs.as_ref().is_some_and(|p| p.is_excess)
+    };
+    let doubtful: Vec<_> =
+        reports.values().filter(|r| is_doubtful(r)).map(|r| r.cgroup.clone()).collect();
+    if !doubtful.is_empty() {
+        let second = compare(&session, &doubtful, args.duration).await?;
+        reports.extend(second.into_iter().filter(|(cgroup, _)| doubtful.contains(cgroup)));
+    }
+
+    let reports: Vec<_> = reports.into_values().collect();
+    let verdict =
+        reports.iter().map(|report| report.verdict).max().unwrap_or(Verdict::Inconclusive);
+    let summary = print::summary(&reports, verdict, args.duration);
+    if globals.json {
+        output::json_lines(&reports)?;
+        output::remark(summary);
+    } else {
+        print::reports(&reports)?;
+        output::line(summary)?;
+    }
+    Ok(match verdict {
+        Verdict::Agree => Status::Yes,
+        Verdict::Disagree => Status::No,
+        Verdict::SameSource | Verdict::Inconclusive => Status::Unable,
+    })
+}
+
+/// Reports on each cgroup that exists throughout.
+async fn compare(
+    session: &Session,
+    roots: &[CgroupPath],
+    duration: Duration,
+) -> Result<BTreeMap<CgroupPath, Report>> {
+    let subjects = session.client.measure(roots).await?;
+    let start = look(session, roots, &subjects).await?;
+    wait(duration).await?;
+    let end = look(session, roots, &subjects).await?;
+
+    let kernel = Kernel { tick: host::ticks(1), traces_real_time: host::traces_real_time() };
+    let reports =
+        subjects.cgroups.iter().zip(start.iter().zip(&end)).filter_map(|(sample, (start, end))| {
+            let report = Report::new(
+                sample.cgroup.clone(),
+                sample.cgroup_id,
+                start.as_ref()?,
+                end.as_ref()?,
+                kernel,
+            );
+            (report.cpu.is_some() || report.memory.is_some())
+                .then(|| (sample.cgroup.clone(), report))
+        });
+    Ok(reports.collect())
+}
+
+/// A look at each of `subjects`, unless it has gone.
+async fn look(
+    session: &Session,
+    roots: &[CgroupPath],
+    subjects: &Snapshot,
+) -> Result<Vec<Option<Look>>> {
+    let first = bracket(session, roots, subjects).await?;
+    let mut roster = Roster::new(&session.hierarchies);
+    let processes: Vec<_> =
+        subjects.cgroups.iter().map(|s| roster.processes(&s.cgroup, Controller::CpuAcct)).collect();
+    sleep(BETWEEN_BRACKETS).await;
+    let second = bracket(session, roots, subjects).await?;
+    let looks = first.into_iter().zip(second).zip(processes);
+    Ok(looks
+        .map(|((first, second), processes)| Some(Look { brackets: [first?, second?], processes }))
+        .collect())
+}
+
+async fn bracket(
+    session: &Session,
+    roots: &[CgroupPath],
+    subjects: &Snapshot,
+) -> Result<Vec<Option<Bracket>>> {
+    let files = || -> Vec<Files> {
+        subjects.cgroups.iter().map(|s| witness::files(&session.hierarchies, s)).collect()
+    };
+    let before = files();
+    let snapshot = session.client.measure(roots).await?;
+    let after = files();
+    let brackets = subjects.cgroups.iter().zip(before.into_iter().zip(after)).map(
+        |(subject, (before, after))| {
+            let sample = snapshot
+                .get(&subject.cgroup)
+                .filter(|sample| sample.cgroup_id == subject.cgroup_id)?;
+            Some(Bracket { before, subject: sample.readings, after })
+        },
+    );
+    Ok(brackets.collect())
+}
+
+/// Waits, with a progress bar if standard error is a terminal.
+async fn wait(duration: Duration) -> Result<()> {
+    let style = ProgressStyle::with_template("watching {bar:40} {msg}")?;
+    let bar = ProgressBar::new(duration.as_millis() as u64).with_style(style);
+    let began = Instant::now();
+    while let Some(left) = duration.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
+        bar.set_position((duration - left).as_millis() as u64);
+        bar.set_message(format!("{}s left", left.as_secs_f64().ceil()));
+        sleep(left.min(PROGRESS_STEP)).await;
+    }
+    bar.finish_and_clear();
+    Ok(())
+}

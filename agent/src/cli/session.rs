@@ -1,0 +1,105 @@
+//! How a command reaches an agent: the daemon where one runs, else one of its own.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use cgwarden_common::model::CgroupPath;
+
+use super::values;
+use crate::api::{Client, ClientError, DEFAULT_SOCKET};
+use crate::calculator::{self, Kind};
+use crate::controller::{About, Controller, Observer, Pace};
+use crate::kernel::cgroupfs::{Hierarchies, Scope, Version};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// On a hybrid host, use only this version's hierarchies
+    #[arg(long, global = true, ignore_case = true, value_name = "VERSION")]
+    pub hierarchy: Option<Version>,
+    /// Look only at this cgroup and its descendants
+    #[arg(long, global = true, value_name = "CGROUP", value_parser = values::cgroup)]
+    pub subtree: Option<CgroupPath>,
+    /// The daemon's socket
+    #[arg(long, global = true, env = "CGWARDEN_SOCKET", default_value = DEFAULT_SOCKET, value_name = "PATH")]
+    pub socket: PathBuf,
+}
+
+impl Globals {
+    pub fn scope(&self) -> Scope {
+        Scope { hierarchy: self.hierarchy, subtree: self.subtree.clone() }
+    }
+}
+
+/// The flags of the commands that measure.
+#[derive(clap::Args)]
+pub struct Measuring {
+    /// How to measure
+    #[arg(long, ignore_case = true, value_name = "KIND")]
+    pub calculator: Option<Kind>,
+}
+
+/// An agent to ask, and the hierarchies that it looks at.
+pub struct Session {
+    pub client: Client,
+    pub hierarchies: Hierarchies,
+}
+
+impl Session {
+    /// For a command that only reads `cgroups`. It uses the daemon if that measures as asked.
+    pub async fn observing(
+        globals: &Globals,
+        measuring: &Measuring,
+        cgroups: &[CgroupPath],
+    ) -> Result<Self> {
+        let daemon = match Client::daemon(&globals.socket).await {
+            // Reading needs no daemon, and the calculator will say if it lacks a privilege.
+            Err(ClientError::Denied(_)) => None,
+            daemon => daemon?,
+        };
+        if let Some(client) = daemon {
+            let about = client.about().await?;
+            let scope = Scope {
+                subtree: globals.subtree.clone().or(about.scope.subtree.clone()),
+                ..about.scope
+            };
+            let covers = |cgroup: &CgroupPath| {
+                about.scope.subtree.as_ref().is_none_or(|top| cgroup.is_within(top))
+            };
+            if measuring.calculator.is_none_or(|kind| kind == about.calculator)
+                && globals.hierarchy.is_none_or(|version| Some(version) == about.scope.hierarchy)
+                && cgroups.iter().chain(&globals.subtree).all(covers)
+            {
+                return Ok(Self { client, hierarchies: discover(&scope, cgroups)? });
+            }
+        }
+        let hierarchies = discover(&globals.scope(), cgroups)?;
+        let options = calculator::Options {
+            kind: measuring.calculator.unwrap_or_default(),
+            ..Default::default()
+        };
+        let observer = Observer::start(calculator::open(&hierarchies, &options)?, Pace::default())?;
+        let controller = Controller { about: About::new(options.kind, globals.scope()), observer };
+        Ok(Self { client: Client::in_process(controller), hierarchies })
+    }
+
+    /// `cgroups`, or the top of the scope when none is named.
+    pub fn roots(&self, cgroups: &[CgroupPath]) -> Vec<CgroupPath> {
+        if cgroups.is_empty() { vec![self.hierarchies.subtree().clone()] } else { cgroups.to_vec() }
+    }
+}
+
+/// The hierarchies in `scope`, in which each of `cgroups` must exist.
+fn discover(scope: &Scope, cgroups: &[CgroupPath]) -> Result<Hierarchies> {
+    let hierarchies = Hierarchies::discover(scope)?;
+    for cgroup in cgroups {
+        hierarchies.require(cgroup)?;
+        if !cgroup.is_within(hierarchies.subtree()) {
+            bail!("{cgroup} is outside the --subtree {}", hierarchies.subtree());
+        }
+    }
+    Ok(hierarchies)
+}

@@ -1,0 +1,31 @@
+//! The running agent: observe, decide, apply, publish.
+
+mod observer;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::observer::{Observer, ObserverError, Pace};
+use crate::calculator;
+use crate::kernel::cgroupfs::Scope;
+
+/// The handles to a running agent, whether it is the daemon or lives for one command.
+#[derive(Clone)]
+pub struct Controller {
+    pub about: About,
+    pub observer: Observer,
+}
+
+/// What an agent is and what it looks at.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct About {
+    pub version: String,
+    pub calculator: calculator::Kind,
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+impl About {
+    pub fn new(calculator: calculator::Kind, scope: Scope) -> Self {
+        Self { version: env!("CARGO_PKG_VERSION").to_owned(), calculator, scope }
+    }
+}

@@ -1,0 +1,161 @@
+//! Runs a calculator on a thread of its own, and publishes what it finds.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cgwarden_common::model::{Notice, Snapshot};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
+
+use crate::calculator::{Calculator, CalculatorError, Census};
+use crate::kernel::host::{self, Moment};
+use crate::kernel::wakeup::Wakeup;
+
+/// News brings the next pass forward, but a storm of it gets no more than about 5% of a core.
+const MIN_GAP: Duration = Duration::from_millis(20);
+const GAP_PER_DRAIN_TIME: u32 = 20;
+
+/// How many passes' notices a subscriber may fall behind by.
+const BACKLOG: usize = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// The time between regular passes.
+    pub interval: Duration,
+    /// The length of the window over which recent peaks are taken.
+    pub peak_window: Duration,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(1), peak_window: Duration::from_secs(60) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ObserverError {
+    #[error(transparent)]
+    Calculator(#[from] CalculatorError),
+    #[error("cannot read the boot id: {0}")]
+    BootId(#[from] procfs::ProcError),
+    #[error("cannot start the accounting thread: {0}")]
+    Start(#[from] io::Error),
+    #[error("the accounting has stopped")]
+    Stopped,
+}
+
+type Reply = oneshot::Sender<Result<Arc<Snapshot>, CalculatorError>>;
+
+/// A handle to the accounting, which ends when the last one is dropped.
+#[derive(Clone)]
+pub struct Observer {
+    requests: mpsc::Sender<Reply>,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    notices: broadcast::Sender<Arc<[Notice]>>,
+}
+
+impl Observer {
+    /// Makes the first pass before it returns.
+    pub fn start(mut calculator: Box<dyn Calculator>, pace: Pace) -> Result<Self, ObserverError> {
+        let mut census = Census::new(host::boot_id()?, pace.peak_window);
+        let (first, early_notices) = measure(calculator.as_mut(), &mut census)?;
+        let (requests, inbox) = mpsc::channel(64);
+        let (publisher, snapshots) = watch::channel(first);
+        let notices = broadcast::Sender::new(BACKLOG);
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let wakeup = {
+            let _context = runtime.enter();
+            calculator.wakeup().map(Wakeup::on).transpose()?.unwrap_or_default()
+        };
+        let worker = Worker {
+            calculator,
+            census,
+            publisher,
+            notices: notices.clone(),
+            unsent: early_notices,
+        };
+        std::thread::Builder::new()
+            .name("observer".into())
+            .spawn(move || runtime.block_on(worker.run(inbox, wakeup, pace.interval)))?;
+        Ok(Self { requests, snapshots, notices })
+    }
+
+    /// A snapshot that was begun after this call.
+    pub async fn fresh(&self) -> Result<Arc<Snapshot>, ObserverError> {
+        let (reply, answer) = oneshot::channel();
+        self.requests.send(reply).await.map_err(|_| ObserverError::Stopped)?;
+        Ok(answer.await.map_err(|_| ObserverError::Stopped)??)
+    }
+
+    pub fn latest(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
+    }
+
+    /// Changes after each pass. Under eBPF one follows soon after a cgroup is made or removed.
+    pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshots.clone()
+    }
+
+    /// What happens from now on, one batch for each pass. It is sent before the pass's snapshot.
+    pub fn notices(&self) -> broadcast::Receiver<Arc<[Notice]>> {
+        self.notices.subscribe()
+    }
+}
+
+fn measure(
+    calculator: &mut dyn Calculator,
+    census: &mut Census,
+) -> Result<(Arc<Snapshot>, Vec<Notice>), CalculatorError> {
+    let began = host::monotonic();
+    let pass = calculator.pass()?;
+    let (mut snapshot, notices) = census.absorb(pass, Moment::now());
+    snapshot.health.drain_time = host::monotonic().saturating_sub(began);
+    Ok((Arc::new(snapshot), notices))
+}
+
+struct Worker {
+    calculator: Box<dyn Calculator>,
+    census: Census,
+    publisher: watch::Sender<Arc<Snapshot>>,
+    notices: broadcast::Sender<Arc<[Notice]>>,
+    /// Those of the first pass, which nobody could subscribe to in time.
+    unsent: Vec<Notice>,
+}
+
+impl Worker {
+    async fn run(mut self, mut inbox: mpsc::Receiver<Reply>, wakeup: Wakeup, interval: Duration) {
+        let mut last_pass = Instant::now();
+        loop {
+            let drain_time = Duration::from(self.publisher.borrow().health.drain_time);
+            let soon = (drain_time * GAP_PER_DRAIN_TIME).max(MIN_GAP).min(interval);
+            let gap = if self.calculator.has_news() { soon } else { interval };
+            tokio::select! {
+                request = inbox.recv() => {
+                    let Some(reply) = request else { return };
+                    // The asker may have given up.
+                    let _ = reply.send(self.pass());
+                }
+                () = sleep_until(last_pass + gap) => {
+                    if let Err(error) = self.pass() {
+                        tracing::error!("a pass failed, so the last snapshot stands: {error}");
+                    }
+                }
+                () = wakeup.fired() => continue,
+            }
+            last_pass = Instant::now();
+        }
+    }
+
+    fn pass(&mut self) -> Result<Arc<Snapshot>, CalculatorError> {
+        let (snapshot, notices) = measure(self.calculator.as_mut(), &mut self.census)?;
+        let notices: Arc<[Notice]> = self.unsent.drain(..).chain(notices).collect();
+        if !notices.is_empty() {
+            // This fails only when nobody listens.
+            let _ = self.notices.send(notices);
+        }
+        self.publisher.send_replace(snapshot.clone());
+        Ok(snapshot)
+    }
+}

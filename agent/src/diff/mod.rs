@@ -1,0 +1,107 @@
+//! Judges a calculator against the cgroup files and against procfs. It does no I/O.
+//!
+//! The sources cannot be read at one instant, so a reading is never compared with a single other.
+//! It is bracketed between two, and only what no timing could explain counts as a disagreement.
+
+mod files;
+mod processes;
+
+use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Readings, Source};
+use serde::Serialize;
+
+pub use self::files::{CpuAgainstFiles, MemoryAgainstFiles};
+pub use self::processes::{CpuAgainstProcfs, Processes};
+
+/// What the cgroup files said at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Files {
+    pub cpu: Option<Nanos>,
+    pub memory: Option<Bytes>,
+}
+
+/// The calculator's readings, between two readings of the files.
+#[derive(Clone, Copy, Debug)]
+pub struct Bracket {
+    pub before: Files,
+    pub subject: Readings,
+    pub after: Files,
+}
+
+/// One end of the interval: two brackets, with a scan of procfs between them.
+#[derive(Clone, Debug)]
+pub struct Look {
+    pub brackets: [Bracket; 2],
+    pub processes: Option<Processes>,
+}
+
+/// In rising order of weight: several verdicts add up to the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// The evidence allows no verdict.
+    Inconclusive,
+    /// The reading came from the very source that it would be compared with.
+    SameSource,
+    Agree,
+    Disagree,
+}
+
+/// The findings on one cgroup.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub cgroup: CgroupPath,
+    pub cgroup_id: u64,
+    pub verdict: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<CpuAgainstFiles>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub procfs: Option<CpuAgainstProcfs>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<MemoryAgainstFiles>,
+}
+
+/// What a verdict depends on besides the readings.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    /// The unit in which procfs counts.
+    pub tick: Nanos,
+    pub traces_real_time: bool,
+}
+
+impl Report {
+    pub fn new(
+        cgroup: CgroupPath,
+        cgroup_id: u64,
+        start: &Look,
+        end: &Look,
+        kernel: Kernel,
+    ) -> Self {
+        let cpu = CpuAgainstFiles::judge(start, end, kernel);
+        let procfs = CpuAgainstProcfs::judge(start, end, kernel.tick);
+        let memory = MemoryAgainstFiles::judge(start, end);
+
+        // procfs sees too little to vouch for the files against themselves, though it can fault them.
+        let is_from_files = cpu.as_ref().is_some_and(|cpu| cpu.source == Source::Cgroupfs);
+        let by_procfs = procfs
+            .as_ref()
+            .map(|p| p.verdict)
+            .filter(|&v| !is_from_files || v == Verdict::Disagree);
+        let verdicts =
+            [cpu.as_ref().map(|c| c.verdict), by_procfs, memory.as_ref().map(|m| m.verdict)];
+        let verdict = verdicts.into_iter().flatten().max().unwrap_or(Verdict::Inconclusive);
+        Self { cgroup, cgroup_id, verdict, cpu, procfs, memory }
+    }
+
+    /// Why the sources disagree, if they do.
+    pub fn faults(&self) -> impl Iterator<Item = &str> {
+        let faults = [
+            self.cpu.as_ref().map(|cpu| &cpu.fault),
+            self.procfs.as_ref().map(|procfs| &procfs.fault),
+            self.memory.as_ref().map(|memory| &memory.fault),
+        ];
+        faults.into_iter().flatten().flatten().map(String::as_str)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,96 @@
+//! What the programs need to know about the running kernel and the host's hierarchies.
+//!
+//! Stable kernels backport changes, so every shape is taken from BTF and none from the version.
+
+use cgwarden_common::maps::{ABSENT, Layout, MAX_HIERARCHIES, Settings};
+
+use super::BpfError;
+use super::btf::Types;
+use crate::kernel::cgroupfs::{Controller, Hierarchy, Version};
+
+pub const RECLAIM_TRACEPOINT: &str = "mm_vmscan_memcg_reclaim_begin";
+
+pub fn layout(types: &Types) -> Result<Layout, BpfError> {
+    for leading in ["cgroup.self", "mem_cgroup.css", "task_group.css"] {
+        if types.offset(leading).is_ok_and(|offset| offset != 0) {
+            return Err(BpfError::Unsupported(format!("`{leading}` as a first member")));
+        }
+    }
+    let element =
+        |array: &str, index: &str| types.offset(&format!("{array}[{}]", types.constant(index)?));
+    let bandwidth = |member: &str| {
+        types.offset(&format!("task_group.cfs_bandwidth.{member}")).unwrap_or(ABSENT)
+    };
+    let argument =
+        |tracepoint, name| types.argument_pointing_to(tracepoint, name).unwrap_or(ABSENT);
+
+    // Newer kernels compact this array, but the lists of the LRU come first in them all.
+    let (memcg_vmstats, statistics) = if types.is_pointer("mem_cgroup.vmstats") {
+        (types.offset("mem_cgroup.vmstats")?, "memcg_vmstats.state")
+    } else if types.offset("mem_cgroup.vmstats.state").is_ok() {
+        (ABSENT, "mem_cgroup.vmstats.state")
+    } else {
+        (ABSENT, "mem_cgroup.vmstats")
+    };
+    let cgroup_cpu = match bandwidth("quota") {
+        ABSENT => ABSENT,
+        _ => element("cgroup.subsys", "cpu_cgrp_id")?,
+    };
+
+    Ok(Layout {
+        task_cgroups: types.offset("task_struct.cgroups")?,
+        task_tgid: types.offset("task_struct.tgid")?,
+        task_pid: types.offset("task_struct.pid")?,
+        task_comm: types.offset("task_struct.comm")?,
+        css_set_dfl_cgrp: types.offset("css_set.dfl_cgrp")?,
+        css_set_cpuacct: element("css_set.subsys", "cpuacct_cgrp_id").unwrap_or(ABSENT),
+        css_set_memory: element("css_set.subsys", "memory_cgrp_id")?,
+        css_set_cpu: element("css_set.subsys", "cpu_cgrp_id").unwrap_or(ABSENT),
+        css_cgroup: types.offset("cgroup_subsys_state.cgroup")?,
+        css_parent: types.offset("cgroup_subsys_state.parent")?,
+        css_flags: types.offset("cgroup_subsys_state.flags")?,
+        css_sibling: types.offset("cgroup_subsys_state.sibling")?,
+        css_children: types.offset("cgroup_subsys_state.children")?,
+        cgroup_kn: types.offset("cgroup.kn")?,
+        cgroup_root: types.offset("cgroup.root")?,
+        cgroup_memory: element("cgroup.subsys", "memory_cgrp_id")?,
+        cgroup_cpu,
+        root_hierarchy_id: types.offset("cgroup_root.hierarchy_id")?,
+        root_cgrp: types.offset("cgroup_root.cgrp")?,
+        kernfs_id: types.offset("kernfs_node.id")?,
+        kernfs_name: types.offset("kernfs_node.name")?,
+        memcg_usage: types.offset("mem_cgroup.memory.usage")?,
+        memcg_watermark: types.offset("mem_cgroup.memory.watermark")?,
+        memcg_max: types.offset("mem_cgroup.memory.max")?,
+        memcg_oom_kills: element("mem_cgroup.memory_events", "MEMCG_OOM_KILL")?,
+        memcg_local_ooms: element("mem_cgroup.memory_events_local", "MEMCG_OOM")?,
+        memcg_local_oom_kills: element("mem_cgroup.memory_events_local", "MEMCG_OOM_KILL")?,
+        memcg_vmstats,
+        vmstats_inactive_file: element(statistics, "NR_INACTIVE_FILE")?,
+        task_group_quota: bandwidth("quota"),
+        task_group_period: bandwidth("period"),
+        task_group_nr_periods: bandwidth("nr_periods"),
+        task_group_nr_throttled: bandwidth("nr_throttled"),
+        task_group_throttled_time: bandwidth("throttled_time"),
+        css_online: types.constant("CSS_ONLINE")?,
+        css_released: types.constant("CSS_RELEASED")?,
+        reclaim_memcg_argument: argument(RECLAIM_TRACEPOINT, "mem_cgroup"),
+        victim_task_argument: argument("mark_victim", "task_struct"),
+    })
+}
+
+/// Gives each of `accounted` the slot that is its index.
+pub fn settings(accounted: &[Hierarchy]) -> Settings {
+    let slot = |wanted: &dyn Fn(&Hierarchy) -> bool| {
+        accounted.iter().position(wanted).map_or(ABSENT, |slot| slot as u32)
+    };
+    let ids: [u32; MAX_HIERARCHIES] =
+        std::array::from_fn(|slot| accounted.get(slot).map_or(ABSENT, |h| h.id));
+    Settings {
+        hierarchy_ids: ids,
+        unified_slot: slot(&|h| h.version == Version::V2),
+        cpuacct_slot: slot(&|h| h.version == Version::V1 && h.has(Controller::CpuAcct)),
+        memory_slot: slot(&|h| h.has(Controller::Memory)),
+        cpu_slot: slot(&|h| h.has(Controller::Cpu)),
+    }
+}

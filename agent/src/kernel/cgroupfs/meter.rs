@@ -1,0 +1,135 @@
+//! A cgroup's readings as its own files give them, on v1 and on v2.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use cgwarden_common::model::{Bandwidth, Bytes, CgroupPath, Limit, Memory, Nanos, Source};
+
+use super::{Controller, Dir, Hierarchy, Keyed, Version};
+use crate::kernel::host;
+
+/// More than any file that is read here holds.
+const MAX_FILE_BYTES: usize = 8192;
+
+/// Reads one cgroup in one hierarchy. A reading is absent when the cgroup lacks the controller or
+/// has gone. Files stay open until [`Meter::close`], which makes reading again three times cheaper.
+#[derive(Debug)]
+pub struct Meter {
+    dir: Dir,
+    version: Version,
+    counts_cpu: bool,
+    open: Vec<(&'static str, File)>,
+}
+
+impl Meter {
+    pub fn new(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Self {
+        Self {
+            dir: hierarchy.dir(cgroup),
+            version: hierarchy.version,
+            counts_cpu: hierarchy.has(Controller::CpuAcct),
+            open: Vec::new(),
+        }
+    }
+
+    pub fn open_files(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn close(&mut self) {
+        self.open.clear();
+    }
+
+    /// Exact on v1, and rounded down to a microsecond on v2.
+    pub fn cpu_time(&mut self) -> Option<Nanos> {
+        match self.version {
+            _ if !self.counts_cpu => None,
+            Version::V1 => self.number("cpuacct.usage").map(Nanos),
+            Version::V2 => self.keyed("cpu.stat", "usage_usec").map(Nanos::from_micros),
+        }
+    }
+
+    pub fn memory_usage(&mut self) -> Option<Bytes> {
+        self.number(self.named("memory.usage_in_bytes", "memory.current")).map(Bytes)
+    }
+
+    pub fn memory(&mut self) -> Option<Memory> {
+        let usage = self.memory_usage()?;
+        let inactive_file =
+            self.keyed("memory.stat", self.named("total_inactive_file", "inactive_file"));
+        let limit = self.with(self.named("memory.limit_in_bytes", "memory.max"), |text| match text
+            .trim()
+        {
+            "max" => Some(Limit::Unlimited),
+            amount => Some(host::memory_limit(Bytes(amount.parse().ok()?))),
+        });
+        Some(Memory {
+            usage,
+            working_set: inactive_file.map(|inactive| usage.saturating_sub(Bytes(inactive))),
+            peak: self.number(self.named("memory.max_usage_in_bytes", "memory.peak")).map(Bytes),
+            window_peak: Some(usage),
+            limit,
+            oom_kills: self.keyed(self.named("memory.oom_control", "memory.events"), "oom_kill"),
+            source: Source::Cgroupfs,
+        })
+    }
+
+    pub fn bandwidth(&mut self) -> Option<Bandwidth> {
+        let (quota, period) = match self.version {
+            Version::V1 => (self.number("cpu.cfs_quota_us"), self.number("cpu.cfs_period_us")?),
+            Version::V2 => self.with("cpu.max", |text| {
+                let (quota, period) = text.trim().split_once(' ')?;
+                Some((quota.parse().ok(), period.parse().ok()?))
+            })?,
+        };
+        let limit = quota
+            .and_then(|quota| Nanos(quota).per(Nanos(period)))
+            .map_or(Limit::Unlimited, Limit::At);
+        let version = self.version;
+        self.with("cpu.stat", |text| {
+            let stat = Keyed(text);
+            Some(Bandwidth {
+                limit,
+                periods: stat.get("nr_periods")?,
+                throttled_periods: stat.get("nr_throttled")?,
+                throttled: match version {
+                    Version::V1 => Nanos(stat.get("throttled_time")?),
+                    Version::V2 => Nanos::from_micros(stat.get("throttled_usec")?),
+                },
+                source: Source::Cgroupfs,
+            })
+        })
+    }
+
+    fn named(&self, v1: &'static str, v2: &'static str) -> &'static str {
+        if self.version == Version::V1 { v1 } else { v2 }
+    }
+
+    fn number(&mut self, file: &'static str) -> Option<u64> {
+        self.with(file, |text| text.trim().parse().ok())
+    }
+
+    fn keyed(&mut self, file: &'static str, key: &str) -> Option<u64> {
+        self.with(file, |text| Keyed(text).get(key))
+    }
+
+    fn with<T>(&mut self, name: &'static str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let mut buffer = [0; MAX_FILE_BYTES];
+        let length = self.read(name, &mut buffer).ok()?;
+        parse(str::from_utf8(&buffer[..length]).ok()?)
+    }
+
+    fn read(&mut self, name: &'static str, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(held) = self.open.iter().position(|(open, _)| *open == name) {
+            // A file dies with its controller, which may be enabled again.
+            return self.open[held]
+                .1
+                .read_at(buffer, 0)
+                .inspect_err(|_| drop(self.open.swap_remove(held)));
+        }
+        let file = File::open(self.dir.path().join(name))?;
+        let length = file.read_at(buffer, 0)?;
+        self.open.push((name, file));
+        Ok(length)
+    }
+}

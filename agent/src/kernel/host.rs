@@ -1,0 +1,61 @@
+//! Facts about the machine, and its clocks.
+
+use std::time::Duration;
+
+use cgwarden_common::model::{Bytes, Limit, Nanos};
+use jiff::Timestamp;
+use procfs::ProcResult;
+use rustix::time::{ClockId, clock_gettime};
+
+/// The kernel's release, such as `6.12.0-1-amd64`.
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub fn boot_id() -> ProcResult<String> {
+    procfs::sys::kernel::random::boot_id()
+}
+
+pub fn pages(count: u64) -> Bytes {
+    Bytes(count.saturating_mul(rustix::param::page_size() as u64))
+}
+
+/// A page counter's limit. The kernel spells "none" as the most pages that fit in an `i64`.
+pub fn memory_limit(amount: Bytes) -> Limit<Bytes> {
+    if amount + pages(1) > Bytes(i64::MAX as u64) { Limit::Unlimited } else { Limit::At(amount) }
+}
+
+/// The length of `count` of the ticks in which procfs counts CPU time.
+pub fn ticks(count: u64) -> Nanos {
+    Nanos(count.saturating_mul(1_000_000_000 / rustix::param::clock_ticks_per_second().max(1)))
+}
+
+/// The time on the clock that the kernel programs use.
+pub fn monotonic() -> Nanos {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().into()
+}
+
+/// One moment on both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub wall: Timestamp,
+    pub monotonic: Nanos,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        Self { wall: Timestamp::now(), monotonic: monotonic() }
+    }
+
+    /// What the wall clock, as it is set now, showed at an earlier moment.
+    pub fn wall_at(self, earlier: Nanos) -> Timestamp {
+        let ago = Duration::from(self.monotonic.saturating_sub(earlier));
+        self.wall.checked_sub(ago).unwrap_or(self.wall)
+    }
+}
+
+/// Whether `sched_stat_runtime` fires for real-time tasks. BTF cannot tell, so this goes by the
+/// version, and serves only to explain a gap that has been measured.
+pub fn traces_real_time() -> bool {
+    procfs::KernelVersion::current().is_ok_and(|version| (version.major, version.minor) >= (5, 16))
+}
