@@ -10,9 +10,13 @@ mod api;
 mod controller;
 
 mod calculator;
+mod config;
+mod owner;
+mod store;
 
 mod diff;
 mod kernel;
+mod policy;
 
 pub use cgwarden_common::model;
 pub use cli::main;

@@ -5,14 +5,20 @@
 
 mod notice;
 mod path;
+mod quantity;
 mod readings;
+mod resources;
+mod size;
 mod snapshot;
 mod text;
 mod units;
 
 pub use notice::{Notice, OomKill, Record};
 pub use path::{CgroupPath, PathError};
+pub use quantity::QuantityError;
 pub use readings::{Arrivals, Bandwidth, Cpu, Memory, Readings, Source};
+pub use resources::{Amount, Limits, Resource, ResourceError, Resources};
+pub use size::{Size, SizeError};
 pub use snapshot::{Health, Sample, Snapshot};
 pub use text::Printable;
 pub use units::{Bytes, Limit, Millicores, Nanos};

@@ -77,6 +77,14 @@ impl Client {
         self.call(Method::GET, &format!("{route}?{query}"), Bytes::new()).await
     }
 
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        body: &impl Serialize,
+    ) -> Result<T, ClientError> {
+        self.call(Method::POST, route, serde_json::to_vec(body).map_err(transport)?.into()).await
+    }
+
     async fn call<T: DeserializeOwned>(
         &self,
         method: Method,

@@ -1,6 +1,7 @@
 //! The agent's HTTP API, and the client that the commands use it through.
 
 mod client;
+mod control;
 mod error;
 mod routes;
 mod socket;

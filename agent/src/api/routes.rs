@@ -16,6 +16,7 @@ pub fn router(controller: Controller) -> Router {
     Router::new()
         .route("/v1/agent", get(about))
         .route("/v1/snapshot", get(snapshot))
+        .merge(super::control::routes(&controller))
         .with_state(controller)
 }
 

@@ -4,14 +4,18 @@ mod daemon;
 mod diff;
 mod doctor;
 mod output;
+mod pause;
+mod resize;
+mod run;
 mod session;
+mod sizing;
 mod stat;
 mod values;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -44,6 +48,12 @@ enum Command {
     Stat(stat::Args),
     Diff(diff::Args),
     Daemon(daemon::Args),
+    Run(run::Args),
+    Resize(resize::Args),
+    /// Stop all control on this node, until `resume`
+    Pause,
+    /// Let control go on after a `pause`
+    Resume,
 }
 
 /// The answer that a command gives through its exit status.
@@ -63,7 +73,10 @@ impl From<Status> for ExitCode {
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let Cli { command, globals, log_level } = Cli::parse();
+    let Cli { command, globals, log_level } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return reject(&error),
+    };
     let usual_level =
         if matches!(command, Command::Daemon(_)) { LevelFilter::INFO } else { LevelFilter::WARN };
     start_logging(log_level.unwrap_or(usual_level));
@@ -86,8 +99,23 @@ impl Command {
             Self::Stat(args) => stat::run(args, globals).await?.into(),
             Self::Diff(args) => diff::run(args, globals).await?.into(),
             Self::Daemon(args) => daemon::run(args, globals).await?.into(),
+            Self::Run(args) => run::run(args, globals).await,
+            Self::Resize(args) => resize::run(args, globals).await?.into(),
+            Self::Pause => pause::run(true, globals).await?.into(),
+            Self::Resume => pause::run(false, globals).await?.into(),
         })
     }
+}
+
+/// Prints what the parser has to say. A mistake in `run` must not pass for its command's status.
+fn reject(error: &clap::Error) -> ExitCode {
+    let partial = Cli::command().ignore_errors(true).try_get_matches();
+    if error.use_stderr() && partial.is_ok_and(|found| found.subcommand_name() == Some("run")) {
+        // There is nowhere left to report a failure to.
+        let _ = error.print();
+        return run::FAILED.into();
+    }
+    error.exit()
 }
 
 fn start_logging(level: LevelFilter) {

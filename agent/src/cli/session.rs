@@ -8,8 +8,10 @@ use cgwarden_common::model::CgroupPath;
 use super::values;
 use crate::api::{Client, ClientError, DEFAULT_SOCKET};
 use crate::calculator::{self, Kind};
+use crate::controller::manager::Manager;
 use crate::controller::{About, Controller, Observer, Pace};
 use crate::kernel::cgroupfs::{Hierarchies, Scope, Version};
+use crate::store;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -26,6 +28,9 @@ pub struct Globals {
     /// The daemon's socket
     #[arg(long, global = true, env = "CGWARDEN_SOCKET", default_value = DEFAULT_SOCKET, value_name = "PATH")]
     pub socket: PathBuf,
+    /// Where sizes, the journal and events are kept
+    #[arg(long, global = true, env = "CGWARDEN_STATE_DIR", default_value = store::DEFAULT_DIR, value_name = "DIR")]
+    pub state_dir: PathBuf,
 }
 
 impl Globals {
@@ -76,13 +81,42 @@ impl Session {
                 return Ok(Self { client, hierarchies: discover(&scope, cgroups)? });
             }
         }
-        let hierarchies = discover(&globals.scope(), cgroups)?;
+        Self::own(globals, discover(&globals.scope(), cgroups)?, Some(measuring))
+    }
+
+    /// For a command that changes cgroups, and perhaps measures them. It uses the daemon unless it
+    /// asks for another scope or calculator; the two then take turns through the state folder.
+    pub async fn controlling(globals: &Globals, measuring: Option<&Measuring>) -> Result<Self> {
+        if let Some(client) = Client::daemon(&globals.socket).await? {
+            let About { scope, calculator, .. } = client.about().await?;
+            if measuring.and_then(|asked| asked.calculator).is_none_or(|kind| kind == calculator)
+                && (globals.hierarchy.is_none() || globals.hierarchy == scope.hierarchy)
+                && (globals.subtree.is_none() || globals.subtree == scope.subtree)
+            {
+                return Ok(Self { client, hierarchies: Hierarchies::discover(&scope)? });
+            }
+        }
+        Manager::require_root()?;
+        Self::own(globals, Hierarchies::discover(&globals.scope())?, measuring)
+    }
+
+    /// An agent within this process.
+    fn own(
+        globals: &Globals,
+        hierarchies: Hierarchies,
+        measuring: Option<&Measuring>,
+    ) -> Result<Self> {
+        let manager = Manager::new(hierarchies.clone(), globals.state_dir.clone(), false);
+        let Some(measuring) = measuring else {
+            return Ok(Self { client: Client::of_manager(manager), hierarchies });
+        };
         let options = calculator::Options {
             kind: measuring.calculator.unwrap_or_default(),
             ..Default::default()
         };
         let observer = Observer::start(calculator::open(&hierarchies, &options)?, Pace::default())?;
-        let controller = Controller { about: About::new(options.kind, globals.scope()), observer };
+        let controller =
+            Controller { about: About::new(options.kind, globals.scope()), observer, manager };
         Ok(Self { client: Client::in_process(controller), hierarchies })
     }
 

@@ -1,9 +1,11 @@
 //! The running agent: observe, decide, apply, publish.
 
+pub mod manager;
 mod observer;
 
 use serde::{Deserialize, Serialize};
 
+use self::manager::Manager;
 pub use self::observer::{Observer, ObserverError, Pace};
 use crate::calculator;
 use crate::kernel::cgroupfs::Scope;
@@ -13,6 +15,7 @@ use crate::kernel::cgroupfs::Scope;
 pub struct Controller {
     pub about: About,
     pub observer: Observer,
+    pub manager: Manager,
 }
 
 /// What an agent is and what it looks at.

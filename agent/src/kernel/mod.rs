@@ -4,4 +4,5 @@ pub mod bpf;
 pub mod cgroupfs;
 pub mod host;
 pub mod processes;
+pub mod signals;
 pub mod wakeup;

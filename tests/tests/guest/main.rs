@@ -3,4 +3,5 @@
 //! `cargo xtask test` runs them. `xtask/src/guest/table.rs` says which run where, and which module
 //! names, such as `v2`, keep a test to some of the guests.
 
+mod limits;
 mod rig;

@@ -17,9 +17,9 @@ pub const GUESTS: &[Guest] = &[
     Guest::new("6.12", LINUX_6_12, "v2", &[""]),
     Guest::new("v1", LINUX_6_1, "v1", &["rig::", "accounting::", "limits::"]),
     Guest::new("hybrid", LINUX_5_10, "hybrid", &["rig::", "accounting::", "limits::"]),
-    Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::"]),
-    Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::"]),
-    Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::"]),
+    Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::", "limits::"]),
+    Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::", "limits::"]),
+    Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::", "limits::"]),
 ];
 
 /// A test inside a module with one of these names applies only to the guests beside it.

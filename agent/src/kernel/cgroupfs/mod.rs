@@ -2,10 +2,17 @@
 
 mod file;
 mod hierarchy;
+mod lifecycle;
+mod limits;
 mod meter;
+mod reclaim;
+mod step;
 mod walk;
 
 pub use file::{Dir, FileError, Keyed};
 pub use hierarchy::{Controller, Hierarchies, Hierarchy, HierarchyError, Scope, Version};
+pub use lifecycle::LifecycleError;
+pub use limits::Control;
 pub use meter::Meter;
+pub use step::Step;
 pub use walk::ROOT_ID;

@@ -1,0 +1,92 @@
+//! The routes that control the node, and the calls to them. A refusal is a successful response.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Json, Router};
+use cgwarden_common::model::CgroupPath;
+use serde::{Deserialize, Serialize};
+
+use super::error::ApiError;
+use super::{Client, ClientError};
+use crate::controller::Controller;
+use crate::controller::manager::{Decision, Launch, ManageError, Manager, Resize, Summary};
+
+type Reply<T> = Result<Json<T>, ApiError>;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Finish {
+    cgroup: CgroupPath,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pause {
+    pub paused: bool,
+}
+
+pub fn routes(controller: &Controller) -> Router<Controller> {
+    without_accounting(controller.manager.clone()).route("/v1/finish", post(finish))
+}
+
+fn without_accounting<S: Clone + Send + Sync + 'static>(manager: Manager) -> Router<S> {
+    Router::new()
+        .route("/v1/launch", post(launch))
+        .route("/v1/resize", post(resize))
+        .route("/v1/pause", post(pause))
+        .with_state(manager)
+}
+
+async fn launch(State(manager): State<Manager>, Json(request): Json<Launch>) -> Reply<Decision> {
+    Ok(Json(manager.launch(request).await?))
+}
+
+async fn finish(State(agent): State<Controller>, Json(request): Json<Finish>) -> Reply<Summary> {
+    Ok(Json(agent.manager.finish(request.cgroup, &agent.observer).await?))
+}
+
+async fn resize(State(manager): State<Manager>, Json(request): Json<Resize>) -> Reply<Decision> {
+    Ok(Json(manager.resize(request).await?))
+}
+
+async fn pause(State(manager): State<Manager>, Json(request): Json<Pause>) -> Reply<Pause> {
+    manager.set_paused(request.paused).await?;
+    Ok(Json(request))
+}
+
+impl From<ManageError> for ApiError {
+    fn from(error: ManageError) -> Self {
+        let status = match error {
+            ManageError::NotRoot => StatusCode::FORBIDDEN,
+            ManageError::UnknownName(_)
+            | ManageError::NotLaunched(_)
+            | ManageError::Hierarchy(_) => StatusCode::NOT_FOUND,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl Client {
+    /// A client of this process's own manager. It cannot measure, and so loads no BPF.
+    pub fn of_manager(manager: Manager) -> Self {
+        Self::InProcess(without_accounting(manager))
+    }
+
+    pub async fn launch(&self, request: &Launch) -> Result<Decision, ClientError> {
+        self.post("/v1/launch", request).await
+    }
+
+    pub async fn finish(&self, cgroup: &CgroupPath) -> Result<Summary, ClientError> {
+        self.post("/v1/finish", &Finish { cgroup: cgroup.clone() }).await
+    }
+
+    pub async fn resize(&self, request: &Resize) -> Result<Decision, ClientError> {
+        self.post("/v1/resize", request).await
+    }
+
+    pub async fn set_paused(&self, paused: bool) -> Result<Pause, ClientError> {
+        self.post("/v1/pause", &Pause { paused }).await
+    }
+}

@@ -1,0 +1,141 @@
+//! `cgwarden run`.
+
+mod ending;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::{self, Command, ExitCode};
+
+use anyhow::{Context, Result};
+use cgwarden_common::model::{CgroupPath, Printable};
+
+use self::ending::Ending;
+use super::output;
+use super::session::{Globals, Measuring, Session};
+use super::sizing::{Sizing, require_granted};
+use crate::api::ClientError;
+use crate::controller::manager::{Launch, Name, Summary};
+use crate::kernel::signals::Relay;
+
+/// The statuses of `env` for its own failure, and for a command that cannot be run or found.
+pub const FAILED: u8 = 125;
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Run a command in a new container, and account for it
+///
+/// Exits as the command did, or with 125 when cgwarden fails, 126 when the command cannot be
+/// executed, and 127 when it is not found. The summary goes to standard error.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The container's name [default: run-PID]
+    #[arg(long)]
+    name: Option<Name>,
+    #[command(flatten)]
+    sizing: Sizing,
+    #[command(flatten)]
+    measuring: Measuring,
+    /// Say what would be made, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> ExitCode {
+    let status = contain(args, globals).await.unwrap_or_else(|error| {
+        output::remark(format_args!("cgwarden: {error:#}"));
+        FAILED
+    });
+    status.into()
+}
+
+async fn contain(args: Args, globals: &Globals) -> Result<u8> {
+    let measuring = Some(&args.measuring).filter(|_| !args.dry_run);
+    let session = Session::controlling(globals, measuring).await?;
+    let launcher = process::id();
+    let name = args.name.map_or_else(|| format!("run-{launcher}").parse(), Ok)?;
+    let request = Launch { name, size: args.sizing.size(), launcher, dry_run: args.dry_run };
+
+    // From here on there is something to clear away, so no signal may end this process.
+    let relay = Relay::install().context("cannot catch signals")?;
+    let decision = session.client.launch(&request).await?;
+    require_granted(&decision, args.dry_run)?;
+    if args.dry_run {
+        report(&decision, globals)?;
+        return Ok(0);
+    }
+
+    let cgroup = &decision.cgroup;
+    let outcome = execute(&args.command, &session, cgroup, &relay).await;
+    let summary = finish(&session, cgroup, globals, &args.measuring).await;
+    let summary = summary.inspect_err(|error| {
+        output::remark(format_args!("cgwarden: cannot finish {cgroup}: {error:#}"));
+    });
+    Ok(match outcome? {
+        Outcome::NotStarted(status) => status,
+        Outcome::Ended(pid, status) => {
+            if let Ok(summary) = summary {
+                report(&Ending::new(pid, status, summary), globals)?;
+            }
+            ending::shell_status(status)
+        }
+    })
+}
+
+enum Outcome {
+    NotStarted(u8),
+    /// The command's process id, and how it ended.
+    Ended(u32, process::ExitStatus),
+}
+
+async fn execute(
+    words: &[OsString],
+    session: &Session,
+    cgroup: &CgroupPath,
+    relay: &Relay,
+) -> Result<Outcome> {
+    let (program, arguments) = words.split_first().context("no command is given")?;
+    let mut command = Command::new(program);
+    session.hierarchies.enter(cgroup, command.args(arguments))?;
+    let mut child = match tokio::process::Command::from(command).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            let program = Printable(program.as_encoded_bytes());
+            output::remark(format_args!("cgwarden: cannot run {program} in {cgroup}: {error}"));
+            let missing = error.kind() == ErrorKind::NotFound;
+            return Ok(Outcome::NotStarted(if missing { NOT_FOUND } else { CANNOT_EXECUTE }));
+        }
+    };
+    let pid = child.id().context("the command has no process id")?;
+    relay.aim(Some(pid));
+    let status = child.wait().await;
+    relay.aim(None);
+    Ok(Outcome::Ended(pid, status?))
+}
+
+async fn finish(
+    session: &Session,
+    cgroup: &CgroupPath,
+    globals: &Globals,
+    measuring: &Measuring,
+) -> Result<Summary> {
+    Ok(match session.client.finish(cgroup).await {
+        // The command has outlived the daemon.
+        Err(ClientError::Transport(_)) => {
+            Session::controlling(globals, Some(measuring)).await?.client.finish(cgroup).await?
+        }
+        finished => finished?,
+    })
+}
+
+/// Standard output is the command's, so `run` speaks on standard error.
+fn report(what: &(impl std::fmt::Display + serde::Serialize), globals: &Globals) -> Result<()> {
+    output::remark(if globals.json {
+        serde_json::to_string(what)?
+    } else {
+        format!("cgwarden: {what}")
+    });
+    Ok(())
+}

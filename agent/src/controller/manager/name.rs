@@ -1,0 +1,97 @@
+//! How a user refers to a container.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cgwarden_common::model::{CgroupPath, PathError};
+use serde::{Deserialize, Serialize};
+
+use crate::kernel::cgroupfs::Hierarchies;
+
+/// The name of a container that `run` makes, which is the last segment of its path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+/// A container's name, or any cgroup's path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Target {
+    Path(CgroupPath),
+    Name(Name),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NameError {
+    #[error(
+        "a name has up to 128 letters, digits, `-`, `_` and `.`, and starts with a letter or digit"
+    )]
+    Malformed,
+    #[error("a cgroup's own files have names like that. Choose another")]
+    Reserved,
+    #[error(transparent)]
+    Path(#[from] PathError),
+}
+
+impl Name {
+    /// Where the container is: in the subtree that the agent is confined to, or else in its own.
+    pub(super) fn cgroup(&self, hierarchies: &Hierarchies) -> CgroupPath {
+        let top = hierarchies.subtree();
+        if top.is_root() { top.child("cgwarden").child(&self.0) } else { top.child(&self.0) }
+    }
+}
+
+impl FromStr for Name {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let well_formed = text.len() <= 128
+            && text.starts_with(char::is_alphanumeric)
+            && text.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+        let prefixes = ["cgroup.", "cpu.", "cpuacct.", "freezer.", "io.", "memory.", "pids."];
+        if !well_formed {
+            Err(NameError::Malformed)
+        } else if ["tasks", "notify_on_release"].contains(&text)
+            || prefixes.iter().any(|prefix| text.starts_with(prefix))
+        {
+            Err(NameError::Reserved)
+        } else {
+            Ok(Self(text.to_owned()))
+        }
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = NameError;
+
+    fn try_from(text: String) -> Result<Self, NameError> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl FromStr for Target {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        Ok(if text.contains('/') { Self::Path(text.parse()?) } else { Self::Name(text.parse()?) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_one_new_segment() {
+        assert!("etl-2.nightly".parse::<Name>().is_ok());
+        for name in ["", ".", "..", "a/b", "a\nb", "tasks", "memory.max"] {
+            assert!(name.parse::<Name>().is_err(), "{name:?}");
+        }
+    }
+}

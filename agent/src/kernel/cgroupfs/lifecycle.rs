@@ -1,0 +1,174 @@
+//! Making, entering, emptying and removing a cgroup, in every hierarchy at once.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use cgwarden_common::model::CgroupPath;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Controller, Dir, FileError, Hierarchies, Version};
+
+/// How long killed processes get to die.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LifecycleError {
+    #[error("cannot {verb} the cgroup {cgroup}: {cause}")]
+    Io { verb: &'static str, cgroup: CgroupPath, cause: io::Error },
+    #[error("{0}. A cgroup that has processes of its own cannot give controllers to its children")]
+    Occupied(FileError),
+    #[error("processes in {0} have outlived SIGKILL. Remove it once they are gone")]
+    Survivors(CgroupPath),
+    #[error(transparent)]
+    File(#[from] FileError),
+}
+
+fn failed(verb: &'static str, cgroup: &CgroupPath) -> impl Fn(io::Error) -> LifecycleError {
+    move |cause| LifecycleError::Io { verb, cgroup: cgroup.clone(), cause }
+}
+
+impl Hierarchies {
+    /// Makes `cgroup` and its missing ancestors. It gets the `needed` controllers, and the others
+    /// where that is possible, so that it can be accounted and given more limits later.
+    pub fn create(&self, cgroup: &CgroupPath, needed: &[Controller]) -> Result<(), LifecycleError> {
+        let ancestors: Vec<_> = cgroup.ancestors().skip(1).collect();
+        for hierarchy in self.all() {
+            fs::create_dir_all(hierarchy.dir(cgroup).path()).map_err(failed("make", cgroup))?;
+            if hierarchy.version == Version::V1 {
+                continue;
+            }
+            let wanted = [Controller::Memory, Controller::Cpu, Controller::Pids];
+            for controller in wanted.into_iter().filter(|wanted| hierarchy.has(*wanted)) {
+                let mut downwards = ancestors.iter().rev().map(|ancestor| hierarchy.dir(ancestor));
+                match downwards.try_for_each(|dir| dir.hand_down(controller)) {
+                    Err(_) if !needed.contains(&controller) => {}
+                    Err(error) if error.errno() == Some(libc::EBUSY) => {
+                        return Err(LifecycleError::Occupied(error));
+                    }
+                    other => other?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes `command` start inside `cgroup`, so that its first instruction is already limited.
+    #[expect(unsafe_code, reason = "only `pre_exec` runs between the fork and the exec")]
+    pub fn enter(&self, cgroup: &CgroupPath, command: &mut Command) -> Result<(), LifecycleError> {
+        let open = |dir: Dir| OpenOptions::new().write(true).open(dir.path().join("cgroup.procs"));
+        let doors: io::Result<Vec<File>> = self.dirs(cgroup).map(open).collect();
+        let doors = doors.map_err(failed("enter", cgroup))?;
+        // SAFETY: the closure only writes to files that are already open, and allocates nothing.
+        unsafe { command.pre_exec(move || doors.iter().try_for_each(|mut d| d.write_all(b"0"))) };
+        Ok(())
+    }
+
+    /// The processes in `cgroup` and its descendants.
+    pub fn members(&self, cgroup: &CgroupPath) -> Result<Vec<Pid>, FileError> {
+        let mut members = Vec::new();
+        for dir in self.dirs(cgroup).flat_map(Dir::bottom_up) {
+            match dir.read("cgroup.procs") {
+                Ok(text) => {
+                    members.extend(text.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)));
+                }
+                // The processes of a threaded cgroup are listed by an ancestor.
+                Err(error) if error.is_gone() || error.errno() == Some(libc::EOPNOTSUPP) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        members.sort_by_key(|pid| pid.as_raw_nonzero());
+        members.dedup();
+        Ok(members)
+    }
+
+    /// Kills everything in `cgroup` and waits until it is gone. Returns how many processes it found.
+    pub fn kill(&self, cgroup: &CgroupPath) -> Result<usize, LifecycleError> {
+        let found = self.members(cgroup)?.len();
+        let at_once = self.dirs(cgroup).find(|dir| dir.has("cgroup.kill"));
+        if let Some(dir) = &at_once {
+            dir.write("cgroup.kill", "1")?;
+        } else if let Some(dir) = self.dirs(cgroup).find(|dir| dir.has("pids.max")) {
+            // Forks could otherwise outrun the signals.
+            dir.write("pids.max", "0")?;
+        }
+        patiently(cgroup, || {
+            let members = self.members(cgroup)?;
+            for pid in members.iter().filter(|_| at_once.is_none()) {
+                // Whatever this misses is listed again in the next round.
+                let _ = kill_process(*pid, Signal::KILL);
+            }
+            Ok(members.is_empty())
+        })?;
+        Ok(found)
+    }
+
+    /// Removes `cgroup` and its descendants, which must have no live process.
+    pub fn remove(&self, cgroup: &CgroupPath) -> Result<(), LifecycleError> {
+        self.dirs(cgroup).flat_map(Dir::bottom_up).try_for_each(|dir| {
+            patiently(cgroup, || match fs::remove_dir(dir.path()) {
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(false),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
+                other => other.map(|()| true).map_err(failed("remove", cgroup)),
+            })
+        })
+    }
+
+    /// Whether `cgroup` is in any hierarchy.
+    pub fn contains(&self, cgroup: &CgroupPath) -> bool {
+        self.dirs(cgroup).next().is_some()
+    }
+
+    fn dirs(&self, cgroup: &CgroupPath) -> impl Iterator<Item = Dir> {
+        self.all().iter().map(|hierarchy| hierarchy.dir(cgroup)).filter(|dir| dir.id().is_some())
+    }
+}
+
+impl Dir {
+    /// Gives a v2 controller to this cgroup's children.
+    fn hand_down(&self, controller: Controller) -> Result<(), FileError> {
+        const FILE: &str = "cgroup.subtree_control";
+        if self.read(FILE)?.split_whitespace().any(|name| name == controller.name()) {
+            return Ok(());
+        }
+        // The kernel would accept `cpu` or `pids` here, and then let no process into any child.
+        if self.has("cgroup.type") && !self.read("cgroup.procs")?.is_empty() {
+            return Err(FileError::Write {
+                path: self.0.join(FILE),
+                value: format!("+{}", controller.name()),
+                cause: io::Error::from_raw_os_error(libc::EBUSY),
+            });
+        }
+        self.write(FILE, &format!("+{}", controller.name()))
+    }
+
+    /// This directory and those below it, each after its children.
+    fn bottom_up(self) -> Vec<Self> {
+        let (mut found, mut unvisited) = (Vec::new(), vec![self]);
+        while let Some(dir) = unvisited.pop() {
+            let entries = fs::read_dir(dir.path()).into_iter().flatten().flatten();
+            let children = entries.filter(|entry| entry.file_type().is_ok_and(|t| t.is_dir()));
+            unvisited.extend(children.map(|child| Self(child.path())));
+            found.push(dir);
+        }
+        found.reverse();
+        found
+    }
+}
+
+/// Repeats `attempt` until it succeeds, for as long as a dying process may need.
+fn patiently(
+    cgroup: &CgroupPath,
+    mut attempt: impl FnMut() -> Result<bool, LifecycleError>,
+) -> Result<(), LifecycleError> {
+    let deadline = Instant::now() + PATIENCE;
+    while !attempt()? {
+        if Instant::now() > deadline {
+            return Err(LifecycleError::Survivors(cgroup.clone()));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! Who has the say over a cgroup's limits. A write behind an owner's back is undone sooner or
+//! later, and until then the owner schedules on wrong numbers.
+
+pub mod direct;
+
+use std::path::Path;
+
+use cgwarden_common::model::CgroupPath;
+
+/// The kinds of systemd unit that have a cgroup.
+const UNIT_SUFFIXES: [&str; 6] = [".slice", ".service", ".scope", ".socket", ".mount", ".swap"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// Nobody else: the agent writes the files.
+    Direct,
+    Systemd,
+    Kubernetes,
+}
+
+impl Owner {
+    pub fn of(cgroup: &CgroupPath) -> Self {
+        // The test that sd_booted(3) makes.
+        Self::by_path(cgroup, Path::new("/run/systemd/system").is_dir())
+    }
+
+    fn by_path(cgroup: &CgroupPath, systemd_runs: bool) -> Self {
+        let path = cgroup.as_path().to_string_lossy();
+        if path.split(['/', '-', '.']).any(|word| word == "kubepods") {
+            Self::Kubernetes
+        } else if systemd_runs && UNIT_SUFFIXES.iter().any(|suffix| path.ends_with(suffix)) {
+            // What lies below a unit has been delegated, and systemd leaves it alone.
+            Self::Systemd
+        } else {
+            Self::Direct
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_tells_its_owner() {
+        for (path, systemd_runs, owner) in [
+            ("/kubepods/burstable/pod1/abc", false, Owner::Kubernetes),
+            ("/kubepods.slice/kubepods-pod1.slice/crio-abc.scope", true, Owner::Kubernetes),
+            ("/kubelet.slice/kubelet-kubepods.slice", true, Owner::Kubernetes),
+            ("/system.slice/nginx.service", true, Owner::Systemd),
+            ("/system.slice/nginx.service", false, Owner::Direct),
+            ("/system.slice/batch.service/job", true, Owner::Direct),
+            ("/cgwarden/job", true, Owner::Direct),
+        ] {
+            assert_eq!(Owner::by_path(&path.parse().unwrap(), systemd_runs), owner, "{path}");
+        }
+    }
+}

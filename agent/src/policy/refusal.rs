@@ -1,0 +1,106 @@
+//! Every reason for which the agent declines to size a container.
+
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size, SizeError};
+
+use super::shrink::Footprint;
+
+/// Why a size is not given. Each message has the cause and the way out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("control of this node is paused. Run `cgwarden resume`")]
+    Paused,
+    #[error("the root cgroup takes no limits. Name one below it")]
+    Root,
+    #[error("it is outside {0}, to which --subtree confines the agent")]
+    OutOfScope(CgroupPath),
+    #[error("it belongs to Kubernetes, which would not know of the change. Resize the pod instead")]
+    Kubernetes,
+    #[error(
+        "it belongs to systemd, which would undo the change. Use `systemctl set-property` instead"
+    )]
+    Systemd,
+    #[error("that name is taken. Choose another with --name")]
+    NameTaken,
+    #[error("the kernel cannot enforce `{0}`. Use cpu, memory or pids")]
+    Unenforceable(Resource),
+    #[error(
+        "the kernel takes a {resource} limit from {} to {}. Write `max` for none",
+        resource.spell(*least),
+        resource.spell(*most)
+    )]
+    OutOfRange { resource: Resource, least: u64, most: u64 },
+    #[error(transparent)]
+    Inconsistent(#[from] SizeError),
+    #[error(
+        "it has no {0} controller. Add that to its parent's cgroup.subtree_control or, on cgroup \
+         v1, make the cgroup in that hierarchy"
+    )]
+    NoController(Resource),
+    #[error(
+        "{ancestor} above it is limited to {resource}={}, so more would have no effect. Raise that \
+         limit first",
+        resource.spell(*limit)
+    )]
+    Ceiling { ancestor: CgroupPath, resource: Resource, limit: u64 },
+    #[error(
+        "it uses {} of memory, of which {} is not cache and cannot be reclaimed, so a limit of \
+         {limit} could kill it. Ask for more, or free memory first",
+        footprint.usage,
+        footprint.pinned()
+    )]
+    InUse { limit: Bytes, footprint: Footprint },
+    #[error(
+        "it still uses {} of memory after reclaim, too much for a limit of {limit}. Try again when \
+         it is quieter",
+        footprint.usage
+    )]
+    NotReclaimed { limit: Bytes, footprint: Footprint },
+}
+
+impl Refusal {
+    /// The memory reading that it rests on, if it does.
+    pub fn footprint(&self) -> Option<Footprint> {
+        match self {
+            Self::InUse { footprint, .. } | Self::NotReclaimed { footprint, .. } => {
+                Some(*footprint)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Checks what can be said of a size without looking at any cgroup.
+pub fn check_size(size: &Size) -> Result<(), Refusal> {
+    for resource in size.types() {
+        let (least, most) = match resource {
+            // A quota runs from 1 ms to 2^44 µs, and the period is 100 ms.
+            Resource::Cpu => (10, 175_000_000_000),
+            // The largest page, below which a limit could round to nothing.
+            Resource::Memory => (64 << 10, 7 << 60),
+            Resource::Pids => (1, 1 << 22),
+            Resource::Declared(_) => return Err(Refusal::Unenforceable(resource)),
+        };
+        let limit = size.limits.get(&resource).and_then(Limit::amount);
+        if limit.is_some_and(|limit| !(least..=most).contains(&limit)) {
+            return Err(Refusal::OutOfRange { resource, least, most });
+        }
+    }
+    Ok(size.check()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(limits: &str) -> Result<(), Refusal> {
+        check_size(&Size::exactly(limits.parse().unwrap()))
+    }
+
+    #[test]
+    fn only_what_the_kernel_can_enforce_passes() {
+        assert_eq!(check("cpu=10m,memory=max,pids=1"), Ok(()));
+        assert!(matches!(check("cpu=9m"), Err(Refusal::OutOfRange { .. })));
+        assert!(matches!(check("memory=512"), Err(Refusal::OutOfRange { .. })));
+        assert!(matches!(check("example.com/gpu=1"), Err(Refusal::Unenforceable(_))));
+    }
+}

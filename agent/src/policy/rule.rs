@@ -1,0 +1,87 @@
+//! Rules, and which cgroups they select.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cgwarden_common::model::{CgroupPath, PathError, Printable, Sample, Size, Snapshot};
+use globset::{GlobBuilder, GlobMatcher};
+
+/// The first size of the cgroups that match a pattern.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub pattern: Pattern,
+    pub size: Size,
+}
+
+/// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.
+#[derive(Clone, Debug)]
+pub struct Pattern(GlobMatcher);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PatternError {
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error("`**` must be a whole segment, as in /batch/**/job-*")]
+    PartialSegment,
+    #[error("{}", .0.kind())]
+    Glob(#[from] globset::Error),
+}
+
+impl Pattern {
+    fn matches(&self, cgroup: &CgroupPath) -> bool {
+        !cgroup.is_root() && self.0.is_match(cgroup.as_path())
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<Self, PatternError> {
+        let path: CgroupPath = text.trim().parse()?;
+        let text = path.as_path().to_string_lossy();
+        if text.split('/').any(|segment| segment.contains("**") && segment != "**") {
+            return Err(PatternError::PartialSegment);
+        }
+        // The names of systemd's units have backslashes of their own.
+        let glob =
+            GlobBuilder::new(&text).literal_separator(true).backslash_escape(false).build()?;
+        Ok(Self(glob.compile_matcher()))
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable::from(self.0.glob().glob()).fmt(f)
+    }
+}
+
+/// The outermost cgroups that match, each with the first rule that it matches.
+pub fn select<'a, 'r>(rules: &'r [Rule], snapshot: &'a Snapshot) -> Vec<(&'a Sample, &'r Rule)> {
+    let mut selected: Vec<(&Sample, &Rule)> = Vec::new();
+    for sample in &snapshot.cgroups {
+        if selected.last().is_none_or(|(outer, _)| !sample.cgroup.is_within(&outer.cgroup)) {
+            let rule = rules.iter().find(|rule| rule.pattern.matches(&sample.cgroup));
+            selected.extend(rule.map(|rule| (sample, rule)));
+        }
+    }
+    selected
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, cgroup: &str) -> bool {
+        pattern.parse::<Pattern>().unwrap().matches(&cgroup.parse().unwrap())
+    }
+
+    #[test]
+    fn one_star_stays_within_a_segment_and_two_cross_them() {
+        assert!(matches("/batch/*/", "/batch/a"));
+        assert!(!matches("/batch/*", "/batch/a/b"));
+        assert!(matches("/batch/**/job-*", "/batch/a/b/job-1"));
+        assert!(!matches("/batch/**", "/batch"));
+        assert!(!matches("/*", "/"));
+        assert!(matches(r"/a\x2db", r"/a\x2db"));
+    }
+}

@@ -1,0 +1,47 @@
+//! A resize that fails or is killed halfway leaves the old size.
+
+use std::fs;
+
+use cgwarden_tests::{Cgroup, Layout, Process, Signal, cgwarden, command, machine, run};
+
+use super::{limits, resize};
+
+/// Starts a resize whose last write, the memory limit, goes to a copy of that file on the guest's
+/// disk. `hinder` runs first, with the file's path in `$file`.
+fn hindered_resize(cgroup: &Cgroup, hinder: &str) -> Process {
+    resize(cgroup, "--set cpu=1").succeeds();
+    let last = if machine().layout == Layout::V2 { "memory.max" } else { "memory.limit_in_bytes" };
+    fs::write("/data/limit", cgroup.read(last)).unwrap();
+    let script = format!(
+        "mount --bind /data/limit $file && {hinder} && \
+         exec cgwarden resize {cgroup} --set cpu=2,memory=32Mi"
+    );
+    let mut resize = command(&format!("unshare -m sh -c '{script}'"));
+    resize.env("file", cgroup.file(last));
+    Process::spawn(resize)
+}
+
+#[test]
+fn a_write_that_fails_takes_back_those_before_it() {
+    let cgroup = Cgroup::new("undo");
+    let mut resize = hindered_resize(&cgroup, "mount -o remount,bind,ro $file");
+
+    resize.wait().exits(2).complains("Read-only file system");
+
+    assert_eq!(limits(&cgroup), (Some(1000), None));
+}
+
+#[test]
+fn the_next_command_undoes_a_resize_that_was_killed() {
+    let cgroup = Cgroup::new("crash");
+    let mut resize = hindered_resize(&cgroup, "fsfreeze --freeze /data");
+    resize.wait_until("it is half applied", |_| limits(&cgroup) == (Some(2000), None));
+    resize.signal(Signal::KILL);
+    run("fsfreeze --unfreeze /data").succeeds();
+    resize.wait().exits(137);
+    assert_eq!(limits(&cgroup), (Some(2000), None));
+
+    cgwarden("resume").succeeds();
+
+    assert_eq!(limits(&cgroup), (Some(1000), None));
+}
