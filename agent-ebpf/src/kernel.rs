@@ -1,6 +1,10 @@
 //! The kernel's own structs, read at the offsets in the layout.
 
-use aya_ebpf::helpers::{bpf_get_current_task, bpf_probe_read_kernel, generated};
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task, bpf_probe_read_kernel, bpf_probe_read_kernel_str,
+};
 use cgwarden_common::maps::{ABSENT, Key, MAX_HIERARCHIES, NAME_BYTES};
 
 use crate::settings::{layout, setting};
@@ -17,9 +21,18 @@ impl Address {
 
     /// Reads through a helper, which accepts any address and gives zero for a bad one.
     #[inline(always)]
-    pub fn read<T: Default>(self, offset: u32) -> T {
-        // SAFETY: the helper checks the address, and `T` is only ever made of integers.
-        unsafe { bpf_probe_read_kernel(self.at(offset).0 as *const T) }.unwrap_or_default()
+    pub fn read<T>(self, offset: u32) -> T {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper always fills `value`, and `T` is only ever made of integers. Not
+        // branching on its result spares old verifiers a doubling of paths at every read.
+        unsafe {
+            bpf_probe_read_kernel(
+                value.as_mut_ptr().cast(),
+                size_of::<T>() as u32,
+                self.at(offset).0 as _,
+            );
+            value.assume_init()
+        }
     }
 
     #[inline(always)]
@@ -167,11 +180,7 @@ impl Cgroup {
         let name = self.0.follow(layout!(cgroup_kn)).follow(layout!(kernfs_name));
         // SAFETY: the helper checks the source, and writes at most the size that it is given.
         unsafe {
-            generated::bpf_probe_read_kernel_str(
-                into.as_mut_ptr().cast(),
-                NAME_BYTES as u32,
-                name.0 as _,
-            )
+            bpf_probe_read_kernel_str(into.as_mut_ptr().cast(), NAME_BYTES as u32, name.0 as _)
         };
     }
 }

@@ -11,8 +11,7 @@ use crate::{account, events};
 /// Opens the account before any task can join, so that not a nanosecond is missed.
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
 pub fn cgroup_mkdir(ctx: RawTracePointContext) -> i32 {
-    let flags = announce(event::CREATED, Cgroup(Address(ctx.arg(0))));
-    if flags.is_some_and(|flags| flags & has::ACCOUNT == 0) && events::count(loss::ACCOUNTS) {
+    if announce(event::CREATED, ctx.arg(0)) == NO_ROOM && events::count(loss::ACCOUNTS) {
         warn!(&ctx, "the maps are full: the CPU time of new cgroups is counted in their parents");
     }
     0
@@ -21,20 +20,25 @@ pub fn cgroup_mkdir(ctx: RawTracePointContext) -> i32 {
 /// Takes the last reading, while the controllers are still attached.
 #[raw_tracepoint(tracepoint = "cgroup_rmdir")]
 pub fn cgroup_rmdir(ctx: RawTracePointContext) -> i32 {
-    announce(event::REMOVED, Cgroup(Address(ctx.arg(0))));
+    announce(event::REMOVED, ctx.arg(0));
     0
 }
 
 #[raw_tracepoint(tracepoint = "cgroup_rename")]
 pub fn cgroup_rename(ctx: RawTracePointContext) -> i32 {
-    announce(event::RENAMED, Cgroup(Address(ctx.arg(0))));
+    announce(event::RENAMED, ctx.arg(0));
     0
 }
 
-/// Returns the flags of the reading, if the cgroup's hierarchy is accounted.
-#[inline(always)]
-fn announce(kind: u64, cgroup: Cgroup) -> Option<u64> {
-    let slot = cgroup.slot()?;
+const DONE: u32 = 0;
+const NO_ROOM: u32 = 1;
+
+/// A global function, so that the verifier does not multiply its paths by those of the logging.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn announce(kind: u64, cgroup: u64) -> u32 {
+    let cgroup = Cgroup(Address(cgroup));
+    let Some(slot) = cgroup.slot() else { return DONE };
     // SAFETY: a reading is made of integers.
     let mut reading: Reading = unsafe { core::mem::zeroed() };
     // Reading opens the account, which must happen even when the event will not fit.
@@ -49,5 +53,5 @@ fn announce(kind: u64, cgroup: Cgroup) -> Option<u64> {
         event.reading = reading;
         cgroup.copy_name(&mut event.name);
     });
-    Some(reading.flags)
+    if reading.flags & has::ACCOUNT == 0 { NO_ROOM } else { DONE }
 }

@@ -1,7 +1,7 @@
 //! Loads the embedded object into the running kernel and attaches its programs.
 
 use aya::programs::{BtfTracePoint, RawTracePoint};
-use aya::{Btf, Ebpf, EbpfLoader, Endianness, include_bytes_aligned};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel, include_bytes_aligned};
 use cgwarden_common::maps::ABSENT;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -40,6 +40,7 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
     let _unlocked = UnlimitedMemlock::raise();
     let mut ebpf = EbpfLoader::new()
         .btf(Some(&btf))
+        .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
         .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
         .map_max_entries("CPU_TIME", sizes.cgroups)
@@ -77,6 +78,7 @@ fn load_raw<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint,
     let program: &mut RawTracePoint =
         ebpf.program_mut(name).attempting(action)?.try_into().attempting(action)?;
     program.load().attempting(action)?;
+    tracing::debug!("loaded {name}");
     Ok(program)
 }
 
