@@ -25,7 +25,7 @@ pub enum Failure {
     Refused(#[from] Refusal),
     #[error(transparent)]
     File(#[from] FileError),
-    #[error("{} did not keep the value `{value}`. Is something else writing it?", path.display())]
+    #[error("{} did not keep the value `{value}`; something else may be writing it", path.display())]
     Overwritten { path: PathBuf, value: String },
 }
 

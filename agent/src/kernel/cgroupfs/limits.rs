@@ -88,9 +88,9 @@ impl Control {
                 ("cpu.shares", (request.saturating_mul(1_024) / 1_000).clamp(2, 1 << 18))
             }
             (Kind::Cpu, Version::V2) => ("cpu.weight", (request / 10).clamp(1, 10_000)),
-            (Kind::Memory, Version::V1) => ("memory.soft_limit_in_bytes", whole_pages(request)),
             (Kind::Memory, Version::V2) => ("memory.low", whole_pages(request)),
-            (Kind::Pids, _) => return Ok(None),
+            // v1 has only the soft limit, which is deprecated, and which some kernels ignore.
+            (Kind::Memory, Version::V1) | (Kind::Pids, _) => return Ok(None),
         };
         Step::towards(&self.dir, file, value)
     }

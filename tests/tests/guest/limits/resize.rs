@@ -59,11 +59,11 @@ fn requests_set_the_weight_and_the_protection() {
     let cgroup = Cgroup::new("requests");
     resize(&cgroup, "--request cpu=500m,memory=8Mi --limit memory=1G,pids=9").succeeds();
 
-    let (weight, expected, protection) = match machine().layout {
-        Layout::V2 => ("cpu.weight", 50, "memory.low"),
-        _ => ("cpu.shares", 512, "memory.soft_limit_in_bytes"),
-    };
-    assert_eq!((cgroup.number(weight), cgroup.number(protection)), (expected, 8 * MIB));
+    if machine().layout == Layout::V2 {
+        assert_eq!((cgroup.number("cpu.weight"), cgroup.number("memory.low")), (50, 8 * MIB));
+    } else {
+        assert_eq!(cgroup.number("cpu.shares"), 512);
+    }
     assert_eq!((cgroup.cpu_limit(), cgroup.number("pids.max")), (None, 9));
     assert_eq!(cgroup.memory_limit(), Some(1_000_000_000 / 4096 * 4096));
 }
