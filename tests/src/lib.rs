@@ -9,6 +9,7 @@ mod machine;
 mod output;
 mod process;
 mod readings;
+mod stat;
 mod wait;
 
 pub use self::cgroup::Cgroup;
@@ -17,6 +18,7 @@ pub use self::machine::{Hierarchy, Layout, Machine, machine, repetitions};
 pub use self::output::Output;
 pub use self::process::{Process, cgwarden, command, run, unprivileged};
 pub use self::readings::CpuLimit;
+pub use self::stat::{number, stat};
 pub use self::wait::{eventually, eventually_some};
 pub use rustix::process::Signal;
 

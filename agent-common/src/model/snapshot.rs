@@ -13,7 +13,7 @@ pub struct Sample {
     /// Its path, which may be reused once it is removed.
     pub cgroup: CgroupPath,
     /// The inode number of its directory, which is not. Where the path exists in several
-    /// hierarchies, this is its id in the first of cgroup2, `cpuacct`, `memory` and `cpu`.
+    /// hierarchies, this is its id in the first of `cpuacct`, `memory`, `cpu` and cgroup2.
     pub cgroup_id: u64,
     /// When it was made, if the agent saw that.
     pub started_at: Option<Timestamp>,

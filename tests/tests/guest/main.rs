@@ -3,5 +3,8 @@
 //! `cargo xtask test` runs them. `xtask/src/guest/table.rs` says which run where, and which module
 //! names, such as `v2`, keep a test to some of the guests.
 
+mod accounting;
+mod diff;
+mod errors;
 mod limits;
 mod rig;

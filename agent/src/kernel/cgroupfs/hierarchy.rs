@@ -132,7 +132,8 @@ impl Hierarchy {
     }
 }
 
-/// The hierarchies within a [`Scope`]. The accounted ones come first, cgroup2 before all.
+/// The hierarchies within a [`Scope`]. The accounted ones come first, and on a hybrid host those
+/// of v1 before cgroup2, since they hold the limits.
 #[derive(Clone, Debug)]
 pub struct Hierarchies {
     all: Vec<Hierarchy>,
@@ -154,7 +155,7 @@ impl Hierarchies {
         let mut all: Vec<_> =
             mounts.iter().filter_map(|mount| Hierarchy::from_mount(mount, &memberships)).collect();
         all.retain(|found| scope.hierarchy.is_none_or(|version| version == found.version));
-        all.sort_by_key(|found| (found.version == Version::V1, found.controllers.first().copied()));
+        all.sort_by_key(|found| (!found.is_accounted(), found.version == Version::V2, found.controllers.first().copied()));
         all.dedup_by_key(|found| found.id);
         if !all.iter().any(Hierarchy::is_accounted) {
             return Err(scope

@@ -1,0 +1,42 @@
+//! What `diff` concludes. That it agrees on ordinary workloads is among the accounting tests.
+
+use cgwarden_tests::{Cgroup, cgwarden};
+
+#[test]
+fn a_machine_without_cgroups_has_nothing_to_compare() {
+    cgwarden("diff --duration 10ms").exits(2).prints("nothing to compare");
+}
+
+#[test]
+fn the_files_are_not_compared_with_themselves() {
+    let cgroup = Cgroup::new("itself");
+    let _spinner = cgroup.start("workload spin");
+
+    cgwarden(&format!("diff {cgroup} --calculator cgroupfs --duration 100ms"))
+        .exits(2)
+        .prints("vouch for itself");
+}
+
+#[test]
+fn it_works_without_a_daemon() {
+    let cgroup = Cgroup::new("alone");
+    let _spinner = cgroup.start("workload spin");
+
+    cgwarden(&format!("diff {cgroup} --duration 200ms"))
+        .succeeds()
+        .prints("OK: the sources agree on 1 of 1");
+}
+
+mod linux_5_10 {
+    use super::*;
+
+    #[test]
+    fn untraced_real_time_is_a_disagreement_with_its_cause() {
+        let cgroup = Cgroup::new("fifo");
+        let _spinner = cgroup.start("workload spin --fifo");
+
+        let diff = cgwarden(&format!("diff {cgroup} --calculator ebpf --duration 500ms"));
+
+        diff.exits(1).prints("DISAGREE").prints("SCHED_FIFO").prints("but its processes");
+    }
+}

@@ -1,0 +1,44 @@
+//! The maps under real concurrency.
+
+use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::Duration;
+
+use cgwarden_tests::{Cgroup, Process, command, repetitions};
+
+#[test]
+fn cpu_time_is_exact_with_every_core_busy_and_cgroups_coming_and_going() {
+    let subtree = Cgroup::new("cgwarden-test");
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("api.sock");
+    let flags = format!(
+        "--calculator ebpf --hierarchy v2 --subtree {subtree} --socket {}",
+        socket.display()
+    );
+    let mut daemon = Process::spawn(command(&format!("cgwarden daemon {flags}")));
+    daemon.wait_until("the daemon listens", |_| UnixStream::connect(&socket).is_ok());
+
+    let top = subtree.child("top");
+    let [shared, wakeups, churn] = ["shared", "wake-ups", "churn"].map(|name| top.child(name));
+    let cores = thread::available_parallelism().unwrap().get();
+    let busy = [
+        shared.start(&format!("workload threads --count {}", 2 * cores)),
+        wakeups.start("workload ping-pong"),
+    ];
+    thread::scope(|scope| {
+        for core in 0..cores {
+            let churn = &churn;
+            scope.spawn(move || {
+                for _ in 0..repetitions(100, 1000) {
+                    let job = churn.child(&format!("job-{core}"));
+                    job.child("task").run("workload fork --count 3").succeeds();
+                }
+            });
+        }
+    });
+    drop(busy);
+
+    for cgroup in [&shared, &wakeups, &churn, &top] {
+        assert!(cgroup.assert_counted_exactly(&flags) > Duration::from_millis(10));
+    }
+}
