@@ -10,14 +10,12 @@ use crate::kernel::cgroupfs::{Controller, Hierarchy, Version};
 
 pub const RECLAIM_TRACEPOINT: &str = "mm_vmscan_memcg_reclaim_begin";
 
-pub fn layout(types: &Types) -> Result<Layout, BpfError> {
+pub fn layout(types: &Types<'_>) -> Result<Layout, BpfError> {
     for leading in ["cgroup.self", "mem_cgroup.css", "task_group.css"] {
         if types.offset(leading).is_ok_and(|offset| offset != 0) {
             return Err(BpfError::Unsupported(format!("`{leading}` as a first member")));
         }
     }
-    let element =
-        |array: &str, index: &str| types.offset(&format!("{array}[{}]", types.constant(index)?));
     let bandwidth = |member: &str| {
         types.offset(&format!("task_group.cfs_bandwidth.{member}")).unwrap_or(ABSENT)
     };
@@ -34,7 +32,7 @@ pub fn layout(types: &Types) -> Result<Layout, BpfError> {
     };
     let cgroup_cpu = match bandwidth("quota") {
         ABSENT => ABSENT,
-        _ => element("cgroup.subsys", "cpu_cgrp_id")?,
+        _ => types.element("cgroup.subsys", "cpu_cgrp_id")?,
     };
 
     Ok(Layout {
@@ -43,9 +41,9 @@ pub fn layout(types: &Types) -> Result<Layout, BpfError> {
         task_pid: types.offset("task_struct.pid")?,
         task_comm: types.offset("task_struct.comm")?,
         css_set_dfl_cgrp: types.offset("css_set.dfl_cgrp")?,
-        css_set_cpuacct: element("css_set.subsys", "cpuacct_cgrp_id").unwrap_or(ABSENT),
-        css_set_memory: element("css_set.subsys", "memory_cgrp_id")?,
-        css_set_cpu: element("css_set.subsys", "cpu_cgrp_id").unwrap_or(ABSENT),
+        css_set_cpuacct: types.element("css_set.subsys", "cpuacct_cgrp_id").unwrap_or(ABSENT),
+        css_set_memory: types.element("css_set.subsys", "memory_cgrp_id")?,
+        css_set_cpu: types.element("css_set.subsys", "cpu_cgrp_id").unwrap_or(ABSENT),
         css_cgroup: types.offset("cgroup_subsys_state.cgroup")?,
         css_parent: types.offset("cgroup_subsys_state.parent")?,
         css_flags: types.offset("cgroup_subsys_state.flags")?,
@@ -53,7 +51,7 @@ pub fn layout(types: &Types) -> Result<Layout, BpfError> {
         css_children: types.offset("cgroup_subsys_state.children")?,
         cgroup_kn: types.offset("cgroup.kn")?,
         cgroup_root: types.offset("cgroup.root")?,
-        cgroup_memory: element("cgroup.subsys", "memory_cgrp_id")?,
+        cgroup_memory: types.element("cgroup.subsys", "memory_cgrp_id")?,
         cgroup_cpu,
         root_hierarchy_id: types.offset("cgroup_root.hierarchy_id")?,
         root_cgrp: types.offset("cgroup_root.cgrp")?,
@@ -62,11 +60,11 @@ pub fn layout(types: &Types) -> Result<Layout, BpfError> {
         memcg_usage: types.offset("mem_cgroup.memory.usage")?,
         memcg_watermark: types.offset("mem_cgroup.memory.watermark")?,
         memcg_max: types.offset("mem_cgroup.memory.max")?,
-        memcg_oom_kills: element("mem_cgroup.memory_events", "MEMCG_OOM_KILL")?,
-        memcg_local_ooms: element("mem_cgroup.memory_events_local", "MEMCG_OOM")?,
-        memcg_local_oom_kills: element("mem_cgroup.memory_events_local", "MEMCG_OOM_KILL")?,
+        memcg_oom_kills: types.element("mem_cgroup.memory_events", "MEMCG_OOM_KILL")?,
+        memcg_local_ooms: types.element("mem_cgroup.memory_events_local", "MEMCG_OOM")?,
+        memcg_local_oom_kills: types.element("mem_cgroup.memory_events_local", "MEMCG_OOM_KILL")?,
         memcg_vmstats,
-        vmstats_inactive_file: element(statistics, "NR_INACTIVE_FILE")?,
+        vmstats_inactive_file: types.element(statistics, "NR_INACTIVE_FILE")?,
         task_group_quota: bandwidth("quota"),
         task_group_period: bandwidth("period"),
         task_group_nr_periods: bandwidth("nr_periods"),

@@ -6,7 +6,7 @@ use cgwarden_common::maps::ABSENT;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::btf::{RawBtf, Types};
+use super::btf::{BTF_PATH, Types};
 use super::error::Attempt;
 use super::layout::{self, RECLAIM_TRACEPOINT};
 use super::{BpfError, Sizes};
@@ -25,7 +25,7 @@ pub struct Features {
 
 pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), BpfError> {
     require_capabilities()?;
-    let raw = RawBtf::read()?;
+    let raw = std::fs::read(BTF_PATH).map_err(BpfError::NoBtf)?;
     let types = Types::parse(&raw)?;
     let layout = layout::layout(&types)?;
     let settings = layout::settings(accounted);
@@ -35,7 +35,7 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
     };
     drop(types);
     let btf =
-        Btf::parse(&raw.0, Endianness::default()).map_err(|e| BpfError::BadBtf(e.to_string()))?;
+        Btf::parse(&raw, Endianness::default()).map_err(|e| BpfError::BadBtf(e.to_string()))?;
 
     let _unlocked = UnlimitedMemlock::raise();
     let mut ebpf = EbpfLoader::new()

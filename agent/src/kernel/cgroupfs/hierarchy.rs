@@ -155,7 +155,13 @@ impl Hierarchies {
         let mut all: Vec<_> =
             mounts.iter().filter_map(|mount| Hierarchy::from_mount(mount, &memberships)).collect();
         all.retain(|found| scope.hierarchy.is_none_or(|version| version == found.version));
-        all.sort_by_key(|found| (!found.is_accounted(), found.version == Version::V2, found.controllers.first().copied()));
+        all.sort_by_key(|found| {
+            (
+                !found.is_accounted(),
+                found.version == Version::V2,
+                found.controllers.first().copied(),
+            )
+        });
         all.dedup_by_key(|found| found.id);
         if !all.iter().any(Hierarchy::is_accounted) {
             return Err(scope
