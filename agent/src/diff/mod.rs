@@ -4,12 +4,14 @@
 //! It is bracketed between two, and only what no timing could explain counts as a disagreement.
 
 mod files;
+mod gap;
 mod processes;
 
 use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Readings, Source};
 use serde::Serialize;
 
 pub use self::files::{CpuAgainstFiles, MemoryAgainstFiles};
+pub use self::gap::{MemoryGap, Rest, Survey};
 pub use self::processes::{CpuAgainstProcfs, Processes};
 
 /// What the cgroup files said at one moment.
@@ -92,6 +94,13 @@ impl Report {
         Self { cgroup, cgroup_id, verdict, cpu, procfs, memory }
     }
 
+    /// Whether it disagrees only in ways that a rare race can feign: a process that was moved or
+    /// was exiting while procfs was scanned, or memory that left and came back to the very page.
+    pub fn is_doubtful(&self) -> bool {
+        self.verdict == Verdict::Disagree
+            && self.cpu.as_ref().is_none_or(|cpu| cpu.verdict != Verdict::Disagree)
+    }
+
     /// Why the sources disagree, if they do.
     pub fn faults(&self) -> impl Iterator<Item = &str> {
         let faults = [
@@ -100,6 +109,25 @@ impl Report {
             self.memory.as_ref().map(|memory| &memory.fault),
         ];
         faults.into_iter().flatten().flatten().map(String::as_str)
+    }
+}
+
+/// A report, and the explanation of the cgroup's memory.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    #[serde(flatten)]
+    pub report: Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_gap: Option<MemoryGap>,
+}
+
+impl Finding {
+    /// When `strict`, an unexplained rest is a disagreement.
+    pub fn new(mut report: Report, memory_gap: Option<MemoryGap>, strict: bool) -> Self {
+        if strict && memory_gap.as_ref().is_some_and(|gap| gap.verdict == Rest::Unexplained) {
+            report.verdict = Verdict::Disagree;
+        }
+        Self { report, memory_gap }
     }
 }
 

@@ -34,10 +34,6 @@ pub struct CpuAgainstProcfs {
     pub verdict: Verdict,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
-    /// Whether the fault is time that procfs lacks. A process that was already exiting when the
-    /// interval began is in no list, so this is worth a second measurement.
-    #[serde(skip)]
-    pub is_excess: bool,
 }
 
 impl CpuAgainstProcfs {
@@ -88,7 +84,7 @@ impl CpuAgainstProcfs {
             // A member may have been away and come back.
             (Verdict::Inconclusive, None)
         };
-        Some(Self { processes: stayed.len(), time, reaped, steady, verdict, fault, is_excess })
+        Some(Self { processes: stayed.len(), time, reaped, steady, verdict, fault })
     }
 }
 

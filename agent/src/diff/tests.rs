@@ -123,3 +123,10 @@ fn a_reused_pid_is_another_process() {
     let report = judge(look(0, 0).with_process(1, 0, 0), look(0, 0).with_process(2, 900 * MS, 0));
     assert!(report.procfs.is_none());
 }
+
+#[test]
+fn only_a_fault_against_the_cpu_files_is_beyond_doubt() {
+    assert!(!judge(look(0, 0), look(0, 0)).is_doubtful());
+    assert!(!judge(look(0, 0), look(0, 900 * MS)).is_doubtful());
+    assert!(judge(look(0, 0), look(0, 0).with_memory(8192, 4096, 8192)).is_doubtful());
+}

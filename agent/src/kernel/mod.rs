@@ -2,6 +2,8 @@
 
 pub mod bpf;
 pub mod cgroupfs;
+pub mod charges;
+pub mod footprint;
 pub mod host;
 pub mod processes;
 pub mod signals;

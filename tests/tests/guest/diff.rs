@@ -1,5 +1,8 @@
 //! What `diff` concludes. That it agrees on ordinary workloads is among the accounting tests.
 
+mod churn;
+mod memory;
+
 use cgwarden_tests::{Cgroup, cgwarden};
 
 #[test]

@@ -1,6 +1,7 @@
 //! `cgwarden diff`.
 
 mod print;
+mod survey;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::session::{Globals, Measuring, Session};
 use super::{Status, output, values};
 use crate::calculator::witness::{self, Roster};
-use crate::diff::{Bracket, Files, Kernel, Look, Report, Verdict};
+use crate::diff::{Bracket, Files, Finding, Kernel, Look, Report, Verdict};
 use crate::kernel::cgroupfs::Controller;
 use crate::kernel::host;
 
@@ -28,6 +29,7 @@ const PROGRESS_STEP: Duration = Duration::from_millis(200);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cgwarden diff
+  cgwarden diff /system.slice/nginx.service --strict
   cgwarden diff /kubepods.slice --duration 1m --json")]
 pub struct Args {
     /// Check these and their descendants [default: all]
@@ -38,31 +40,41 @@ pub struct Args {
     /// How long to watch
     #[arg(long, default_value = "10s", value_parser = values::duration)]
     duration: Duration,
+    /// Also fail when a part of a cgroup's memory is unexplained
+    #[arg(long)]
+    strict: bool,
+    /// Find the shared pages of processes above 1 GiB too, which can stall them
+    #[arg(long)]
+    walk_all: bool,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let session = Session::observing(globals, &args.measuring, &args.cgroups).await?;
-    let mut reports = compare(&session, &session.roots(&args.cgroups), args.duration).await?;
+    let roots = session.roots(&args.cgroups);
+    let mut reports = compare(&session, &roots, "watching", args.duration).await?;
 
-    let is_doubtful = |report: &Report| {
-        report.faults().count() == 1 && report.procfs.as_ref().is_some_and(|p| p.is_excess)
-    };
-    let doubtful: Vec<_> =
-        reports.values().filter(|r| is_doubtful(r)).map(|r| r.cgroup.clone()).collect();
+    // One that has gone by the second measurement did not exist throughout, and is left out.
+    let doubtful: BTreeMap<_, _> = reports.extract_if(.., |_, r| r.is_doubtful()).collect();
     if !doubtful.is_empty() {
-        let second = compare(&session, &doubtful, args.duration).await?;
-        reports.extend(second.into_iter().filter(|(cgroup, _)| doubtful.contains(cgroup)));
+        let second = compare(&session, &roots, "watching again", args.duration).await?;
+        reports.extend(second.into_iter().filter(|(cgroup, _)| doubtful.contains_key(cgroup)));
     }
 
     let reports: Vec<_> = reports.into_values().collect();
-    let verdict =
-        reports.iter().map(|report| report.verdict).max().unwrap_or(Verdict::Inconclusive);
-    let summary = print::summary(&reports, verdict, args.duration);
+    let mut gaps = survey::gaps(&session.hierarchies, &reports, args.walk_all).await?;
+    let explain = |report: Report| {
+        let gap = gaps.remove(&report.cgroup);
+        Finding::new(report, gap, args.strict)
+    };
+    let findings: Vec<_> = reports.into_iter().map(explain).collect();
+
+    let verdict = findings.iter().map(|f| f.report.verdict).max().unwrap_or(Verdict::Inconclusive);
+    let summary = print::summary(&findings, verdict, args.duration);
     if globals.json {
-        output::json_lines(&reports)?;
+        output::json_lines(&findings)?;
         output::remark(summary);
     } else {
-        print::reports(&reports)?;
+        print::findings(&findings)?;
         output::line(summary)?;
     }
     Ok(match verdict {
@@ -76,11 +88,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 async fn compare(
     session: &Session,
     roots: &[CgroupPath],
+    activity: &'static str,
     duration: Duration,
 ) -> Result<BTreeMap<CgroupPath, Report>> {
     let subjects = session.client.measure(roots).await?;
     let start = look(session, roots, &subjects).await?;
-    wait(duration).await?;
+    wait(activity, duration).await?;
     let end = look(session, roots, &subjects).await?;
 
     let kernel = Kernel { tick: host::ticks(1), traces_real_time: host::traces_real_time() };
@@ -140,9 +153,9 @@ async fn bracket(
 }
 
 /// Waits, with a progress bar if standard error is a terminal.
-async fn wait(duration: Duration) -> Result<()> {
-    let style = ProgressStyle::with_template("watching {bar:40} {msg}")?;
-    let bar = ProgressBar::new(duration.as_millis() as u64).with_style(style);
+async fn wait(activity: &'static str, duration: Duration) -> Result<()> {
+    let style = ProgressStyle::with_template("{prefix} {bar:40} {msg}")?;
+    let bar = ProgressBar::new(duration.as_millis() as u64).with_style(style).with_prefix(activity);
     let began = Instant::now();
     while let Some(left) = duration.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
         bar.set_position((duration - left).as_millis() as u64);

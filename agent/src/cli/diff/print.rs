@@ -4,14 +4,32 @@ use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
+use cgwarden_common::model::{Bytes, CgroupPath};
+
 use crate::cli::output::Column::{Number, Text};
 use crate::cli::output::{self, cell};
-use crate::diff::{Report, Verdict};
+use crate::diff::{Finding, MemoryGap, Report, Rest, Verdict};
 
-pub fn reports(reports: &[Report]) -> io::Result<()> {
-    if reports.is_empty() {
+/// Two tables, and then a line for each thing that is wrong, where the eye lands.
+pub fn findings(findings: &[Finding]) -> io::Result<()> {
+    if findings.is_empty() {
         return Ok(());
     }
+    comparisons(findings)?;
+    gaps(findings)?;
+    // Disagreements come last, so that mere notes do not push them off the screen.
+    let mut findings: Vec<_> = findings.iter().collect();
+    findings.sort_by_key(|finding| finding.report.verdict);
+    for Finding { report, memory_gap } in findings {
+        let rest = memory_gap.as_ref().and_then(MemoryGap::fault);
+        for fault in report.faults().chain(rest.as_deref()) {
+            output::line(format_args!("{}: {fault}", report.cgroup))?;
+        }
+    }
+    Ok(())
+}
+
+fn comparisons(findings: &[Finding]) -> io::Result<()> {
     let columns = [
         Text("CGROUP"),
         Text("VERDICT"),
@@ -22,14 +40,63 @@ pub fn reports(reports: &[Report]) -> io::Result<()> {
         Number("MEMORY"),
         Number("FILES"),
     ];
-    output::table(columns, reports.iter().map(row))?;
-    output::line("")?;
-    for report in reports {
-        for fault in report.faults() {
-            output::line(format_args!("{}: {fault}", report.cgroup))?;
-        }
+    output::table(columns, findings.iter().map(|finding| row(&finding.report)))?;
+    output::line("")
+}
+
+/// Each row is a sum, from left to right. Cgroups that hold nothing are left out.
+fn gaps(findings: &[Finding]) -> io::Result<()> {
+    let rows: Vec<_> = findings
+        .iter()
+        .filter_map(|finding| Some((&finding.report.cgroup, finding.memory_gap.as_ref()?)))
+        .filter(|(_, gap)| gap.parts.rss + gap.parts.memory > Bytes(0))
+        .map(|(cgroup, gap)| gap_row(cgroup, gap))
+        .collect();
+    if rows.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    let columns = [
+        Text("MEMORY IN MiB"),
+        Number("RSS"),
+        Number("-SHARED"),
+        Number("-FOREIGN"),
+        Number("+CACHE"),
+        Number("+TMPFS"),
+        Number("+KERNEL"),
+        Number("+REST"),
+        Number("=TOTAL"),
+        Text(""),
+    ];
+    output::table(columns, rows)?;
+    output::line("")
+}
+
+fn gap_row(cgroup: &CgroupPath, MemoryGap { parts, verdict, .. }: &MemoryGap) -> [String; 10] {
+    let verdict = match verdict {
+        Rest::Explained => "ok",
+        Rest::Moving => "moving",
+        Rest::Unwalked => "try --walk-all",
+        Rest::Unseen => "unseen tasks",
+        Rest::Unexplained => "UNEXPLAINED",
+    };
+    [
+        cgroup.to_string(),
+        mib(parts.rss.0),
+        mib(parts.shared.0),
+        mib(parts.charged_elsewhere.0),
+        mib((parts.cache + parts.mapped_elsewhere).0),
+        mib(parts.tmpfs.0),
+        mib(parts.held_by_kernel().0),
+        mib(parts.rest),
+        mib(parts.memory.0),
+        verdict.to_owned(),
+    ]
+}
+
+/// One unit for all, so that a row can be added up by eye.
+fn mib(bytes: impl Into<i128>) -> String {
+    let tenths = (bytes.into() * 10 + (1 << 19)) >> 20;
+    format!("{:.1}", tenths as f64 / 10.0)
 }
 
 fn row(Report { cgroup, verdict, cpu, procfs, memory, .. }: &Report) -> [String; 8] {
@@ -63,17 +130,22 @@ fn range(verdict: Verdict, least: impl Display, most: impl Display) -> String {
     }
 }
 
-pub fn summary(reports: &[Report], verdict: Verdict, duration: Duration) -> String {
-    let count = |verdict| reports.iter().filter(|report| report.verdict == verdict).count();
+pub fn summary(findings: &[Finding], verdict: Verdict, duration: Duration) -> String {
+    let count = |verdict| findings.iter().filter(|f| f.report.verdict == verdict).count();
     let (agree, disagree) = (count(Verdict::Agree), count(Verdict::Disagree));
     let duration = humantime::format_duration(duration);
+    let gaps = findings.iter().filter_map(|finding| finding.memory_gap.as_ref());
+    let caveat = match gaps.filter(|gap| gap.verdict == Rest::Unexplained).count() {
+        0 => String::new(),
+        rests => format!(". Unexplained memory in {rests} would fail --strict"),
+    };
     match verdict {
-        Verdict::Agree => format!("OK: the sources agree on {agree} of {} cgroups over {duration}", reports.len()),
-        Verdict::Disagree => format!("FAILED: the sources disagree on {disagree} of {} cgroups over {duration}", reports.len()),
+        Verdict::Agree => format!("OK: the sources agree on {agree} of {} cgroups over {duration}{caveat}", findings.len()),
+        Verdict::Disagree => format!("FAILED: the sources disagree on {disagree} of {} cgroups over {duration}", findings.len()),
         Verdict::SameSource => {
             "nothing to compare: every reading came from the cgroup files, and a source cannot vouch for itself".to_owned()
         }
-        Verdict::Inconclusive if reports.is_empty() => {
+        Verdict::Inconclusive if findings.is_empty() => {
             "nothing to compare: no cgroup but the root, whose files are another measure, existed throughout".to_owned()
         }
         Verdict::Inconclusive => "nothing to compare: no reading could be bracketed. Try again".to_owned(),

@@ -4,6 +4,7 @@
 
 mod cpu;
 mod memory;
+mod sharing;
 
 use std::thread;
 
@@ -26,6 +27,8 @@ enum Family {
     Cpu(cpu::Workload),
     #[command(flatten)]
     Memory(memory::Workload),
+    #[command(flatten)]
+    Sharing(sharing::Workload),
     /// Do nothing until killed
     Idle,
 }
@@ -35,6 +38,7 @@ fn main() -> Result<()> {
     match options.family {
         Family::Cpu(workload) => workload.run()?,
         Family::Memory(workload) => workload.run()?,
+        Family::Sharing(workload) => workload.run()?,
         Family::Idle => {
             ready();
             stay();
