@@ -21,6 +21,12 @@ pub const SWEEP_CHUNK: u32 = 512;
 /// The room for a cgroup's name, which is `NAME_MAX` and a terminator.
 pub const NAME_BYTES: usize = 256;
 
+/// How many statistics a [`Split`] has.
+pub const SPLIT_ITEMS: usize = 4;
+
+/// The change in a memcg's anonymous, file, shmem and swapped pages, as wrapping sums.
+pub type Split = [u64; SPLIT_ITEMS];
+
 /// Stands in [`Layout`] and [`Settings`] for what this kernel or host lacks. The programs test for
 /// it, and the verifier removes the branch that is not taken.
 pub const ABSENT: u32 = u32::MAX;
@@ -77,6 +83,8 @@ plain! {
         pub reclaim_memcg_argument: u32,
         /// Which argument of `mark_victim` is the task. Older kernels pass only its pid.
         pub victim_task_argument: u32,
+        /// The kernel's number for each statistic in a [`Split`].
+        pub split_items: [u32; SPLIT_ITEMS],
     }
 
     /// Which hierarchies to account. A *slot* is an index into `hierarchy_ids`.

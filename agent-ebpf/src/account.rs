@@ -26,9 +26,13 @@ pub fn find(key: Key) -> Option<&'static mut Account> {
     ACCOUNTS.get_ptr_mut(key).map(|account| unsafe { &mut *account })
 }
 
-/// Opens an account, unless the maps are full.
+/// Opens an account, unless the maps are full or were for its parent. So time can always be rolled
+/// up along accounts, whatever events are lost.
 #[inline(always)]
 fn open(key: Key, parent: Key, memcg: Option<Memcg>) -> Option<&'static mut Account> {
+    if parent != key {
+        find(parent)?;
+    }
     let oom_kills_reported = memcg.map_or(0, Memcg::local_oom_kills);
     let account = Account {
         parent,

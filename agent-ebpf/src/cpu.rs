@@ -44,8 +44,7 @@ pub fn sched_stat_runtime(ctx: BtfTracePointContext) -> i32 {
 /// Adds to the cgroup's counter, and says whether a sample of memory is due.
 #[inline(always)]
 fn charge(cgroup: Address, slot: u32, delta_ns: u64) -> bool {
-    let id = cgroup.follow_typed(layout!(cgroup_kn)).follow_typed(layout!(kernfs_id)).0;
-    add(Key::new(slot, id), delta_ns)
+    add(Key::new(slot, cgroup.typed_cgroup_id()), delta_ns)
         .unwrap_or_else(|| charge_ancestor(Cgroup(cgroup), slot, delta_ns))
 }
 

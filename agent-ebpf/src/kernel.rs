@@ -48,6 +48,12 @@ impl Address {
         Self(unsafe { core::ptr::read_volatile(self.at(offset).0 as *const u64) })
     }
 
+    /// The id of the `struct cgroup` at a typed address.
+    #[inline(always)]
+    pub fn typed_cgroup_id(self) -> u64 {
+        self.follow_typed(layout!(cgroup_kn)).follow_typed(layout!(kernfs_id)).0
+    }
+
     #[inline(always)]
     pub fn non_null(self) -> Option<Self> {
         (self.0 != 0).then_some(self)

@@ -7,6 +7,7 @@
 //! | [`arrivals`] | `sched_process_fork`, `cgroup_attach_task` | count the processes that join |
 //! | [`reclaim`] | `mm_vmscan_memcg_reclaim_begin` | report memory pressure |
 //! | [`oom`] | `mark_victim`, `signal_generate` | report OOM kills |
+//! | [`split`] | `mod_memcg_lruvec_state`, `mod_memcg_state` | follow anon, file and swap, on request |
 //! | [`sweep`] | none: the agent runs it | read every cgroup, busy or idle |
 //!
 //! On any target but BPF this crate is empty, so that workspace-wide commands work.
@@ -26,6 +27,7 @@ mod lifecycle;
 mod oom;
 mod reclaim;
 mod settings;
+mod split;
 mod sweep;
 
 #[unsafe(link_section = "license")]

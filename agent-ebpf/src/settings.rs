@@ -20,8 +20,8 @@ pub fn load(constant: &'static u32) -> u32 {
 
 /// A field of the running kernel's [`Layout`].
 macro_rules! layout {
-    ($field:ident) => {
-        $crate::settings::load(&$crate::settings::LAYOUT.$field)
+    ($($field:tt)+) => {
+        $crate::settings::load(&$crate::settings::LAYOUT.$($field)+)
     };
 }
 

@@ -1,9 +1,11 @@
 //! A `cgwarden daemon` for the length of a test.
 
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::{fs, thread};
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::{Output, Process, command, machine};
 
@@ -41,6 +43,17 @@ impl Daemon {
         machine().require_guest("configure a daemon");
         fs::create_dir_all("/etc/cgwarden").expect("/etc is writable");
         fs::write(Self::CONFIG, config).expect("/etc is writable");
+    }
+
+    /// The JSON that the daemon serves at `route`.
+    #[track_caller]
+    pub fn get(route: &str) -> Value {
+        let mut socket = UnixStream::connect(Self::SOCKET).expect("the daemon listens");
+        write!(socket, "GET {route} HTTP/1.0\r\n\r\n").expect("the daemon reads");
+        let response = io::read_to_string(socket).expect("the daemon answers");
+        let body =
+            response.split_once("\r\n\r\n").and_then(|(_, body)| serde_json::from_str(body).ok());
+        body.unwrap_or_else(|| panic!("expected JSON from {route}, found {response}"))
     }
 
     /// Sends `signal`.

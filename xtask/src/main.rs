@@ -24,6 +24,12 @@ enum Task {
     Run(run::Options),
     /// Run the lints, the unit tests, the native tests and the guests
     Test(test::Options),
+    /// Measure costs and speeds against their targets
+    Bench {
+        /// Run only the benchmarks whose names contain one of these
+        #[arg(value_name = "FILTER")]
+        filters: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -39,6 +45,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::BuildEbpf => ebpf::update().map(|()| ExitCode::SUCCESS),
         Task::Run(options) => run::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::Bench { filters } => test::bench(filters),
     }
 }
 

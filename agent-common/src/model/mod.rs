@@ -16,9 +16,12 @@ mod units;
 pub use notice::{Notice, OomKill, Record};
 pub use path::{CgroupPath, PathError};
 pub use quantity::QuantityError;
-pub use readings::{Arrivals, Bandwidth, Cpu, Memory, Readings, Source};
+pub use readings::{
+    Arrivals, Bandwidth, Cpu, CpuSplit, Memory, MemorySplit, Pressure, ProcessTotals, Readings,
+    Source,
+};
 pub use resources::{Amount, Limits, Resource, ResourceError, Resources};
 pub use size::{Size, SizeError};
-pub use snapshot::{Health, Sample, Snapshot};
+pub use snapshot::{Health, Sample, SelfCheck, Snapshot};
 pub use text::Printable;
 pub use units::{Bytes, Limit, Millicores, Nanos};

@@ -1,6 +1,7 @@
 //! What can be measured of a cgroup, in groups that each come from one source.
 
 use std::fmt;
+use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -92,7 +93,8 @@ pub struct Bandwidth {
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Memory {
-    /// All that is charged to the cgroup, page cache and kernel memory included.
+    /// All that is charged to the cgroup, page cache and kernel memory included. From procfs it is
+    /// the sum of the processes' resident sets.
     #[serde(rename = "memory_bytes")]
     pub usage: Bytes,
     /// `usage` less inactive file pages, as cAdvisor defines it.
@@ -114,6 +116,105 @@ pub struct Memory {
     pub source: Source,
 }
 
+impl Memory {
+    /// A bare figure.
+    pub const fn new(usage: Bytes, source: Source) -> Self {
+        let (working_set, peak, window_peak, limit, oom_kills) = (None, None, None, None, None);
+        Self { usage, working_set, peak, window_peak, limit, oom_kills, source }
+    }
+}
+
+/// How CPU time divides between user and kernel mode. The kernel samples this at its ticks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuSplit {
+    /// Time in user mode.
+    #[serde(rename = "cpu_user_ns")]
+    pub user: Nanos,
+    /// Time in the kernel.
+    #[serde(rename = "cpu_system_ns")]
+    pub system: Nanos,
+    /// Who counted.
+    #[serde(rename = "cpu_split_source")]
+    pub source: Source,
+}
+
+/// What memory is used for.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemorySplit {
+    /// Heaps and stacks.
+    #[serde(rename = "memory_anon_bytes")]
+    pub anon: Bytes,
+    /// Page cache, `shmem` included.
+    #[serde(rename = "memory_file_bytes")]
+    pub file: Bytes,
+    /// tmpfs and shared memory, which unlike other cache cannot be dropped.
+    #[serde(rename = "memory_shmem_bytes")]
+    pub shmem: Bytes,
+    /// What has been swapped out, if the kernel accounts for that.
+    #[serde(rename = "memory_swap_bytes")]
+    pub swap: Option<Bytes>,
+    /// Who counted.
+    #[serde(rename = "memory_split_source")]
+    pub source: Source,
+}
+
+/// For how long tasks have waited for a resource: `some` of them, or all at once (`full`).
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pressure {
+    /// Some waited for a CPU.
+    #[serde(rename = "cpu_pressure_some_ns")]
+    pub cpu_some: Nanos,
+    /// All waited for a CPU. Linux 5.10 does not count this.
+    #[serde(rename = "cpu_pressure_full_ns")]
+    pub cpu_full: Option<Nanos>,
+    /// Some waited for memory.
+    #[serde(rename = "memory_pressure_some_ns")]
+    pub memory_some: Nanos,
+    /// All waited for memory.
+    #[serde(rename = "memory_pressure_full_ns")]
+    pub memory_full: Nanos,
+    /// Who counted.
+    #[serde(rename = "pressure_source")]
+    pub source: Source,
+}
+
+/// Sums over processes.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessTotals {
+    /// How many there are.
+    #[serde(rename = "processes")]
+    pub count: u64,
+    /// Their resident sets, in which a shared page counts once for each of them.
+    #[serde(rename = "rss_bytes")]
+    pub rss: Bytes,
+    /// Their address spaces.
+    #[serde(rename = "virtual_bytes")]
+    pub virtual_size: Bytes,
+    /// Their proportional sets, in which they split a shared page between them.
+    #[serde(rename = "pss_bytes")]
+    pub pss: Option<Bytes>,
+    /// Who counted.
+    #[serde(rename = "processes_source")]
+    pub source: Source,
+}
+
+impl Add for ProcessTotals {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            count: self.count + other.count,
+            rss: self.rss + other.rss,
+            virtual_size: self.virtual_size + other.virtual_size,
+            pss: self.pss.zip(other.pss).map(|(one, other)| one + other),
+            source: self.source,
+        }
+    }
+}
+
 /// Everything measured of one cgroup. In JSON the groups are flattened into one object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -127,6 +228,18 @@ pub struct Readings {
     /// Memory.
     #[serde(flatten)]
     pub memory: Option<Memory>,
+    /// User and system time.
+    #[serde(flatten)]
+    pub cpu_split: Option<CpuSplit>,
+    /// Anonymous memory, cache and swap.
+    #[serde(flatten)]
+    pub memory_split: Option<MemorySplit>,
+    /// Pressure stalls.
+    #[serde(flatten)]
+    pub pressure: Option<Pressure>,
+    /// Sums over its processes.
+    #[serde(flatten)]
+    pub processes: Option<ProcessTotals>,
 }
 
 impl Readings {
@@ -135,5 +248,9 @@ impl Readings {
         self.cpu = self.cpu.or(other.cpu);
         self.bandwidth = self.bandwidth.or(other.bandwidth);
         self.memory = self.memory.or(other.memory);
+        self.cpu_split = self.cpu_split.or(other.cpu_split);
+        self.memory_split = self.memory_split.or(other.memory_split);
+        self.pressure = self.pressure.or(other.pressure);
+        self.processes = self.processes.or(other.processes);
     }
 }

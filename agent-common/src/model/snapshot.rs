@@ -22,6 +22,13 @@ pub struct Sample {
     pub readings: Readings,
 }
 
+impl Sample {
+    /// A cgroup of which nothing more is known.
+    pub fn new(cgroup: CgroupPath, cgroup_id: u64) -> Self {
+        Self { cgroup, cgroup_id, started_at: None, readings: Readings::default() }
+    }
+}
+
 /// How well the accounting itself is doing. The counts run from the agent's start.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +45,28 @@ pub struct Health {
     /// How long this snapshot took to make.
     #[serde(rename = "drain_ns")]
     pub drain_time: Nanos,
+    /// Why `hybrid` does without eBPF altogether, if it does.
+    pub fallback: Option<String>,
+    /// Cgroups for which `hybrid` takes CPU time or memory from the files in place of eBPF.
+    pub cgroups_on_files: u64,
+    /// What `hybrid` has found by checking eBPF.
+    pub self_check: Option<SelfCheck>,
+}
+
+/// The results of checking eBPF against the cgroup files and procfs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SelfCheck {
+    /// How often a cgroup has been checked against its files.
+    pub file_checks: u64,
+    /// The furthest that eBPF has been from them, beyond what timing explains.
+    #[serde(rename = "file_drift_ns")]
+    pub file_drift: Nanos,
+    /// How often a cgroup has been checked against its processes.
+    pub procfs_checks: u64,
+    /// The furthest that eBPF has been below them, beyond what ticks explain.
+    #[serde(rename = "procfs_drift_ns")]
+    pub procfs_drift: Nanos,
 }
 
 /// The state of every cgroup at one moment.

@@ -1,57 +1,105 @@
 //! The calculator that polls the cgroup files. It needs no privilege, and misses whatever happens
 //! between two passes.
+//!
+//! Files stay open, and a cgroup whose CPU time and memory have not moved costs only those two reads.
 
 use cgwarden_common::maps::Key;
-use cgwarden_common::model::{Cpu, Readings, Source};
+use cgwarden_common::model::{CgroupPath, Cpu, Readings, Source};
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
-use super::{Calculator, CalculatorError, Life, Observation, Pass};
+use super::timer::Timer;
+use super::{Accounting, Calculator, CalculatorError, Observation, Pass};
 use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
 
 pub struct Cgroupfs {
     hierarchies: Hierarchies,
-    meters: FxHashMap<Key, Meter>,
+    known: FxHashMap<Key, Polled>,
+    slow_lane: Timer,
+    thorough: bool,
+}
+
+struct Polled {
+    path: CgroupPath,
+    meter: Meter,
+    readings: Readings,
 }
 
 impl Cgroupfs {
-    pub fn new(hierarchies: &Hierarchies) -> Self {
-        Self { hierarchies: hierarchies.clone(), meters: FxHashMap::default() }
+    pub fn new(hierarchies: &Hierarchies, accounting: &Accounting) -> Self {
+        let slow_lane = Timer::new(accounting.detail_interval);
+        Self {
+            hierarchies: hierarchies.clone(),
+            known: FxHashMap::default(),
+            slow_lane,
+            thorough: false,
+        }
+    }
+}
+
+impl Polled {
+    fn refresh(&mut self, is_root: bool, everything: bool) {
+        let Self { meter, readings, .. } = self;
+        let cpu = meter.cpu_time().map(|usage| Cpu::new(usage, Source::Cgroupfs));
+        if is_root {
+            readings.cpu = cpu;
+            return;
+        }
+        let is_new = *readings == Readings::default();
+        let has_run = cpu != readings.cpu;
+        let has_changed =
+            has_run || meter.memory_usage() != readings.memory.map(|memory| memory.usage);
+        let earlier = std::mem::take(readings);
+        if everything || is_new {
+            *readings = meter.details();
+        }
+        readings.cpu = cpu;
+        if everything || is_new || has_changed {
+            readings.bandwidth = meter.bandwidth();
+            readings.memory = meter.memory();
+        }
+        if !everything {
+            readings.fill_from(&earlier);
+        }
     }
 }
 
 impl Calculator for Cgroupfs {
     fn pass(&mut self) -> Result<Pass, CalculatorError> {
+        let everything = self.slow_lane.take() | std::mem::take(&mut self.thorough);
         // Files stay open while that leaves half of the descriptors for everything else.
         let mut spare_files =
             getrlimit(Resource::Nofile).current.map_or(usize::MAX, |n| n as usize / 2);
-        let mut earlier = std::mem::take(&mut self.meters);
+        let mut earlier = std::mem::take(&mut self.known);
         let mut pass = Pass::default();
         for (slot, hierarchy) in (0..).zip(self.hierarchies.accounted()) {
             for (path, id) in hierarchy.walk(self.hierarchies.subtree()) {
                 let key = Key::new(slot, id);
-                let mut meter =
-                    earlier.remove(&key).unwrap_or_else(|| Meter::new(hierarchy, &path));
-                let mut readings = Readings::default();
-                readings.cpu = meter.cpu_time().map(|usage| Cpu::new(usage, Source::Cgroupfs));
-                if id != ROOT_ID {
-                    readings.bandwidth = meter.bandwidth();
-                    readings.memory = meter.memory();
-                }
-                match spare_files.checked_sub(meter.open_files()) {
+                let mut polled = earlier
+                    .remove(&key)
+                    .filter(|polled| polled.path == path)
+                    .unwrap_or_else(|| Polled {
+                        meter: Meter::new(hierarchy, &path),
+                        path,
+                        readings: Readings::default(),
+                    });
+                polled.refresh(id == ROOT_ID, everything);
+                match spare_files.checked_sub(polled.meter.open_files()) {
                     Some(left) => spare_files = left,
-                    None => meter.close(),
+                    None => polled.meter.close(),
                 }
-                self.meters.insert(key, meter);
-                pass.observations.push(Observation {
+                pass.observations.push(Observation::polled(
                     key,
-                    path,
-                    born: None,
-                    life: Life::Live,
-                    readings,
-                });
+                    polled.path.clone(),
+                    polled.readings,
+                ));
+                self.known.insert(key, polled);
             }
         }
         Ok(pass)
+    }
+
+    fn be_thorough(&mut self) {
+        self.thorough = true;
     }
 }

@@ -6,48 +6,25 @@
 mod census;
 mod cgroupfs;
 mod ebpf;
+mod hybrid;
+pub mod procfs;
+mod timer;
 mod window;
 pub mod witness;
 
-use std::fmt;
 use std::os::fd::BorrowedFd;
 
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Health, Nanos, Notice, Readings};
-use serde::{Deserialize, Serialize};
 
 pub use self::census::Census;
 use self::cgroupfs::Cgroupfs;
 pub use self::ebpf::Ebpf;
+use self::hybrid::Hybrid;
+use self::procfs::Procfs;
 use crate::kernel::bpf::BpfError;
 use crate::kernel::cgroupfs::Hierarchies;
-
-/// Which calculator to use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    /// Only the kernel programs
-    #[default]
-    Ebpf,
-    /// Only the cgroup files
-    Cgroupfs,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// How to measure.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Options {
-    pub kind: Kind,
-    /// How many cgroups the maps hold. The default leaves room for twice those that exist.
-    pub map_entries: Option<u32>,
-    /// The size of the event ring.
-    pub ring_bytes: Option<u32>,
-}
+pub use crate::policy::accounting::{Accounting, Kind};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CalculatorError {
@@ -58,6 +35,9 @@ pub enum CalculatorError {
 pub trait Calculator: Send {
     /// Measures every cgroup.
     fn pass(&mut self) -> Result<Pass, CalculatorError>;
+
+    /// Someone is waiting for the next pass, so it should leave nothing for later.
+    fn be_thorough(&mut self) {}
 
     /// Becomes readable when it is worth asking [`Self::has_news`].
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {
@@ -72,11 +52,13 @@ pub trait Calculator: Send {
 
 pub fn open(
     hierarchies: &Hierarchies,
-    options: &Options,
+    accounting: &Accounting,
 ) -> Result<Box<dyn Calculator>, CalculatorError> {
-    Ok(match options.kind {
-        Kind::Ebpf => Box::new(Ebpf::load(hierarchies, options)?),
-        Kind::Cgroupfs => Box::new(Cgroupfs::new(hierarchies)),
+    Ok(match accounting.calculator {
+        Kind::Hybrid => Box::new(Hybrid::new(hierarchies, accounting)),
+        Kind::Ebpf => Box::new(Ebpf::load(hierarchies, accounting)?),
+        Kind::Cgroupfs => Box::new(Cgroupfs::new(hierarchies, accounting)),
+        Kind::Procfs => Box::new(Procfs::new(hierarchies)),
     })
 }
 
@@ -98,6 +80,13 @@ pub struct Observation {
     pub born: Option<Nanos>,
     pub life: Life,
     pub readings: Readings,
+}
+
+impl Observation {
+    /// What a poller knows: that the cgroup is there.
+    fn polled(key: Key, path: CgroupPath, readings: Readings) -> Self {
+        Self { key, path, born: None, life: Life::Live, readings }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

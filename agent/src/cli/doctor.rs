@@ -8,7 +8,7 @@ use super::output::Column::Text;
 use super::output::{self};
 use super::session::Globals;
 use crate::api::Client;
-use crate::calculator::{Calculator, Ebpf, Options};
+use crate::calculator::{Accounting, Calculator, Ebpf};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, ROOT_ID, Version};
 use crate::kernel::{host, processes};
 
@@ -59,7 +59,7 @@ pub async fn run(Args {}: Args, globals: &Globals) -> Result<Status> {
     checks.push(daemon(globals).await);
 
     if globals.json {
-        output::json_lines(&checks)?;
+        output::even_if_unread(output::json_lines(&checks))?;
     } else {
         let rows = checks.iter().map(|found| {
             let status = match found.status {
@@ -69,7 +69,10 @@ pub async fn run(Args {}: Args, globals: &Globals) -> Result<Status> {
             };
             [found.check.to_owned(), status.to_owned(), found.detail.clone()]
         });
-        output::table([Text("CHECK"), Text("STATUS"), Text("DETAIL")], rows)?;
+        output::even_if_unread(output::table(
+            [Text("CHECK"), Text("STATUS"), Text("DETAIL")],
+            rows,
+        ))?;
     }
     Ok(if checks.iter().any(|found| found.status == Finding::Fail) {
         Status::No
@@ -122,7 +125,7 @@ fn cgroups(hierarchies: &Hierarchies) -> Vec<Check> {
 
 /// Loads the programs and sweeps once, since only that proves that they work.
 fn ebpf(hierarchies: &Hierarchies) -> Vec<Check> {
-    let tried = Ebpf::load(hierarchies, &Options::default()).map_err(Into::into).and_then(
+    let tried = Ebpf::load(hierarchies, &Accounting::default()).map_err(Into::into).and_then(
         |mut calculator| Ok::<_, anyhow::Error>((calculator.pass()?, calculator.features())),
     );
     let (pass, features) = match tried {
@@ -139,7 +142,7 @@ fn ebpf(hierarchies: &Hierarchies) -> Vec<Check> {
             "real-time tasks",
             host::traces_real_time(),
             "counted",
-            "before Linux 5.16 the CPU time of SCHED_FIFO, SCHED_RR and SCHED_DEADLINE tasks is not traced",
+            "before Linux 5.16 the CPU time of SCHED_FIFO, SCHED_RR and SCHED_DEADLINE tasks is not traced. The hybrid calculator reads it from the files",
         ),
         either(
             "reclaim events",

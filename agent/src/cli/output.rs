@@ -3,8 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use comfy_table::{CellAlignment, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, presets};
 use serde::Serialize;
+
+const ABSENT: &str = "-";
 
 /// Prints a line of results. Unlike `println!`, it does not panic on a closed pipe.
 pub fn line(text: impl Display) -> io::Result<()> {
@@ -30,9 +32,16 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// For a command whose exit status is its answer, which a reader that leaves early must not change.
+pub fn even_if_unread(printed: io::Result<()>) -> io::Result<()> {
+    printed.or_else(
+        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+    )
+}
+
 /// A cell for a reading that may be absent.
 pub fn cell(value: Option<impl Display>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+    value.map_or_else(|| ABSENT.to_owned(), |value| value.to_string())
 }
 
 /// A column's heading, and the side that its cells keep to.
@@ -46,14 +55,35 @@ pub fn table<const N: usize>(
     columns: [Column; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
+    print_columns(columns, rows, [true; N])
+}
+
+/// Like [`table`], but leaves out the columns in which every cell is absent.
+pub fn table_without_blanks<const N: usize>(
+    columns: [Column; N],
+    rows: Vec<[String; N]>,
+) -> io::Result<()> {
+    let shown =
+        std::array::from_fn(|index| index == 0 || rows.iter().any(|row| row[index] != ABSENT));
+    print_columns(columns, rows, shown)
+}
+
+fn print_columns<const N: usize>(
+    columns: [Column; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    shown: [bool; N],
+) -> io::Result<()> {
     let mut table = comfy_table::Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(columns.map(|(Column::Text(heading) | Column::Number(heading))| heading));
     table.add_rows(rows);
-    for (column, kind) in table.column_iter_mut().zip(columns) {
+    for ((column, kind), is_shown) in table.column_iter_mut().zip(columns).zip(shown) {
         column.set_padding((0, 2));
         if let Column::Number(_) = kind {
             column.set_cell_alignment(CellAlignment::Right);
+        }
+        if !is_shown {
+            column.set_constraint(ColumnConstraint::Hidden);
         }
     }
     line(table.trim_fmt())

@@ -7,9 +7,10 @@ use cgwarden_common::model::CgroupPath;
 
 use super::values;
 use crate::api::{Client, ClientError, DEFAULT_SOCKET};
-use crate::calculator::{self, Kind};
+use crate::calculator::{Accounting, Kind};
+use crate::config::{Config, ConfigError};
 use crate::controller::manager::Manager;
-use crate::controller::{About, Controller, Observer, Pace};
+use crate::controller::{About, Controller, Observer};
 use crate::kernel::cgroupfs::{Hierarchies, Scope, Version};
 use crate::store;
 
@@ -25,6 +26,9 @@ pub struct Globals {
     /// Look only at this cgroup and its descendants
     #[arg(long, global = true, value_name = "CGROUP", value_parser = values::cgroup)]
     pub subtree: Option<CgroupPath>,
+    /// The configuration [default: /etc/cgwarden/config.toml, if it exists]
+    #[arg(long, global = true, env = "CGWARDEN_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// The daemon's socket
     #[arg(long, global = true, env = "CGWARDEN_SOCKET", default_value = DEFAULT_SOCKET, value_name = "PATH")]
     pub socket: PathBuf,
@@ -34,6 +38,10 @@ pub struct Globals {
 }
 
 impl Globals {
+    pub fn load_config(&self) -> Result<Config, ConfigError> {
+        Config::load(self.config.as_deref())
+    }
+
     pub fn scope(&self) -> Scope {
         Scope { hierarchy: self.hierarchy, subtree: self.subtree.clone() }
     }
@@ -42,9 +50,15 @@ impl Globals {
 /// The flags of the commands that measure.
 #[derive(clap::Args)]
 pub struct Measuring {
-    /// How to measure
+    /// How to measure [default: the daemon's or the configuration's choice, else hybrid]
     #[arg(long, ignore_case = true, value_name = "KIND")]
     pub calculator: Option<Kind>,
+}
+
+impl Measuring {
+    pub fn applied_to(&self, configured: Accounting) -> Accounting {
+        Accounting { calculator: self.calculator.unwrap_or(configured.calculator), ..configured }
+    }
 }
 
 /// An agent to ask, and the hierarchies that it looks at.
@@ -110,13 +124,13 @@ impl Session {
         let Some(measuring) = measuring else {
             return Ok(Self { client: Client::of_manager(manager), hierarchies });
         };
-        let options = calculator::Options {
-            kind: measuring.calculator.unwrap_or_default(),
-            ..Default::default()
+        let accounting = measuring.applied_to(globals.load_config()?.accounting);
+        let observer = Observer::start(&hierarchies, &accounting)?;
+        let controller = Controller {
+            about: About::new(accounting.calculator, globals.scope()),
+            observer,
+            manager,
         };
-        let observer = Observer::start(calculator::open(&hierarchies, &options)?, Pace::default())?;
-        let controller =
-            Controller { about: About::new(options.kind, globals.scope()), observer, manager };
         Ok(Self { client: Client::in_process(controller), hierarchies })
     }
 

@@ -6,7 +6,7 @@ use cgwarden_common::model::{Amount, Resources, Size};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::Mistake;
+use super::{Mistake, scalars};
 use crate::policy::check_size;
 
 #[derive(Default, Deserialize)]
@@ -21,7 +21,7 @@ impl Table {
     ) -> Result<Resources<A>, Mistake> {
         let mut amounts = Resources::default();
         for (name, value) in &self.0 {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let text = scalars::text(value);
             amounts
                 .insert_parsed(name.get_ref(), &text)
                 .map_err(|error| Mistake::at(name, error))?;

@@ -1,6 +1,8 @@
 //! The configuration file.
 
+mod accounting;
 mod amounts;
+mod scalars;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -9,7 +11,10 @@ use cgwarden_common::model::{Limit, Printable, Size};
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::accounting::AccountingTable;
 use self::amounts::Table;
+pub use self::scalars::parse_duration;
+use crate::policy::accounting::Accounting;
 use crate::policy::{Rule, check_size};
 
 /// Where the file is unless another is named. It need not exist.
@@ -18,6 +23,7 @@ pub const DEFAULT_PATH: &str = "/etc/cgwarden/config.toml";
 /// A configuration that has passed every check.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
+    pub accounting: Accounting,
     /// The rules, of which the first that matches wins.
     pub rules: Vec<Rule>,
 }
@@ -50,6 +56,8 @@ impl Mistake {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
+    #[serde(default)]
+    accounting: AccountingTable,
     #[serde(default)]
     rule: Vec<RuleTable>,
 }
@@ -86,7 +94,10 @@ impl Config {
             offset: error.span().unwrap_or_default().start,
             message: error.message().to_owned(),
         })?;
-        Ok(Self { rules: file.rule.iter().map(RuleTable::check).collect::<Result<_, _>>()? })
+        Ok(Self {
+            accounting: file.accounting.check()?,
+            rules: file.rule.iter().map(RuleTable::check).collect::<Result<_, _>>()?,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ mod observer;
 use serde::{Deserialize, Serialize};
 
 use self::manager::Manager;
-pub use self::observer::{Observer, ObserverError, Pace};
+pub use self::observer::{Observer, ObserverError};
 use crate::calculator;
 use crate::kernel::cgroupfs::Scope;
 

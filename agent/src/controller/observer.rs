@@ -8,7 +8,8 @@ use cgwarden_common::model::{Notice, Snapshot};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::calculator::{Calculator, CalculatorError, Census};
+use crate::calculator::{self, Accounting, Calculator, CalculatorError, Census};
+use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host::{self, Moment};
 use crate::kernel::wakeup::Wakeup;
 
@@ -18,20 +19,6 @@ const GAP_PER_DRAIN_TIME: u32 = 20;
 
 /// How many passes' notices a subscriber may fall behind by.
 const BACKLOG: usize = 4096;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Pace {
-    /// The time between regular passes.
-    pub interval: Duration,
-    /// The length of the window over which recent peaks are taken.
-    pub peak_window: Duration,
-}
-
-impl Default for Pace {
-    fn default() -> Self {
-        Self { interval: Duration::from_secs(1), peak_window: Duration::from_secs(60) }
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ObserverError {
@@ -57,8 +44,13 @@ pub struct Observer {
 
 impl Observer {
     /// Makes the first pass before it returns.
-    pub fn start(mut calculator: Box<dyn Calculator>, pace: Pace) -> Result<Self, ObserverError> {
-        let mut census = Census::new(host::boot_id()?, pace.peak_window);
+    pub fn start(
+        hierarchies: &Hierarchies,
+        accounting: &Accounting,
+    ) -> Result<Self, ObserverError> {
+        let mut calculator = calculator::open(hierarchies, accounting)?;
+        let mut census = Census::new(host::boot_id()?, accounting.peak_window);
+        let interval = accounting.interval;
         let (first, early_notices) = measure(calculator.as_mut(), &mut census)?;
         let (requests, inbox) = mpsc::channel(64);
         let (publisher, snapshots) = watch::channel(first);
@@ -78,7 +70,7 @@ impl Observer {
         };
         std::thread::Builder::new()
             .name("observer".into())
-            .spawn(move || runtime.block_on(worker.run(inbox, wakeup, pace.interval)))?;
+            .spawn(move || runtime.block_on(worker.run(inbox, wakeup, interval)))?;
         Ok(Self { requests, snapshots, notices })
     }
 
@@ -134,6 +126,7 @@ impl Worker {
             tokio::select! {
                 request = inbox.recv() => {
                     let Some(reply) = request else { return };
+                    self.calculator.be_thorough();
                     // The asker may have given up.
                     let _ = reply.send(self.pass());
                 }

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use cgwarden_common::model::{Bytes, CgroupPath, Nanos};
-use procfs::FromRead;
-use procfs::process::Stat;
+use procfs::process::{SmapsRollup, Stat};
+use procfs::{FromRead, ProcessCGroups};
 use rustc_hash::FxHashSet;
 
 use super::cgroupfs::{Dir, Hierarchy, Version};
@@ -40,6 +41,30 @@ pub struct Process {
 impl Process {
     pub fn read(pid: i32) -> Option<Self> {
         Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
+    /// Every process that can be seen, in one scan.
+    pub fn all() -> impl Iterator<Item = Self> {
+        numbered("/proc").filter_map(Self::read)
+    }
+
+    /// Its proportional set. This walks its page tables, which can stall a large process.
+    pub fn pss(&self) -> Option<Bytes> {
+        let rollup = SmapsRollup::from_file(format!("/proc/{}/smaps_rollup", self.id.pid)).ok()?;
+        rollup.memory_map_rollup.0.first()?.extension.map.get("Pss").copied().map(Bytes)
+    }
+
+    /// Empty for a kernel thread or a zombie.
+    pub fn command_line(&self) -> String {
+        let bytes = fs::read(format!("/proc/{}/cmdline", self.id.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " ")
+    }
+
+    /// Its cgroup in `hierarchy`.
+    pub fn cgroup(&self, hierarchy: &Hierarchy) -> Option<CgroupPath> {
+        let memberships =
+            ProcessCGroups::from_file(format!("/proc/{}/cgroup", self.id.pid)).ok()?;
+        memberships.0.iter().find(|found| found.hierarchy == hierarchy.id)?.pathname.parse().ok()
     }
 
     fn parse(stat: &[u8]) -> Option<Self> {
@@ -98,15 +123,18 @@ pub fn sees_all_processes() -> bool {
     fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE)
 }
 
-fn listed(dir: &Dir, file: &str) -> Option<FxHashSet<i32>> {
+/// The ids in a file such as `cgroup.procs`.
+pub fn listed(dir: &Dir, file: &str) -> Option<FxHashSet<i32>> {
     Some(dir.read(file).ok()?.lines().filter_map(|line| line.parse().ok()).collect())
 }
 
 fn threads_within(pid: i32, tasks: &FxHashSet<i32>) -> bool {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads
-        .filter_map(|thread| thread.file_name().to_str()?.parse().ok())
-        .all(|tid| tasks.contains(&tid))
+    numbered(format!("/proc/{pid}/task")).all(|tid| tasks.contains(&tid))
+}
+
+fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 #[cfg(test)]

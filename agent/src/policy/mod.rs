@@ -1,5 +1,6 @@
 //! Decisions. Nothing here does I/O or reads a clock, so a dry run decides as a real one does.
 
+pub mod accounting;
 mod refusal;
 mod rollout;
 mod rule;
@@ -7,4 +8,4 @@ pub mod shrink;
 
 pub use refusal::{Refusal, check_size};
 pub use rollout::{Progress, Rollout, Task};
-pub use rule::Rule;
+pub use rule::{Pattern, Rule};

@@ -14,7 +14,8 @@ pub struct Rule {
 }
 
 /// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(try_from = "String")]
 pub struct Pattern(GlobMatcher);
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +29,7 @@ pub enum PatternError {
 }
 
 impl Pattern {
-    fn matches(&self, cgroup: &CgroupPath) -> bool {
+    pub fn matches(&self, cgroup: &CgroupPath) -> bool {
         !cgroup.is_root() && self.0.is_match(cgroup.as_path())
     }
 }
@@ -46,6 +47,14 @@ impl FromStr for Pattern {
         let glob =
             GlobBuilder::new(&text).literal_separator(true).backslash_escape(false).build()?;
         Ok(Self(glob.compile_matcher()))
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = PatternError;
+
+    fn try_from(text: String) -> Result<Self, PatternError> {
+        text.parse()
     }
 }
 

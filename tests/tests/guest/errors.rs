@@ -23,6 +23,13 @@ fn without_btf() {
 }
 
 #[test]
+fn a_reader_that_leaves_early_does_not_change_the_answer() {
+    run("sh -c 'set -o pipefail; cgwarden diff --duration 100ms | true'").exits(2);
+    let stat = run("sh -c 'set -o pipefail; cgwarden stat --interval 10ms --count 0 | true'");
+    assert_eq!(stat.succeeds().stderr, "");
+}
+
+#[test]
 fn an_unknown_cgroup() {
     for command in ["stat /no/such", "diff /no/such", "stat --subtree /no/such"] {
         assert_one_line(cgwarden(command), "no cgroup /no/such", "/proc/PID/cgroup");

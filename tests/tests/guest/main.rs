@@ -3,7 +3,10 @@
 //! `cargo xtask test` runs them. `xtask/src/guest/table.rs` says which run where, and which module
 //! names, such as `v2`, keep a test to some of the guests.
 
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
+
 mod accounting;
+mod calculators;
 mod diff;
 mod errors;
 mod limits;

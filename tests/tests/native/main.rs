@@ -3,5 +3,6 @@
 //! `cargo xtask test` runs them as root on the host. They only observe, and make cgroups in a
 //! cgroup2 subtree of their own.
 
+mod bench;
 mod races;
 mod rig;

@@ -12,8 +12,9 @@ fn cpu_time_is_exact_with_every_core_busy_and_cgroups_coming_and_going() {
     let folder = tempfile::tempdir().unwrap();
     let socket = folder.path().join("api.sock");
     let flags = format!(
-        "--calculator ebpf --hierarchy v2 --subtree {subtree} --socket {}",
-        socket.display()
+        "--calculator ebpf --hierarchy v2 --subtree {subtree} --socket {} --state-dir {:?}",
+        socket.display(),
+        folder.path()
     );
     let mut daemon = Process::spawn(command(&format!("cgwarden daemon {flags}")));
     daemon.wait_until("the daemon listens", |_| UnixStream::connect(&socket).is_ok());

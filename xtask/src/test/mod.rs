@@ -10,11 +10,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::plan::{Place, Plan};
 use self::tally::Tally;
 use crate::workspace::Binaries;
+
+/// The module of each suite that holds benchmarks, which are not tests.
+const BENCH: &str = "bench::";
 
 /// Which tests to run.
 #[derive(clap::Args, Default)]
@@ -68,9 +71,34 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(tally.close())
 }
 
+/// Runs the benchmarks one at a time, so that none disturbs another.
+pub fn bench(filters: Vec<String>) -> Result<ExitCode> {
+    let binaries = Binaries::all()?;
+    let tally = Tally::default();
+    let options = Options { full: true, nocapture: true, filters, ..Options::default() };
+    let wanted = |name: &String| {
+        name.starts_with(BENCH)
+            && (options.filters.is_empty() || options.filters.iter().any(|f| name.contains(f)))
+    };
+    let [in_guest, on_host] = ["guest", "native"].map(|suite| binaries.tests_in(suite));
+    let [in_guest, on_host] =
+        [in_guest?, on_host?].map(|names| Vec::from_iter(names.into_iter().filter(wanted)));
+    ensure!(!in_guest.is_empty() || !on_host.is_empty(), "no benchmark matches");
+    native::run(&on_host, &binaries, &options, &tally)?;
+    if !in_guest.is_empty() {
+        guests::run(&[(crate::guest::MAIN, in_guest)], &binaries, &options, &tally)?;
+    }
+    Ok(tally.close())
+}
+
 fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {
     let binaries = Binaries::all()?;
-    let plan = Plan::new(options, &binaries.tests_in("guest")?, &binaries.tests_in("native")?)?;
+    let tests = |suite| {
+        binaries
+            .tests_in(suite)
+            .map(|all| Vec::from_iter(all.into_iter().filter(|name| !name.starts_with(BENCH))))
+    };
+    let plan = Plan::new(options, &tests("guest")?, &tests("native")?)?;
     native::run(&plan.native, &binaries, options, tally)?;
     guests::run(&plan.guests, &binaries, options, tally)
 }

@@ -56,7 +56,11 @@ impl Cgroup {
             (None, Some(_)) => false,
             (_, None) => true,
         };
-        let is_free = self.parts.iter().all(|part| part.key.slot() != other.key.slot());
+        // A path may be remade in one hierarchy while it lives on in another.
+        let gives_way =
+            |part: &Part| part.life != Life::Live && other.life == Life::Live && self.is_live();
+        let is_free =
+            self.parts.iter().all(|part| part.key.slot() != other.key.slot() || gives_way(part));
         is_free
             && self.parts.iter().any(|part| began_before(other.born, part.life.removal()))
             && (self.born.is_none() || began_before(self.born, other.life.removal()))
@@ -80,6 +84,17 @@ impl Cgroup {
             part.life =
                 Life::Ended(part.life.removal().unwrap_or(Removal { at: now, witnessed: false }));
         }
+    }
+
+    /// Drops the parts that have ended and been replaced, and returns their keys.
+    pub fn shed_replaced(&mut self) -> Vec<Key> {
+        let is_replaced = |pair: &&[Part]| {
+            pair[0].key.slot() == pair[1].key.slot() && matches!(pair[0].life, Life::Ended(_))
+        };
+        let replaced: Vec<_> =
+            self.parts.windows(2).filter(is_replaced).map(|pair| pair[0].key).collect();
+        self.parts.retain(|part| !replaced.contains(&part.key));
+        replaced
     }
 
     pub fn remember(&mut self, kill: &OomKill) {

@@ -51,6 +51,9 @@ impl Census {
         }
         for (_, cgroup) in &mut self.cgroups {
             cgroup.end_unobserved(now.monotonic);
+            for key in cgroup.shed_replaced() {
+                self.by_key.remove(&key);
+            }
         }
         for observation in newcomers {
             self.admit(observation, now);
@@ -127,10 +130,7 @@ mod tests {
         if slot == 0 {
             readings.cpu = Some(Cpu::new(Nanos(id), Source::Ebpf));
         } else {
-            let (usage, source) = (Bytes(id), Source::Ebpf);
-            let (working_set, peak, window_peak, limit, oom_kills) = Default::default();
-            readings.memory =
-                Some(Memory { usage, working_set, peak, window_peak, limit, oom_kills, source });
+            readings.memory = Some(Memory::new(Bytes(id), Source::Ebpf));
         }
         Observation {
             key: Key::new(slot, id),
@@ -195,6 +195,24 @@ mod tests {
         assert_eq!(usage(&records[0].last.readings), (Some(5), Some(7)));
         assert_eq!(records[0].ended_at.as_nanosecond(), 21);
         assert!(!records[0].incomplete);
+    }
+
+    #[test]
+    fn a_path_remade_in_one_hierarchy_stays_one_cgroup() {
+        let mut census = census();
+        let cpu = || seen(0, 5, "/a", 1, Life::Live);
+        absorb(&mut census, SECOND, vec![cpu(), seen(1, 7, "/a", 2, Life::Live)]);
+        for at in [2, 3] {
+            let (snapshot, _) = absorb(
+                &mut census,
+                at * SECOND,
+                vec![cpu(), seen(1, 8, "/a", SECOND + 1, Life::Live)],
+            );
+            let found: Vec<_> =
+                snapshot.cgroups.iter().map(|sample| usage(&sample.readings)).collect();
+            assert_eq!(found, [(Some(5), Some(8))]);
+        }
+        assert_eq!(census.by_key.len(), 2);
     }
 
     #[test]

@@ -8,13 +8,13 @@ use std::os::fd::BorrowedFd;
 use cgwarden_common::model::{Health, Nanos, Notice};
 
 use self::tree::Tree;
-use super::{Calculator, CalculatorError, Options, Pass};
+use super::{Accounting, Calculator, CalculatorError, Pass};
 use crate::kernel::bpf::{BpfError, Event, Features, Losses, Programs, Sizes};
 use crate::kernel::cgroupfs::{Hierarchies, Meter};
 use crate::kernel::host::{self, Moment};
 
 const MIN_MAP_ENTRIES: u32 = 8192;
-const DEFAULT_RING_BYTES: u32 = 1 << 20;
+const MAX_SPLITS: u32 = 1024;
 
 /// How often a busy cgroup is read in the hope that it stands still for the moment that it takes.
 const SEED_ATTEMPTS: u32 = 5;
@@ -28,20 +28,23 @@ pub struct Ebpf {
     reports: Vec<(Nanos, Event)>,
     has_news: bool,
     losses: Losses,
+    /// Until the first sweep no new cgroup finds its parent's account, which is no loss.
+    early_misses: u64,
 }
 
 impl Ebpf {
-    pub fn load(hierarchies: &Hierarchies, options: &Options) -> Result<Self, BpfError> {
+    pub fn load(hierarchies: &Hierarchies, accounting: &Accounting) -> Result<Self, BpfError> {
         let accounted = hierarchies.accounted();
         let root = cgwarden_common::model::CgroupPath::root();
-        let capacity = options.map_entries.unwrap_or_else(|| {
+        let capacity = accounting.map_entries.unwrap_or_else(|| {
             let existing: usize =
                 accounted.iter().map(|hierarchy| hierarchy.walk(&root).len()).sum();
             u32::try_from(2 * existing).unwrap_or(u32::MAX).max(MIN_MAP_ENTRIES)
         });
         let sizes = Sizes {
             cgroups: capacity,
-            ring_bytes: options.ring_bytes.unwrap_or(DEFAULT_RING_BYTES),
+            ring_bytes: accounting.ring_bytes,
+            splits: if accounting.fresh_split.is_empty() { 0 } else { MAX_SPLITS },
         };
         let mount_ids = accounted.iter().map(|hierarchy| hierarchy.dir(&root).id()).collect();
         Ok(Self {
@@ -52,11 +55,16 @@ impl Ebpf {
             reports: Vec::new(),
             has_news: false,
             losses: Losses::default(),
+            early_misses: 0,
         })
     }
 
     pub fn features(&self) -> Features {
         self.programs.features()
+    }
+
+    pub(super) fn programs(&mut self) -> &mut Programs {
+        &mut self.programs
     }
 
     fn take_events(&mut self) {
@@ -154,7 +162,12 @@ impl Calculator for Ebpf {
     fn pass(&mut self) -> Result<Pass, CalculatorError> {
         self.take_events();
         self.has_news = false;
-        self.sweep(self.tree.is_empty())?;
+        let is_first = self.tree.is_empty();
+        self.sweep(is_first)?;
+        if is_first {
+            self.early_misses = self.programs.losses()?.accounts;
+            self.losses.accounts = self.early_misses;
+        }
         if self.tree.lacks_names() {
             self.sweep(true)?;
         }
@@ -180,7 +193,7 @@ impl Calculator for Ebpf {
 
         let mut health = Health::default();
         health.lost_events = self.losses.events;
-        health.map_full = self.losses.accounts + self.tree.never_fitted();
+        health.map_full = self.losses.accounts - self.early_misses + self.tree.never_fitted();
         health.map_entries = Some(accounts);
         health.map_capacity = Some(self.capacity.into());
         Ok(Pass { observations, notices, health })

@@ -73,6 +73,8 @@ pub fn layout(types: &Types<'_>) -> Result<Layout, BpfError> {
         css_online: types.constant("CSS_ONLINE")?,
         css_released: types.constant("CSS_RELEASED")?,
         reclaim_memcg_argument: argument(RECLAIM_TRACEPOINT, "mem_cgroup"),
+        split_items: ["NR_ANON_MAPPED", "NR_FILE_PAGES", "NR_SHMEM", "MEMCG_SWAP"]
+            .map(|item| types.constant(item).unwrap_or(ABSENT)),
         victim_task_argument: argument("mark_victim", "task_struct"),
     })
 }

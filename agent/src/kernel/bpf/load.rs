@@ -33,7 +33,6 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
         reclaim_names_memcg: layout.reclaim_memcg_argument != ABSENT,
         memcg_tracepoints: types.has_tracepoint("mod_memcg_lruvec_state"),
     };
-    drop(types);
     let btf =
         Btf::parse(&raw, Endianness::default()).map_err(|e| BpfError::BadBtf(e.to_string()))?;
 
@@ -46,6 +45,7 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
         .map_max_entries("CPU_TIME", sizes.cgroups)
         .map_max_entries("ACCOUNTS", sizes.cgroups)
         .map_max_entries("EVENTS", sizes.ring_bytes)
+        .map_max_entries("SPLITS", sizes.splits.max(1))
         .load(OBJECT)
         .attempting("create the BPF maps")?;
 
@@ -70,6 +70,10 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
     }
     load_raw(&mut ebpf, "sweep")?;
     attach_typed(&mut ebpf, "sched_stat_runtime", &btf)?;
+    if sizes.splits > 0 && features.memcg_tracepoints && settings.memory_slot != ABSENT {
+        attach_typed(&mut ebpf, "mod_memcg_lruvec_state", &btf)?;
+        attach_typed(&mut ebpf, "mod_memcg_state", &btf)?;
+    }
     Ok((ebpf, features))
 }
 

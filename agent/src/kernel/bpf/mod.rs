@@ -12,12 +12,12 @@ mod record;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{
-    HashMap, IterableMap, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, RingBuf,
+    HashMap, IterableMap, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, PerCpuValues, RingBuf,
 };
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, util};
 use aya_log::EbpfLogger;
-use cgwarden_common::maps::{Account, Key, loss, sweep};
+use cgwarden_common::maps::{Account, Key, SPLIT_ITEMS, Split, loss, sweep};
 use cgwarden_common::model::Nanos;
 
 use self::batch::Batch;
@@ -37,6 +37,8 @@ pub struct Sizes {
     pub cgroups: u32,
     /// The event ring, which is rounded up to a power of two pages.
     pub ring_bytes: u32,
+    /// Cgroups whose split into anon and file is followed. With none, that costs nothing.
+    pub splits: u32,
 }
 
 /// What did not fit, since loading.
@@ -55,6 +57,9 @@ pub struct Programs {
     accounts: HashMap<MapData, u64, [u8; size_of::<Account>()]>,
     cpu_time: PerCpuHashMap<MapData, u64, [u64; 1]>,
     cpu_batch: Batch<1>,
+    splits: PerCpuHashMap<MapData, u64, Split>,
+    split_batch: Batch<SPLIT_ITEMS>,
+    cpus: usize,
     losses: PerCpuArray<MapData, [u64; 1]>,
 }
 
@@ -71,6 +76,9 @@ impl Programs {
             accounts: take_map(&mut ebpf, "ACCOUNTS")?,
             cpu_time: take_map(&mut ebpf, "CPU_TIME")?,
             cpu_batch: Batch::new(cpus, sizes.cgroups as usize),
+            splits: take_map(&mut ebpf, "SPLITS")?,
+            split_batch: Batch::new(cpus, sizes.splits as usize),
+            cpus,
             losses: take_map(&mut ebpf, "LOSSES")?,
             ebpf,
         })
@@ -141,6 +149,25 @@ impl Programs {
         let _ = self.cpu_time.remove(&key);
         let _ = self.accounts.remove(&key);
         last.map(|per_cpu| Nanos(batch::sum(&per_cpu)[0]))
+    }
+
+    /// Starts to follow the split of a cgroup and its descendants. Says whether there was room.
+    pub fn follow_split(&mut self, key: Key) -> bool {
+        let zeroes = PerCpuValues::try_from(vec![Split::default(); self.cpus]);
+        zeroes.is_ok_and(|zeroes| {
+            self.splits.insert(bytemuck::cast::<_, u64>(key), zeroes, 0).is_ok()
+        })
+    }
+
+    pub fn forget_split(&mut self, key: Key) {
+        let _ = self.splits.remove(&bytemuck::cast(key));
+    }
+
+    /// Gives `each` the change in every followed split since it was first followed.
+    pub fn splits(&mut self, each: impl FnMut(Key, Split)) -> Result<(), BpfError> {
+        self.split_batch
+            .sum(self.splits.map().fd().as_fd(), each)
+            .attempting("read the memory statistics")
     }
 
     pub fn losses(&self) -> Result<Losses, BpfError> {

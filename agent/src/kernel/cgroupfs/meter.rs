@@ -4,7 +4,10 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use cgwarden_common::model::{Bandwidth, Bytes, CgroupPath, Limit, Memory, Nanos, Source};
+use cgwarden_common::model::{
+    Bandwidth, Bytes, CgroupPath, CpuSplit, Limit, Memory, MemorySplit, Nanos, Pressure, Readings,
+    Source,
+};
 
 use super::{Controller, Dir, Hierarchy, Keyed, Version};
 use crate::kernel::host;
@@ -53,10 +56,13 @@ impl Meter {
         self.number(self.named("memory.usage_in_bytes", "memory.current")).map(Bytes)
     }
 
+    pub fn inactive_file(&mut self) -> Option<Bytes> {
+        self.keyed("memory.stat", self.named("total_inactive_file", "inactive_file")).map(Bytes)
+    }
+
     pub fn memory(&mut self) -> Option<Memory> {
         let usage = self.memory_usage()?;
-        let inactive_file =
-            self.keyed("memory.stat", self.named("total_inactive_file", "inactive_file"));
+        let inactive_file = self.inactive_file();
         let limit = self.with(self.named("memory.limit_in_bytes", "memory.max"), |text| match text
             .trim()
         {
@@ -65,7 +71,7 @@ impl Meter {
         });
         Some(Memory {
             usage,
-            working_set: inactive_file.map(|inactive| usage.saturating_sub(Bytes(inactive))),
+            working_set: inactive_file.map(|inactive| usage.saturating_sub(inactive)),
             peak: self.number(self.named("memory.max_usage_in_bytes", "memory.peak")).map(Bytes),
             window_peak: Some(usage),
             limit,
@@ -101,6 +107,56 @@ impl Meter {
         })
     }
 
+    /// What only the files hold.
+    pub fn details(&mut self) -> Readings {
+        let mut readings = Readings::default();
+        readings.cpu_split = self.cpu_split();
+        readings.memory_split = self.memory_split();
+        readings.pressure = self.pressure();
+        readings
+    }
+
+    fn cpu_split(&mut self) -> Option<CpuSplit> {
+        let (file, keys, unit): (_, _, fn(u64) -> Nanos) = match self.version {
+            Version::V1 => ("cpuacct.stat", ["user", "system"], host::ticks),
+            Version::V2 => ("cpu.stat", ["user_usec", "system_usec"], Nanos::from_micros),
+        };
+        self.with(file, |text| {
+            let [user, system] = keys.map(|key| Keyed(text).get(key).map(unit));
+            Some(CpuSplit { user: user?, system: system?, source: Source::Cgroupfs })
+        })
+    }
+
+    pub fn memory_split(&mut self) -> Option<MemorySplit> {
+        let keys = match self.version {
+            Version::V1 => ["total_rss", "total_cache", "total_shmem", "total_swap"],
+            Version::V2 => ["anon", "file", "shmem", "swap"],
+        };
+        let [anon, file, shmem, swap] =
+            self.with("memory.stat", |text| Some(keys.map(|key| Keyed(text).get(key))))?;
+        let swap = swap.or_else(|| self.number("memory.swap.current")).map(Bytes);
+        Some(MemorySplit {
+            anon: Bytes(anon?),
+            file: Bytes(file?),
+            shmem: Bytes(shmem?),
+            swap,
+            source: Source::Cgroupfs,
+        })
+    }
+
+    fn pressure(&mut self) -> Option<Pressure> {
+        let totals = |text: &str| Some(["some", "full"].map(|kind| stall_total(text, kind)));
+        let [cpu_some, cpu_full] = self.with("cpu.pressure", totals)?;
+        let [memory_some, memory_full] = self.with("memory.pressure", totals)?;
+        Some(Pressure {
+            cpu_some: cpu_some?,
+            cpu_full,
+            memory_some: memory_some?,
+            memory_full: memory_full?,
+            source: Source::Cgroupfs,
+        })
+    }
+
     fn named(&self, v1: &'static str, v2: &'static str) -> &'static str {
         if self.version == Version::V1 { v1 } else { v2 }
     }
@@ -132,4 +188,10 @@ impl Meter {
         self.open.push((name, file));
         Ok(length)
     }
+}
+
+/// From a line such as `some avg10=0.00 avg60=0.00 avg300=0.00 total=1234`.
+fn stall_total(pressure: &str, kind: &str) -> Option<Nanos> {
+    let line = pressure.lines().find(|line| line.starts_with(kind))?;
+    line.rsplit_once("total=")?.1.trim().parse().ok().map(Nanos::from_micros)
 }

@@ -5,6 +5,7 @@
 mod cpu;
 mod memory;
 mod sharing;
+mod spike;
 
 use std::thread;
 
@@ -29,6 +30,8 @@ enum Family {
     Memory(memory::Workload),
     #[command(flatten)]
     Sharing(sharing::Workload),
+    #[command(flatten)]
+    Spike(spike::Workload),
     /// Do nothing until killed
     Idle,
 }
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
         Family::Cpu(workload) => workload.run()?,
         Family::Memory(workload) => workload.run()?,
         Family::Sharing(workload) => workload.run()?,
+        Family::Spike(workload) => workload.run()?,
         Family::Idle => {
             ready();
             stay();

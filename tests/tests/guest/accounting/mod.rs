@@ -3,6 +3,8 @@
 mod cpu;
 mod hierarchies;
 mod memory;
+mod overload;
+mod peaks;
 
 use cgwarden_tests::Daemon;
 

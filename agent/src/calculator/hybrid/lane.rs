@@ -1,0 +1,126 @@
+//! What the files add to one cgroup's readings from eBPF, and which of those they replace.
+
+use cgwarden_common::model::{Bytes, CgroupPath, Cpu, Nanos, Notice, Readings, SelfCheck, Source};
+
+use super::audit::{Audit, Evidence};
+use crate::calculator::{Life, Observation};
+use crate::kernel::cgroupfs::{Controller, Hierarchy, Meter, ROOT_ID};
+use crate::kernel::host;
+
+pub struct Lane {
+    pub path: CgroupPath,
+    audit: Audit,
+    distrusts_cpu: bool,
+    distrusts_memory: bool,
+    /// The CPU time last reported, with what eBPF had counted by then.
+    reported: Option<(Cpu, Option<Nanos>)>,
+    details: Readings,
+    /// The CPU time and memory when `details` were read.
+    details_as_of: Option<(Option<Nanos>, Option<Bytes>)>,
+}
+
+impl Lane {
+    pub fn new(first: &Observation) -> Self {
+        Self {
+            path: first.path.clone(),
+            audit: Audit::default(),
+            distrusts_cpu: false,
+            distrusts_memory: false,
+            reported: None,
+            details: Readings::default(),
+            details_as_of: None,
+        }
+    }
+
+    /// Checks eBPF's readings, which were taken between `before` and `after`.
+    pub fn audit(
+        &mut self,
+        before: Evidence,
+        seen: &Observation,
+        after: Evidence,
+        findings: &mut SelfCheck,
+    ) -> Option<Notice> {
+        if self.path != seen.path {
+            return None;
+        }
+        findings.file_checks += 1;
+        let reason = if !self.distrusts_cpu
+            && let Some(drift) = self.audit.cpu_drift(before, seen.readings, after)
+        {
+            self.distrusts_cpu = true;
+            findings.file_drift = findings.file_drift.max(drift);
+            let cause = if host::traces_real_time() {
+                ""
+            } else {
+                " (this kernel does not trace real-time tasks)"
+            };
+            format!(
+                "eBPF is {drift} off the CPU time in the cgroup files{cause}, so that is now read from them"
+            )
+        } else if !self.distrusts_memory && self.audit.is_memory_wrong(before, seen.readings, after)
+        {
+            self.distrusts_memory = true;
+            "eBPF disagrees with the cgroup files on memory, so that is now read from them"
+                .to_owned()
+        } else {
+            return None;
+        };
+        Some(Notice::Degraded { cgroup: Some(seen.path.clone()), reason })
+    }
+
+    /// Fills in a live cgroup's readings from its files, as far as they are needed.
+    pub fn complete(&mut self, seen: &mut Observation, hierarchy: &Hierarchy, with_details: bool) {
+        self.path.clone_from(&seen.path);
+        let meter = || Meter::new(hierarchy, &self.path);
+        let readings = &mut seen.readings;
+        let counted = readings.cpu;
+        if self.distrusts_cpu || (counted.is_none() && hierarchy.has(Controller::CpuAcct)) {
+            let arrivals = counted.and_then(|cpu| cpu.arrivals);
+            let from_files = meter()
+                .cpu_time()
+                .map(|usage| Cpu { arrivals, ..Cpu::new(usage, Source::Cgroupfs) });
+            readings.cpu = from_files.or(self.reported.map(|(cpu, _)| cpu));
+        }
+        if self.distrusts_memory {
+            readings.memory = meter().memory();
+        }
+        let state =
+            Some((readings.cpu.map(|cpu| cpu.usage), readings.memory.map(|memory| memory.usage)));
+        if with_details && self.details_as_of != state && seen.key.id() != ROOT_ID {
+            (self.details, self.details_as_of) = (meter().details(), state);
+        }
+        readings.fill_from(&self.details);
+        self.keep_monotonic(seen);
+        self.reported = seen.readings.cpu.map(|cpu| (cpu, counted.map(|counted| counted.usage)));
+    }
+
+    /// A change of source must not make a counter fall, which would read as a reset.
+    pub fn keep_monotonic(&self, seen: &mut Observation) {
+        if let (Some(cpu), Some((reported, _))) = (&mut seen.readings.cpu, self.reported) {
+            cpu.usage = cpu.usage.max(reported.usage);
+        }
+    }
+
+    /// A removed cgroup has no files, so one that relied on them ends on their last word, plus what
+    /// eBPF has counted since.
+    pub fn finish(&self, seen: &mut Observation) {
+        let counted = seen.readings.cpu.map(|cpu| cpu.usage);
+        if let Some((last, counted_then)) =
+            self.reported.filter(|(last, _)| last.source != Source::Ebpf)
+        {
+            let since = counted.zip(counted_then).map(|(now, then)| now.saturating_sub(then));
+            seen.readings.cpu = Some(Cpu { usage: last.usage + since.unwrap_or_default(), ..last });
+            if let Life::Ending(removal) | Life::Ended(removal) = &mut seen.life {
+                removal.witnessed = false;
+            }
+        }
+        self.keep_monotonic(seen);
+    }
+}
+
+/// Whether the files stand in for eBPF.
+pub fn is_on_files(seen: &Observation) -> bool {
+    let Readings { cpu, memory, .. } = seen.readings;
+    [cpu.map(|cpu| cpu.source), memory.map(|memory| memory.source)]
+        .contains(&Some(Source::Cgroupfs))
+}

@@ -1,0 +1,80 @@
+//! Checks one cgroup after another against procfs: over a turn of the slow lane, eBPF may not count
+//! less than the processes that were members throughout.
+
+use cgwarden_common::maps::Key;
+use cgwarden_common::model::{CgroupPath, Cpu, Nanos, Notice, SelfCheck, Source};
+
+use crate::calculator::{Life, Observation};
+use crate::kernel::cgroupfs::{Hierarchies, ROOT_ID};
+use crate::kernel::host;
+use crate::kernel::processes::{Members, Process};
+
+#[derive(Default)]
+pub struct SpotCheck {
+    current: Option<Suspect>,
+}
+
+/// A cgroup, its reading by eBPF, and its own processes just after that.
+struct Suspect {
+    key: Key,
+    path: CgroupPath,
+    cpu: Cpu,
+    processes: Vec<Process>,
+}
+
+/// The least that a suspect's processes have used since.
+pub struct Testimony {
+    key: Key,
+    cpu_before: Cpu,
+    at_least: Nanos,
+}
+
+impl SpotCheck {
+    pub fn pick_next(&mut self, hierarchies: &Hierarchies, observations: &[Observation]) {
+        let last = self.current.take().map_or(Key::NONE, |suspect| suspect.key);
+        let candidates =
+            observations.iter().filter(|seen| seen.life == Life::Live && seen.key.id() != ROOT_ID);
+        let candidates = candidates.filter_map(|seen| Some((seen, seen.readings.cpu?)));
+        self.current =
+            candidates.min_by_key(|(seen, _)| (seen.key <= last, seen.key)).map(|(seen, cpu)| {
+                let processes =
+                    Members::read(&hierarchies.accounted()[seen.key.slot()], &seen.path).processes;
+                Suspect { key: seen.key, path: seen.path.clone(), cpu, processes }
+            });
+    }
+
+    /// To be called just before eBPF is read.
+    pub fn scan_again(&self, hierarchies: &Hierarchies) -> Option<Testimony> {
+        let suspect = self.current.as_ref().filter(|suspect| !suspect.processes.is_empty())?;
+        let now =
+            Members::read(&hierarchies.accounted()[suspect.key.slot()], &suspect.path).processes;
+        let before: rustc_hash::FxHashMap<_, _> =
+            suspect.processes.iter().map(|p| (p.id, p.cpu_time())).collect();
+        // User and system time are each rounded to a tick.
+        let growth = |now: &Process| {
+            Some(now.cpu_time().saturating_sub(*before.get(&now.id)? + host::ticks(2)))
+        };
+        Some(Testimony {
+            key: suspect.key,
+            cpu_before: suspect.cpu,
+            at_least: now.iter().filter_map(growth).sum(),
+        })
+    }
+}
+
+impl Testimony {
+    pub fn judge(self, observations: &[Observation], findings: &mut SelfCheck) -> Option<Notice> {
+        let seen = observations.iter().find(|seen| seen.key == self.key)?;
+        let cpu = seen.readings.cpu.filter(|cpu| cpu.source == Source::Ebpf)?;
+        // A member that was moved in may have been away.
+        (cpu.arrivals?.moves == self.cpu_before.arrivals?.moves).then_some(())?;
+        findings.procfs_checks += 1;
+        let drift = self.at_least.saturating_sub(cpu.usage.saturating_sub(self.cpu_before.usage));
+        (drift > findings.procfs_drift).then(|| {
+            findings.procfs_drift = drift;
+            let reason =
+                format!("eBPF counted at least {drift} less CPU time than its processes in procfs");
+            Notice::Degraded { cgroup: Some(seen.path.clone()), reason }
+        })
+    }
+}

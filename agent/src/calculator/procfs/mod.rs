@@ -1,0 +1,130 @@
+//! The calculator that adds up processes. It needs no controller and no privilege, counts a shared
+//! page once for each process, and misses those that live between two passes unless a member reaps
+//! them.
+
+mod dump;
+mod gains;
+mod tree;
+
+use cgwarden_common::maps::Key;
+use cgwarden_common::model::{CgroupPath, Cpu, Memory, Nanos, ProcessTotals, Readings, Source};
+use rustc_hash::FxHashMap;
+
+pub use self::dump::{DumpRow, dump};
+use self::gains::Gains;
+pub use self::tree::ProcessTree;
+use super::{Calculator, CalculatorError, Observation, Pass};
+use crate::kernel::cgroupfs::{Controller, Hierarchies};
+use crate::kernel::processes::{Process, listed};
+
+pub struct Procfs {
+    hierarchies: Hierarchies,
+    gains: Gains,
+    cpu_time: FxHashMap<Key, Nanos>,
+}
+
+impl Procfs {
+    pub fn new(hierarchies: &Hierarchies) -> Self {
+        Self {
+            hierarchies: hierarchies.clone(),
+            gains: Gains::default(),
+            cpu_time: FxHashMap::default(),
+        }
+    }
+}
+
+impl Calculator for Procfs {
+    fn pass(&mut self) -> Result<Pass, CalculatorError> {
+        let mut cgroups = Vec::new();
+        let mut scan: FxHashMap<i32, Option<Process>> = FxHashMap::default();
+        for (slot, hierarchy) in (0..).zip(self.hierarchies.accounted()) {
+            if hierarchy.has(Controller::CpuAcct) || hierarchy.has(Controller::Memory) {
+                for (path, id) in hierarchy.walk(self.hierarchies.subtree()) {
+                    let pids = listed(&hierarchy.dir(&path), "cgroup.procs").unwrap_or_default();
+                    for &pid in &pids {
+                        scan.entry(pid).or_insert_with(|| Process::read(pid));
+                    }
+                    cgroups.push((Key::new(slot, id), path, pids));
+                }
+            }
+        }
+        let gains = self.gains.update(scan.values().flatten());
+
+        let mut earlier = std::mem::take(&mut self.cpu_time);
+        let mut from_children: FxHashMap<(usize, CgroupPath), Sum> = FxHashMap::default();
+        let mut pass = Pass::default();
+        for (key, path, pids) in cgroups.into_iter().rev() {
+            let mut sum = from_children.remove(&(key.slot(), path.clone())).unwrap_or_default();
+            for process in pids.iter().filter_map(|pid| scan.get(pid)?.as_ref()) {
+                sum.add(Sum::of(process, gains.get(&process.id.pid).copied().unwrap_or_default()));
+            }
+            if let Some(parent) = path.parent() {
+                from_children.entry((key.slot(), parent)).or_default().add(sum);
+            }
+            let cpu_time = earlier.remove(&key).unwrap_or_default() + sum.gain;
+            self.cpu_time.insert(key, cpu_time);
+            pass.observations.push(Observation::polled(key, path, sum.readings(cpu_time)));
+        }
+        pass.observations.reverse();
+        Ok(pass)
+    }
+}
+
+/// Some processes added up, with the CPU time that they have gained in this pass.
+#[derive(Clone, Copy)]
+struct Sum {
+    totals: ProcessTotals,
+    gain: Nanos,
+}
+
+impl Default for Sum {
+    fn default() -> Self {
+        Self { totals: totals([], false), gain: Nanos(0) }
+    }
+}
+
+impl Sum {
+    fn of(process: &Process, gain: Nanos) -> Self {
+        Self { totals: totals([process], false), gain }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.totals = self.totals + other.totals;
+        self.gain += other.gain;
+    }
+
+    fn readings(self, cpu_time: Nanos) -> Readings {
+        let mut readings = Readings::default();
+        readings.cpu = Some(Cpu::new(cpu_time, Source::Procfs));
+        readings.memory = Some(Memory::new(self.totals.rss, Source::Procfs));
+        readings.processes = Some(self.totals);
+        readings
+    }
+}
+
+/// Adds up `processes`. Their PSS is absent if that of one with resident pages cannot be read.
+pub fn totals<'a>(
+    processes: impl IntoIterator<Item = &'a Process, IntoIter: Clone>,
+    with_pss: bool,
+) -> ProcessTotals {
+    let processes = processes.into_iter();
+    let pss = |process: &Process| {
+        process.pss().or_else(|| {
+            let holds_nothing = Process::read(process.id.pid).is_none_or(|now| now.rss.0 == 0);
+            holds_nothing.then(Default::default)
+        })
+    };
+    ProcessTotals {
+        count: processes.clone().count() as u64,
+        rss: processes.clone().map(|process| process.rss).sum(),
+        virtual_size: processes.clone().map(|process| process.virtual_size).sum(),
+        pss: with_pss.then(|| processes.map(pss).sum()).flatten(),
+        source: Source::Procfs,
+    }
+}
+
+#[cfg(test)]
+fn process(pid: i32, parent: i32, own: u64, reaped: u64) -> Process {
+    let id = crate::kernel::processes::ProcessId { pid, start_ticks: pid.unsigned_abs().into() };
+    Process { id, parent, user_time: Nanos(own), reaped_time: Nanos(reaped), ..Process::default() }
+}

@@ -1,0 +1,165 @@
+//! `cgwarden stat`.
+
+mod processes;
+mod table;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use cgwarden_common::model::{CgroupPath, Health, ProcessTotals, Sample, Snapshot};
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use self::processes::Family;
+use super::session::{Globals, Measuring, Session};
+use super::{Status, output, values};
+use crate::calculator::Kind;
+use crate::calculator::procfs::{self, DumpRow};
+use crate::kernel::cgroupfs::Hierarchies;
+use crate::kernel::processes::Process;
+
+/// Show the CPU time and memory of cgroups
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden stat /system.slice
+  cgwarden stat --json --interval 5s --count 0
+  cgwarden stat --pid 4242 --pss --dump")]
+pub struct Args {
+    /// Show these and their descendants [default: all]
+    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
+    cgroups: Vec<CgroupPath>,
+    /// Show this process and its descendants, orphans included, as procfs counts them
+    #[arg(long, conflicts_with = "cgroups", value_parser = clap::value_parser!(i32).range(1..))]
+    pid: Option<i32>,
+    #[command(flatten)]
+    measuring: Measuring,
+    /// The time that each report covers
+    #[arg(long, default_value = "1s", value_parser = values::duration)]
+    interval: Duration,
+    /// How many reports to print; 0 goes on until interrupted
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    count: u64,
+    /// Add the processes' resident and virtual size
+    #[arg(long)]
+    r#virtual: bool,
+    /// Add their proportional size too. This walks page tables, which can stall a large process
+    #[arg(long)]
+    pss: bool,
+    /// List each cgroup's processes as a tree
+    #[arg(long)]
+    dump: bool,
+}
+
+enum Subject {
+    Cgroups(Session, Vec<CgroupPath>),
+    Family(Box<Family>),
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<i32>,
+    #[serde(flatten)]
+    sample: &'a Sample,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process_tree: Option<&'a Vec<DumpRow>>,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
+    let mut subject = Subject::of(&args, globals).await?;
+    let mut earlier = subject.measure().await?;
+    let mut ticks = interval_at(Instant::now() + args.interval, args.interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut warned = Vec::new();
+
+    for report in (0..).take_while(|&report| args.count == 0 || report < args.count) {
+        ticks.tick().await;
+        let mut snapshot = subject.measure().await?;
+        snapshot.rate_since(&earlier);
+        let dumps = add_processes(&mut snapshot, &subject, &args);
+        if globals.json {
+            let (at, pid) = (snapshot.taken_at, args.pid);
+            let line = |(index, sample)| Line { at, pid, sample, process_tree: dumps.get(index) };
+            output::json_lines(snapshot.cgroups.iter().enumerate().map(line))?;
+        } else {
+            if report > 0 {
+                output::line("")?;
+            }
+            table::print(&snapshot.cgroups)?;
+            for (sample, rows) in
+                snapshot.cgroups.iter().zip(&dumps).filter(|(_, rows)| !rows.is_empty())
+            {
+                processes::print_dump(&sample.cgroup, rows)?;
+            }
+        }
+        let current = warnings(&snapshot.health);
+        for warning in current.iter().filter(|warning| !warned.contains(*warning)) {
+            output::remark(format_args!("warning: {warning}"));
+        }
+        (earlier, warned) = (snapshot, current);
+    }
+    Ok(Status::Yes)
+}
+
+impl Subject {
+    async fn of(args: &Args, globals: &Globals) -> Result<Self> {
+        let Some(pid) = args.pid else {
+            let session = Session::observing(globals, &args.measuring, &args.cgroups).await?;
+            let roots = session.roots(&args.cgroups);
+            return Ok(Self::Cgroups(session, roots));
+        };
+        let calculator = args.measuring.calculator.unwrap_or(Kind::Procfs);
+        ensure!(
+            calculator == Kind::Procfs,
+            "only the procfs calculator follows a --pid, not {calculator}"
+        );
+        Ok(Self::Family(Box::new(Family::of(pid, &Hierarchies::discover(&globals.scope())?)?)))
+    }
+
+    async fn measure(&mut self) -> Result<Snapshot> {
+        Ok(match self {
+            Self::Cgroups(session, roots) => session.client.measure(roots).await?,
+            Self::Family(family) => family.measure(),
+        })
+    }
+
+    /// The processes that belong to `sample` and to none below it.
+    fn processes(&self, sample: &Sample) -> Vec<Process> {
+        match self {
+            Self::Cgroups(session, _) => processes::members(&session.hierarchies, &sample.cgroup),
+            Self::Family(family) => family.members.clone(),
+        }
+    }
+}
+
+/// Adds the sums over processes that were asked for, and returns each cgroup's dump if that was.
+fn add_processes(snapshot: &mut Snapshot, subject: &Subject, args: &Args) -> Vec<Vec<DumpRow>> {
+    if !(args.r#virtual || args.pss || args.dump) {
+        return Vec::new();
+    }
+    let members: Vec<_> = snapshot.cgroups.iter().map(|sample| subject.processes(sample)).collect();
+    let own: Vec<ProcessTotals> = members.iter().map(|own| procfs::totals(own, args.pss)).collect();
+    for index in 0..own.len() {
+        let descendants = snapshot.subtree(&snapshot.cgroups[index].cgroup).len();
+        snapshot.cgroups[index].readings.processes =
+            own[index..][..descendants].iter().copied().reduce(|a, b| a + b);
+    }
+    members.iter().filter(|_| args.dump).map(procfs::dump).collect()
+}
+
+fn warnings(health: &Health) -> Vec<String> {
+    let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
+    let on_files = match &health.fallback {
+        Some(reason) => Some(format!("polling the cgroup files in place of eBPF: {reason}")),
+        None => {
+            counted(health.cgroups_on_files, "cgroups are read from their files in place of eBPF")
+        }
+    };
+    let lost =
+        counted(health.lost_events, "events were lost to a full ring. Raise accounting.ring_size");
+    let full =
+        counted(health.map_full, "cgroups found the BPF maps full. Raise accounting.map_entries");
+    [on_files, lost, full].into_iter().flatten().collect()
+}

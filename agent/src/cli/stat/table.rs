@@ -1,0 +1,57 @@
+//! The table of `stat`. A column that no row has a reading for is left out.
+
+use std::io;
+
+use cgwarden_common::model::{Readings, Sample};
+
+use crate::cli::output::Column::{Number, Text};
+use crate::cli::output::{self, cell};
+
+pub fn print(samples: &[Sample]) -> io::Result<()> {
+    let columns = [
+        Text("CGROUP"),
+        Number("CPU"),
+        Number("LIMIT"),
+        Number("CPU TIME"),
+        Number("THROTTLED"),
+        Number("MEMORY"),
+        Number("LIMIT"),
+        Number("WORKING SET"),
+        Number("RECENT PEAK"),
+        Number("PEAK"),
+        Number("OOM"),
+        Number("PROCS"),
+        Number("RSS"),
+        Number("PSS"),
+        Number("VIRTUAL"),
+        Text("SOURCE"),
+    ];
+    output::table_without_blanks(columns, samples.iter().map(row).collect())
+}
+
+fn row(sample: &Sample) -> [String; 16] {
+    let Readings { cpu, bandwidth, memory, processes, .. } = sample.readings;
+    let mut sources =
+        Vec::from_iter([cpu.map(|c| c.source), memory.map(|m| m.source)].into_iter().flatten());
+    sources.dedup();
+    let sources =
+        sources.iter().map(ToString::to_string).reduce(|all, next| format!("{all}+{next}"));
+    [
+        sample.cgroup.to_string(),
+        cell(cpu.and_then(|cpu| cpu.rate)),
+        cell(bandwidth.map(|bandwidth| bandwidth.limit)),
+        cell(cpu.map(|cpu| cpu.usage)),
+        cell(bandwidth.map(|bandwidth| bandwidth.throttled)),
+        cell(memory.map(|memory| memory.usage)),
+        cell(memory.and_then(|memory| memory.limit)),
+        cell(memory.and_then(|memory| memory.working_set)),
+        cell(memory.and_then(|memory| memory.window_peak)),
+        cell(memory.and_then(|memory| memory.peak)),
+        cell(memory.and_then(|memory| memory.oom_kills)),
+        cell(processes.map(|processes| processes.count)),
+        cell(processes.map(|processes| processes.rss)),
+        cell(processes.and_then(|processes| processes.pss)),
+        cell(processes.map(|processes| processes.virtual_size)),
+        cell(sources),
+    ]
+}

@@ -1,0 +1,60 @@
+//! The operator's choices of how to measure.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Pattern;
+
+/// Which calculator to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// eBPF, checked against the files and completed from them
+    #[default]
+    Hybrid,
+    /// Only the kernel programs
+    Ebpf,
+    /// Only the cgroup files
+    Cgroupfs,
+    /// Only the files of each process
+    Procfs,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Accounting {
+    pub calculator: Kind,
+    /// The time between regular passes.
+    pub interval: Duration,
+    /// The time between readings of what only the files hold, and between self-checks.
+    pub detail_interval: Duration,
+    /// The length of the window over which recent peaks are taken.
+    pub peak_window: Duration,
+    /// How many cgroups the maps hold. The default leaves room for twice those that exist.
+    pub map_entries: Option<u32>,
+    /// The size of the event ring.
+    pub ring_bytes: u32,
+    /// The cgroups whose split into anon and file is followed through tracepoints.
+    pub fresh_split: Vec<Pattern>,
+}
+
+impl Default for Accounting {
+    fn default() -> Self {
+        Self {
+            calculator: Kind::default(),
+            interval: Duration::from_secs(1),
+            detail_interval: Duration::from_secs(10),
+            peak_window: Duration::from_secs(60),
+            map_entries: None,
+            ring_bytes: 1 << 20,
+            fresh_split: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What happens when the maps or the ring are too small.
+
+use cgwarden_tests::{Cgroup, Daemon, Signal, eventually, number, repetitions, stat};
+
+#[test]
+fn with_full_maps_totals_stay_right_and_the_rest_moves_to_the_files() {
+    let mut daemon = Daemon::start("accounting.map_entries = 16");
+    let parent = Cgroup::new("full");
+    let children: Vec<_> = (0..20).map(|index| parent.child(&format!("{index:02}"))).collect();
+    let (first, last) = (&children[0], &children[19]);
+    for cgroup in [first, last, &last.child("gone")] {
+        cgroup.child("task").run("workload spin --cpu 20ms").succeeds();
+    }
+
+    parent.assert_counted_exactly("");
+    first.assert_counted_exactly("");
+    let (row, kernel) = last.stat_while_quiet("", Cgroup::cpu_time);
+    assert_eq!(row["cpu_source"], "cgroupfs");
+    assert_eq!(u128::from(number(&row, "cpu_usage_ns")), kernel.as_nanos());
+    stat(parent.path()).complains("found the BPF maps full").complains("read from their files");
+    daemon.wait_for_log("had no room for");
+    // This one comes from the kernel programs themselves.
+    daemon.wait_for_log("is counted in their parents");
+
+    let mut children = children;
+    children.drain(..19);
+    let last = &children[0];
+    eventually("it is back on eBPF", || stat(last.path()).row(last)["cpu_source"] == "ebpf");
+    assert!(u128::from(number(&stat(last.path()).row(last), "cpu_usage_ns")) >= kernel.as_nanos());
+}
+
+#[test]
+fn with_an_overrun_ring_totals_stay_right_and_the_losses_are_counted() {
+    let mut daemon = Daemon::start_with(
+        "accounting = { ring_size = '4Ki', map_entries = 160 }",
+        "--calculator ebpf",
+    );
+    let parent = Cgroup::new("overrun");
+
+    daemon.signal(Signal::STOP);
+    let unannounced = (0..12).map(|index| parent.child(&format!("stays-{index}"))).last().unwrap();
+    unannounced.run("workload spin --cpu 10ms").succeeds();
+    for _ in 0..repetitions(25, 100) {
+        parent.child("job").child("task").run("true").succeeds();
+    }
+    daemon.signal(Signal::CONT);
+
+    parent.assert_counted_exactly("");
+    unannounced.assert_counted_exactly("");
+    assert_eq!(stat(parent.path()).complains("events were lost").json().len(), 2);
+    daemon.wait_for_log("the event ring overran");
+}
+
+mod linux_5_10 {
+    use super::*;
+
+    #[test]
+    fn real_time_tasks_are_right_under_hybrid() {
+        let mut daemon = Daemon::start("accounting.detail_interval = '200ms'");
+        let (cgroup, bystander) = (Cgroup::new("fifo"), Cgroup::new("fair"));
+        bystander.run("workload spin --cpu 20ms").succeeds();
+
+        cgroup.run("workload spin --fifo --cpu 300ms").succeeds();
+
+        daemon.wait_for_log("does not trace real-time tasks");
+        let (row, kernel) = cgroup.stat_while_quiet("", Cgroup::cpu_time);
+        assert_eq!(row["cpu_source"], "cgroupfs");
+        assert_eq!(u128::from(number(&row, "cpu_usage_ns")), kernel.as_nanos());
+        bystander.assert_counted_exactly("");
+    }
+}
