@@ -30,7 +30,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 
     let granted = require_granted(&decision, args.dry_run);
     match &granted {
-        _ if globals.json => output::json_lines([&decision])?,
+        _ if globals.json => output::even_if_unread(output::json_lines([&decision]))?,
         Ok(()) => output::line(&decision)?,
         Err(refusal) => output::remark(format_args!("cgwarden: {refusal}")),
     }

@@ -71,11 +71,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let verdict = findings.iter().map(|f| f.report.verdict).max().unwrap_or(Verdict::Inconclusive);
     let summary = print::summary(&findings, verdict, args.duration);
     if globals.json {
-        output::json_lines(&findings)?;
+        output::even_if_unread(output::json_lines(&findings))?;
         output::remark(summary);
     } else {
-        print::findings(&findings)?;
-        output::line(summary)?;
+        output::even_if_unread(print::findings(&findings).and_then(|()| output::line(summary)))?;
     }
     Ok(match verdict {
         Verdict::Agree => Status::Yes,

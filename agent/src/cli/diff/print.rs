@@ -139,8 +139,15 @@ pub fn summary(findings: &[Finding], verdict: Verdict, duration: Duration) -> St
         0 => String::new(),
         rests => format!(". Unexplained memory in {rests} would fail --strict"),
     };
+    let agreed = |part: fn(&Report) -> Option<Verdict>| {
+        findings.iter().filter(|finding| part(&finding.report) == Some(Verdict::Agree)).count()
+    };
+    let cpu = agreed(|report| Some(report.cpu.as_ref()?.verdict));
+    let procfs = agreed(|report| Some(report.procfs.as_ref()?.verdict));
+    let memory = agreed(|report| Some(report.memory.as_ref()?.verdict));
+    let checked = format!("CPU time in {cpu}, processes in {procfs}, memory in {memory}");
     match verdict {
-        Verdict::Agree => format!("OK: the sources agree on {agree} of {} cgroups over {duration}{caveat}", findings.len()),
+        Verdict::Agree => format!("OK: the sources agree on {agree} of {} cgroups over {duration} ({checked}){caveat}", findings.len()),
         Verdict::Disagree => format!("FAILED: the sources disagree on {disagree} of {} cgroups over {duration}", findings.len()),
         Verdict::SameSource => {
             "nothing to compare: every reading came from the cgroup files, and a source cannot vouch for itself".to_owned()
