@@ -11,6 +11,7 @@ mod controller;
 
 mod calculator;
 mod config;
+mod identity;
 mod owner;
 mod store;
 

@@ -3,6 +3,7 @@
 //! These types are also the JSON of the command line and the API. A reading that is not known is
 //! absent, never zero.
 
+mod identity;
 mod notice;
 mod path;
 mod quantity;
@@ -13,6 +14,7 @@ mod snapshot;
 mod text;
 mod units;
 
+pub use identity::{Identity, Pod, Qos, Role, Runtime};
 pub use notice::{Notice, OomKill, Record};
 pub use path::{CgroupPath, PathError};
 pub use quantity::QuantityError;

@@ -61,6 +61,5 @@ pub struct Record {
     /// Whether its end went unseen, so that the readings are older than it.
     pub incomplete: bool,
     /// The first OOM kills in it and its descendants.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub oom_victims: Vec<OomKill>,
 }

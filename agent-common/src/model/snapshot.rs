@@ -1,10 +1,12 @@
 //! The state of every cgroup at one moment.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CgroupPath, Nanos, Readings};
+use super::{CgroupPath, Identity, Nanos, Readings};
 
 /// One cgroup in a [`Snapshot`].
 #[skip_serializing_none]
@@ -15,6 +17,9 @@ pub struct Sample {
     /// The inode number of its directory, which is not. Where the path exists in several
     /// hierarchies, this is its id in the first of `cpuacct`, `memory`, `cpu` and cgroup2.
     pub cgroup_id: u64,
+    /// What it is, if its path has a known shape.
+    #[serde(flatten)]
+    pub identity: Option<Arc<Identity>>,
     /// When it was made, if the agent saw that.
     pub started_at: Option<Timestamp>,
     /// What was measured.
@@ -25,7 +30,7 @@ pub struct Sample {
 impl Sample {
     /// A cgroup of which nothing more is known.
     pub fn new(cgroup: CgroupPath, cgroup_id: u64) -> Self {
-        Self { cgroup, cgroup_id, started_at: None, readings: Readings::default() }
+        Self { cgroup, cgroup_id, identity: None, started_at: None, readings: Readings::default() }
     }
 }
 

@@ -68,12 +68,12 @@ impl Client {
         Ok(if cgroups.len() > 1 { snapshot.select(cgroups) } else { snapshot })
     }
 
-    async fn get<T: DeserializeOwned>(
+    pub(super) async fn get<T: DeserializeOwned>(
         &self,
         route: &str,
         query: &impl Serialize,
     ) -> Result<T, ClientError> {
-        let query = serde_urlencoded::to_string(query).map_err(transport)?;
+        let query = serde_html_form::to_string(query).map_err(transport)?;
         self.call(Method::GET, &format!("{route}?{query}"), Bytes::new()).await
     }
 

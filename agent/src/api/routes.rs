@@ -17,6 +17,7 @@ pub fn router(controller: Controller) -> Router {
         .route("/v1/agent", get(about))
         .route("/v1/snapshot", get(snapshot))
         .merge(super::control::routes(&controller))
+        .merge(super::history::routes(controller.manager.archive()))
         .with_state(controller)
 }
 

@@ -17,7 +17,7 @@ use std::os::fd::BorrowedFd;
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Health, Nanos, Notice, Readings};
 
-pub use self::census::Census;
+pub use self::census::{Births, Census};
 use self::cgroupfs::Cgroupfs;
 pub use self::ebpf::Ebpf;
 use self::hybrid::Hybrid;

@@ -10,6 +10,7 @@ use crate::api::{self, Socket};
 use crate::controller::manager::Manager;
 use crate::controller::{About, Controller, Observer, ObserverError};
 use crate::kernel::cgroupfs::Hierarchies;
+use crate::store::Retention;
 
 /// Account this node for good, and apply the configuration's rules
 #[derive(clap::Args)]
@@ -32,22 +33,23 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let config = globals.load_config()?;
     let hierarchies = Hierarchies::discover(&globals.scope())?;
     let accounting = args.measuring.applied_to(config.accounting);
-    let observer = Observer::start(&hierarchies, &accounting)?;
+    let manager = Manager::new(hierarchies.clone(), globals.state_dir.clone(), args.dry_run);
+    let recorder = manager.recorder(Retention::default()).await?;
+    let observer = Observer::resume(&hierarchies, &accounting, recorder.births())?;
     let (notices, snapshots) = (observer.notices(), observer.snapshots());
-    let manager = Manager::new(hierarchies, globals.state_dir.clone(), args.dry_run);
-    let recorder = manager.recorder().await?;
     let about = About::new(accounting.calculator, globals.scope());
     let controller = Controller { about, observer, manager: manager.clone() };
 
     let socket = Socket::bind(&globals.socket)?;
+    let recording = recorder.start(controller.observer.clone(), notices)?;
     tracing::info!(calculator = %accounting.calculator, socket = %globals.socket.display(), "started");
     tokio::select! {
         served = axum::serve(socket, api::router(controller)) => served?,
         () = manager.enforce(config.rules, snapshots) => bail!(ObserverError::Stopped),
-        () = recorder.run(notices) => bail!(ObserverError::Stopped),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
+    recording.finish().await;
     tracing::info!("stopped");
     Ok(Status::Yes)
 }

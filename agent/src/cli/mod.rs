@@ -3,7 +3,10 @@
 mod daemon;
 mod diff;
 mod doctor;
+mod events;
+mod history;
 mod output;
+mod past;
 mod pause;
 mod resize;
 mod run;
@@ -47,6 +50,8 @@ enum Command {
     Doctor(doctor::Args),
     Stat(stat::Args),
     Diff(diff::Args),
+    History(history::Args),
+    Events(events::Args),
     Daemon(daemon::Args),
     Run(run::Args),
     Resize(resize::Args),
@@ -98,6 +103,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(args, globals).await?.into(),
             Self::Stat(args) => stat::run(args, globals).await?.into(),
             Self::Diff(args) => diff::run(args, globals).await?.into(),
+            Self::History(args) => history::run(args, globals).await?.into(),
+            Self::Events(args) => events::run(args, globals).await?.into(),
             Self::Daemon(args) => daemon::run(args, globals).await?.into(),
             Self::Run(args) => run::run(args, globals).await,
             Self::Resize(args) => resize::run(args, globals).await?.into(),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use cgwarden_common::model::{Printable, Sample};
 use comfy_table::{CellAlignment, ColumnConstraint, presets};
 use serde::Serialize;
 
@@ -42,6 +43,15 @@ pub fn even_if_unread(printed: io::Result<()>) -> io::Result<()> {
 /// A cell for a reading that may be absent.
 pub fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| ABSENT.to_owned(), |value| value.to_string())
+}
+
+/// A cell for a cgroup's name, which is absent unless it says more than the end of the path.
+pub fn name(sample: &Sample) -> String {
+    let name = sample.identity.as_ref().map(|identity| identity.name.as_str());
+    cell(
+        name.filter(|name| sample.cgroup.name().is_none_or(|last| last != *name))
+            .map(Printable::from),
+    )
 }
 
 /// A column's heading, and the side that its cells keep to.

@@ -32,7 +32,7 @@ pub struct Globals {
     /// The daemon's socket
     #[arg(long, global = true, env = "CGWARDEN_SOCKET", default_value = DEFAULT_SOCKET, value_name = "PATH")]
     pub socket: PathBuf,
-    /// Where sizes, the journal and events are kept
+    /// Where sizes, the journal, records and events are kept
     #[arg(long, global = true, env = "CGWARDEN_STATE_DIR", default_value = store::DEFAULT_DIR, value_name = "DIR")]
     pub state_dir: PathBuf,
 }

@@ -2,11 +2,13 @@
 
 pub mod manager;
 mod observer;
+mod recorder;
 
 use serde::{Deserialize, Serialize};
 
 use self::manager::Manager;
 pub use self::observer::{Observer, ObserverError};
+pub use self::recorder::Recorder;
 use crate::calculator;
 use crate::kernel::cgroupfs::Scope;
 

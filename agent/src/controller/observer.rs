@@ -8,7 +8,8 @@ use cgwarden_common::model::{Notice, Snapshot};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::calculator::{self, Accounting, Calculator, CalculatorError, Census};
+use crate::calculator::{self, Accounting, Births, Calculator, CalculatorError, Census};
+use crate::identity;
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host::{self, Moment};
 use crate::kernel::wakeup::Wakeup;
@@ -48,8 +49,18 @@ impl Observer {
         hierarchies: &Hierarchies,
         accounting: &Accounting,
     ) -> Result<Self, ObserverError> {
+        Self::resume(hierarchies, accounting, Births::default())
+    }
+
+    /// Starts with what an earlier agent knew.
+    pub fn resume(
+        hierarchies: &Hierarchies,
+        accounting: &Accounting,
+        births: Births,
+    ) -> Result<Self, ObserverError> {
         let mut calculator = calculator::open(hierarchies, accounting)?;
-        let mut census = Census::new(host::boot_id()?, accounting.peak_window);
+        let mut census =
+            Census::new(host::boot_id()?, accounting.peak_window).knowing(identity::of, births);
         let interval = accounting.interval;
         let (first, early_notices) = measure(calculator.as_mut(), &mut census)?;
         let (requests, inbox) = mpsc::channel(64);

@@ -100,6 +100,7 @@ mod tests {
         let sample = |&(path, cgroup_id): &(&str, u64)| Sample {
             cgroup: path.parse().unwrap(),
             cgroup_id,
+            identity: None,
             started_at: None,
             readings: Default::default(),
         };

@@ -1,11 +1,15 @@
 //! What the agent did, declined to do or saw, each with its reason.
 
-use cgwarden_common::model::CgroupPath;
-use jiff::Timestamp;
-use rusqlite::params;
-use serde_json::Value;
+use std::fmt;
 
-use super::{Json, Store, StoreError, StoredPath};
+use cgwarden_common::model::{CgroupPath, OomKill, Printable};
+use jiff::Timestamp;
+use rusqlite::types::FromSqlError;
+use rusqlite::{Row, named_params, params};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{IN_SUBTREES, Json, Store, StoreError, StoredPath};
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE events (
@@ -16,12 +20,18 @@ pub(super) const SCHEMA: &str = "
         cgroup   TEXT,
         reason   TEXT NOT NULL,
         readings TEXT NOT NULL
-    ) STRICT";
+    ) STRICT;
+    CREATE INDEX events_by_victim ON events (readings ->> 'pid') WHERE kind = 'oom_kill'";
 
 /// How many of the latest events are kept.
 const KEPT: i64 = 100_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How many events are read at once.
+const PAGE: u32 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum EventKind {
     Launched,
     Finished,
@@ -34,23 +44,12 @@ pub enum EventKind {
     Resumed,
     OomKill,
     Degraded,
+    Gap,
 }
 
-impl EventKind {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Launched => "launched",
-            Self::Finished => "finished",
-            Self::Resized => "resized",
-            Self::Refused => "refused",
-            Self::Failed => "failed",
-            Self::DryRun => "dry_run",
-            Self::Recovered => "recovered",
-            Self::Paused => "paused",
-            Self::Resumed => "resumed",
-            Self::OomKill => "oom_kill",
-            Self::Degraded => "degraded",
-        }
+impl fmt::Display for EventKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -65,17 +64,117 @@ pub struct Event {
     pub readings: Value,
 }
 
+/// An [`Event`] as it is read back. Its kind is text, since a newer agent may have stored it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StoredEvent {
+    pub sequence: u64,
+    pub at: Timestamp,
+    pub boot_id: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<CgroupPath>,
+    pub reason: String,
+    pub readings: Value,
+}
+
+/// Which events to read. An empty list stands for all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EventQuery {
+    #[serde(rename = "cgroup")]
+    pub cgroups: Vec<CgroupPath>,
+    #[serde(rename = "kind")]
+    pub kinds: Vec<EventKind>,
+    pub after: Option<u64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct EventPage {
+    pub events: Vec<StoredEvent>,
+    /// The `after` with which to ask for what follows.
+    pub next: Option<u64>,
+    /// Whether more may be stored already.
+    pub more: bool,
+    /// How many events that followed `after` are no longer kept.
+    pub expired: u64,
+}
+
 impl Store {
     /// Stores an event under the next sequence number, and logs it.
     pub fn record(&self, event: Event) -> Result<(), StoreError> {
         let Event { kind, cgroup, reason, readings } = event;
-        let shown = cgroup.as_ref().map(tracing::field::display);
-        tracing::info!(kind = kind.name(), cgroup = shown, "{reason}");
+        let (kind, shown) = (kind.to_string(), cgroup.as_ref().map(tracing::field::display));
+        tracing::info!(kind, cgroup = shown, "{reason}");
         let (at, cgroup) = (Timestamp::now().to_string(), cgroup.map(StoredPath));
         self.execute(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            params![at, self.boot_id, kind.name(), cgroup, reason, Json(readings)],
+            params![at, self.boot_id, kind, cgroup, reason, Json(readings)],
         )?;
         self.execute("DELETE FROM events WHERE sequence <= last_insert_rowid() - ?", [KEPT])
+    }
+
+    /// Stores the event of an OOM kill, unless another agent that saw it has. Call it within
+    /// [`Self::atomically`].
+    pub fn record_kill(&self, kill: &OomKill) -> Result<(), StoreError> {
+        // Each agent converts the kernel's clock by itself, so their times differ a little.
+        let twins = self.query(
+            "SELECT 1 FROM events WHERE kind = 'oom_kill' AND readings ->> 'pid' = ?
+             AND boot_id = ? AND abs(unixepoch(readings ->> 'at') - ?) <= 2",
+            params![kill.pid, self.boot_id, kill.at.as_second()],
+            |_| Ok(()),
+        )?;
+        if !twins.is_empty() {
+            return Ok(());
+        }
+        let victim = Printable::from(&*kill.command);
+        let mut reason = format!("the OOM killer killed {victim} (pid {})", kill.pid);
+        if let (Some(cgroup), Some(limit)) = (&kill.limiting_cgroup, kill.limit) {
+            reason += &format!(", as {cgroup} reached its limit of {limit}");
+        }
+        let cgroup = Some(kill.cgroup.clone());
+        self.record(Event { kind: EventKind::OomKill, cgroup, reason, readings: json!(kill) })
+    }
+
+    pub(super) fn events(&self, query: &EventQuery) -> Result<EventPage, StoreError> {
+        let span = "SELECT (SELECT min(sequence) FROM events), (SELECT max(sequence) FROM events)";
+        let span = self.query(span, [], |row| <(Option<i64>, Option<i64>)>::try_from(row))?;
+        let [(Some(first), Some(last))] = span[..] else {
+            return Ok(EventPage { next: query.after, ..EventPage::default() });
+        };
+        let sql = format!(
+            "SELECT * FROM events
+             WHERE sequence > :after AND sequence <= :last AND {IN_SUBTREES}
+                AND (:kinds = '[]' OR kind IN (SELECT value FROM json_each(:kinds)))
+             ORDER BY sequence LIMIT {PAGE}"
+        );
+        let values = named_params! {
+            ":after": query.after.map_or(first - 1, |after| after.try_into().unwrap_or(i64::MAX)),
+            ":last": last,
+            ":cgroups": Json(&query.cgroups),
+            ":kinds": Json(&query.kinds),
+        };
+        let events = self.query(&sql, values, StoredEvent::from_row)?;
+        let cut_at = events.get(PAGE as usize - 1).map(|event| event.sequence);
+        let before_first = (first - 1).cast_unsigned();
+        Ok(EventPage {
+            events,
+            next: cut_at.or(query.after.max(Some(last.cast_unsigned()))),
+            more: cut_at.is_some(),
+            expired: before_first.saturating_sub(query.after.unwrap_or(before_first)),
+        })
+    }
+}
+
+impl StoredEvent {
+    fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            sequence: row.get::<_, i64>("sequence")?.cast_unsigned(),
+            at: row.get::<_, String>("at")?.parse().map_err(FromSqlError::other)?,
+            boot_id: row.get("boot_id")?,
+            kind: row.get("kind")?,
+            cgroup: row.get::<_, Option<StoredPath>>("cgroup")?.map(|path| path.0),
+            reason: row.get("reason")?,
+            readings: row.get::<_, Json<_>>("readings")?.0,
+        })
     }
 }

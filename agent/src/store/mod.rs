@@ -1,10 +1,13 @@
 //! What outlives a process: an SQLite database in the state folder, which the daemon and commands
 //! that run without one share. Each table has a file.
 
+mod archive;
+mod checkpoints;
 mod containers;
 mod events;
 mod flags;
 mod journal;
+mod records;
 
 use std::fs::{DirBuilder, File};
 use std::io;
@@ -14,25 +17,47 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cgwarden_common::model::CgroupPath;
+use jiff::Timestamp;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{Connection, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::archive::Archive;
+pub use self::checkpoints::Checkpoint;
 pub use self::containers::{Container, Origin};
-pub use self::events::{Event, EventKind};
+pub use self::events::{Event, EventKind, EventPage, EventQuery, StoredEvent};
+pub use self::records::{History, HistoryQuery, Retention, Sort};
 
 /// The state folder unless another is named.
 pub const DEFAULT_DIR: &str = "/var/lib/cgwarden";
 
+const DATABASE: &str = "state.db";
+const LOCK: &str = "control.lock";
+
+/// How long to wait for another connection's transaction.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The condition that a row's `cgroup` is within one of `:cgroups`, a JSON list, or that is empty.
+const IN_SUBTREES: &str = "(:cgroups = '[]' OR EXISTS (
+    SELECT 1 FROM json_each(:cgroups) WHERE instr(cgroup || '/', rtrim(value, '/') || '/') = 1))";
+
 /// What takes the schema from each version to the next. Entries are added, never changed.
-const MIGRATIONS: [&[&str]; 1] =
-    [&[containers::SCHEMA, events::SCHEMA, flags::SCHEMA, journal::SCHEMA]];
+const MIGRATIONS: [&[&str]; 1] = [&[
+    checkpoints::SCHEMA,
+    containers::SCHEMA,
+    events::SCHEMA,
+    flags::SCHEMA,
+    journal::SCHEMA,
+    records::SCHEMA,
+]];
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("cannot use the state folder {}: {cause}. Name another with --state-dir", dir.display())]
     Folder { dir: PathBuf, cause: io::Error },
+    #[error("only root may read the state folder {}. Run with sudo", .0.display())]
+    Denied(PathBuf),
     #[error("cannot use the state in {}: {cause}", path.display())]
     Database { path: PathBuf, cause: rusqlite::Error },
     #[error(
@@ -55,7 +80,7 @@ impl Lock {
     pub fn acquire(dir: &Path) -> Result<Self, StoreError> {
         let acquire = || {
             DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-            let file = File::create(dir.join("control.lock"))?;
+            let file = File::create(dir.join(LOCK))?;
             file.lock()?;
             Ok(Self { dir: dir.to_owned(), _held: file })
         };
@@ -74,7 +99,7 @@ pub struct Store {
 impl Store {
     /// Opens the database and brings its schema up to date. The lock may be released afterwards.
     pub fn open(lock: &Lock, boot_id: &str) -> Result<Self, StoreError> {
-        let path = lock.dir.join("state.db");
+        let path = lock.dir.join(DATABASE);
         match connect(&path) {
             Ok((db, version)) if version as usize <= MIGRATIONS.len() => {
                 Ok(Self { db, path, boot_id: boot_id.to_owned() })
@@ -82,6 +107,10 @@ impl Store {
             Ok((_, version)) => Err(StoreError::Newer { path, version }),
             Err(cause) => Err(StoreError::Database { path, cause }),
         }
+    }
+
+    pub fn boot_id(&self) -> &str {
+        &self.boot_id
     }
 
     /// Keeps all of the changes that `work` makes, or none.
@@ -96,7 +125,7 @@ impl Store {
     }
 
     fn execute(&self, sql: &str, params: impl rusqlite::Params) -> Result<(), StoreError> {
-        self.named(self.db.execute(sql, params).map(drop))
+        self.named(self.db.prepare_cached(sql).and_then(|mut it| it.execute(params)).map(drop))
     }
 
     fn query<T>(
@@ -105,7 +134,9 @@ impl Store {
         params: impl rusqlite::Params,
         read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>, StoreError> {
-        self.named(self.db.prepare(sql).and_then(|mut it| it.query_map(params, read)?.collect()))
+        self.named(
+            self.db.prepare_cached(sql).and_then(|mut it| it.query_map(params, read)?.collect()),
+        )
     }
 
     fn named<T>(&self, result: rusqlite::Result<T>) -> Result<T, StoreError> {
@@ -116,7 +147,7 @@ impl Store {
 /// Returns the connection and the version that it found. A newer database is left untouched.
 fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     let mut db = Connection::open(path)?;
-    db.busy_timeout(Duration::from_secs(10))?;
+    db.busy_timeout(PATIENCE)?;
     let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     for (next, tables) in (1_u32..).zip(MIGRATIONS).skip(version as usize) {
         db.pragma_update(None, "journal_mode", "wal")?;
@@ -126,6 +157,11 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
         transaction.commit()?;
     }
     Ok((db, version))
+}
+
+/// A time as a column that sorts. It reaches until the year 2262.
+fn nanoseconds(at: Timestamp) -> i64 {
+    at.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
 /// A column that holds JSON.

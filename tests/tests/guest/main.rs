@@ -10,4 +10,5 @@ mod calculators;
 mod diff;
 mod errors;
 mod limits;
+mod records;
 mod rig;

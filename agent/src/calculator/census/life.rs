@@ -1,7 +1,11 @@
 //! One cgroup from its first observation to its last, in however many hierarchies it exists.
 
+use std::sync::Arc;
+
 use cgwarden_common::maps::Key;
-use cgwarden_common::model::{Bytes, CgroupPath, Nanos, OomKill, Readings, Record, Sample};
+use cgwarden_common::model::{
+    Bytes, CgroupPath, Identity, Nanos, OomKill, Readings, Record, Sample,
+};
 use jiff::Timestamp;
 
 use crate::calculator::window::PeakWindow;
@@ -24,6 +28,7 @@ struct Part {
 
 pub struct Cgroup {
     pub path: CgroupPath,
+    pub identity: Option<Arc<Identity>>,
     pub started_at: Option<Timestamp>,
     born: Option<Nanos>,
     /// In the order of their slots, so the first to have a reading is the one to use.
@@ -39,6 +44,7 @@ impl Cgroup {
     pub fn new(first: &Observation, now: Moment) -> Self {
         Self {
             path: first.path.clone(),
+            identity: None,
             started_at: first.born.map(|born| now.wall_at(born)),
             born: first.born,
             parts: Vec::with_capacity(1),
@@ -66,7 +72,16 @@ impl Cgroup {
             && (self.born.is_none() || began_before(self.born, other.life.removal()))
     }
 
-    pub fn observe(&mut self, Observation { key, life, readings, .. }: Observation) {
+    pub fn observe(
+        &mut self,
+        Observation { key, born, life, readings, .. }: Observation,
+        now: Moment,
+    ) {
+        // A pass can find a cgroup while it is being made, before its birth has been reported.
+        if self.born.is_none() && self.keys().all(|known| known == key) {
+            self.born = born;
+            self.started_at = self.started_at.or(born.map(|born| now.wall_at(born)));
+        }
         let part = Part { key, life, readings, observed: true };
         match self.parts.binary_search_by_key(&key, |part| part.key) {
             Ok(index) => self.parts[index] = part,
@@ -145,6 +160,7 @@ impl Cgroup {
         Some(Sample {
             cgroup: self.path.clone(),
             cgroup_id: cgroup_id?,
+            identity: self.identity.clone(),
             started_at: self.started_at,
             readings,
         })

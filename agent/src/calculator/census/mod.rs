@@ -4,17 +4,24 @@
 mod life;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cgwarden_common::maps::Key;
-use cgwarden_common::model::{CgroupPath, Nanos, Notice, OomKill, Snapshot};
+use cgwarden_common::model::{CgroupPath, Identity, Nanos, Notice, OomKill, Snapshot};
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
 use self::life::Cgroup;
 use super::{Observation, Pass};
 use crate::kernel::host::Moment;
 
+/// When cgroups that are older than this agent were made, by path and id.
+pub type Births = FxHashMap<(CgroupPath, u64), Timestamp>;
+
 pub struct Census {
+    identify: fn(&CgroupPath) -> Option<Identity>,
+    births: Births,
     boot_id: String,
     peak_window: Nanos,
     /// A path is reused, and its earlier holders linger until their records are final. The values
@@ -27,6 +34,8 @@ pub struct Census {
 impl Census {
     pub fn new(boot_id: String, peak_window: Duration) -> Self {
         Self {
+            identify: |_| None,
+            births: Births::default(),
             boot_id,
             peak_window: peak_window.into(),
             by_path: BTreeMap::new(),
@@ -35,13 +44,18 @@ impl Census {
         }
     }
 
+    /// Tells it what no calculator can: how to name a cgroup, and when the older ones were made.
+    pub fn knowing(self, identify: fn(&CgroupPath) -> Option<Identity>, births: Births) -> Self {
+        Self { identify, births, ..self }
+    }
+
     /// Takes in a pass that ended at `now`. Returns what exists, and what has happened.
     pub fn absorb(&mut self, pass: Pass, now: Moment) -> (Snapshot, Vec<Notice>) {
         let Pass { observations, mut notices, health } = pass;
         let mut newcomers = Vec::new();
         for observation in observations {
             match self.by_key.get(&observation.key).map(|&index| &mut self.cgroups[index]) {
-                Some(cgroup) if cgroup.path == observation.path => cgroup.observe(observation),
+                Some(cgroup) if cgroup.path == observation.path => cgroup.observe(observation, now),
                 Some(renamed) => {
                     renamed.forget(observation.key);
                     newcomers.push(observation);
@@ -95,12 +109,16 @@ impl Census {
         let twin =
             holders.iter().copied().find(|&index| self.cgroups[index].is_twin_of(&observation));
         let index = twin.unwrap_or_else(|| {
-            let index = self.cgroups.insert(Cgroup::new(&observation, now));
+            let mut cgroup = Cgroup::new(&observation, now);
+            cgroup.identity = (self.identify)(&cgroup.path).map(Arc::new);
+            let birth = self.births.remove(&(cgroup.path.clone(), observation.key.id()));
+            cgroup.started_at = birth.or(cgroup.started_at);
+            let index = self.cgroups.insert(cgroup);
             holders.push(index);
             index
         });
         self.by_key.insert(observation.key, index);
-        self.cgroups[index].observe(observation);
+        self.cgroups[index].observe(observation, now);
     }
 
     fn attribute(&mut self, kill: &OomKill) {
@@ -118,7 +136,6 @@ impl Census {
 #[cfg(test)]
 mod tests {
     use cgwarden_common::model::{Bytes, Cpu, Memory, Readings, Record, Source};
-    use jiff::Timestamp;
 
     use super::super::{Life, Removal};
     use super::*;
@@ -224,6 +241,15 @@ mod tests {
         assert!(records[0].incomplete);
         assert_eq!(usage(&records[0].last.readings), (Some(5), None));
         assert!(census.cgroups.is_empty() && census.by_key.is_empty() && census.by_path.is_empty());
+    }
+
+    #[test]
+    fn a_birth_that_is_reported_late_still_counts() {
+        let mut census = census();
+        let early = Observation { born: None, ..seen(0, 5, "/a", 1, Life::Live) };
+        absorb(&mut census, SECOND, vec![early]);
+        let (_, records) = absorb(&mut census, 2 * SECOND, vec![seen(0, 5, "/a", 1, ended(9))]);
+        assert_eq!(records[0].last.started_at, Timestamp::from_nanosecond(1).ok());
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use cgwarden_common::model::Limit;
+use cgwarden_common::model::{Limit, Record};
 use serde::Serialize;
 
 use crate::controller::manager::Summary;
@@ -30,8 +30,8 @@ pub fn shell_status(status: ExitStatus) -> u8 {
 
 impl Ending {
     pub fn new(pid: u32, status: ExitStatus, summary: Summary) -> Self {
-        let kills = summary.last.readings.memory.and_then(|memory| memory.oom_kills);
-        let victims = &summary.oom_victims;
+        let kills = summary.record.last.readings.memory.and_then(|memory| memory.oom_kills);
+        let victims = &summary.record.oom_victims;
         let oom_killed = if status.signal() != Some(libc::SIGKILL) {
             Some(false)
         } else if victims.iter().any(|victim| victim.pid == pid) {
@@ -45,7 +45,7 @@ impl Ending {
 
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { last, leftovers, .. } = &self.summary;
+        let Summary { record: Record { last, .. }, leftovers } = &self.summary;
         write!(f, "{} ", last.cgroup)?;
         match (self.oom_killed, self.signal) {
             (Some(true), _) => f.write_str("was killed by the OOM killer")?,

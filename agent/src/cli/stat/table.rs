@@ -10,6 +10,7 @@ use crate::cli::output::{self, cell};
 pub fn print(samples: &[Sample]) -> io::Result<()> {
     let columns = [
         Text("CGROUP"),
+        Text("NAME"),
         Number("CPU"),
         Number("LIMIT"),
         Number("CPU TIME"),
@@ -29,7 +30,7 @@ pub fn print(samples: &[Sample]) -> io::Result<()> {
     output::table_without_blanks(columns, samples.iter().map(row).collect())
 }
 
-fn row(sample: &Sample) -> [String; 16] {
+fn row(sample: &Sample) -> [String; 17] {
     let Readings { cpu, bandwidth, memory, processes, .. } = sample.readings;
     let mut sources =
         Vec::from_iter([cpu.map(|c| c.source), memory.map(|m| m.source)].into_iter().flatten());
@@ -38,6 +39,7 @@ fn row(sample: &Sample) -> [String; 16] {
         sources.iter().map(ToString::to_string).reduce(|all, next| format!("{all}+{next}"));
     [
         sample.cgroup.to_string(),
+        output::name(sample),
         cell(cpu.and_then(|cpu| cpu.rate)),
         cell(bandwidth.map(|bandwidth| bandwidth.limit)),
         cell(cpu.map(|cpu| cpu.usage)),

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgwarden_common::model::{CgroupPath, Notice, OomKill, Sample};
+use cgwarden_common::model::{CgroupPath, Notice, Record, Sample};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::broadcast::Receiver;
@@ -13,7 +14,7 @@ use tokio::time::timeout;
 use super::{ManageError, Manager};
 use crate::controller::Observer;
 use crate::kernel::cgroupfs::HierarchyError;
-use crate::store::{Event, EventKind};
+use crate::store::{Event, EventKind, Retention};
 
 /// How long to wait for a removed cgroup's final record.
 const RECORD_TIME: Duration = Duration::from_secs(10);
@@ -22,9 +23,7 @@ const RECORD_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     #[serde(flatten)]
-    pub last: Sample,
-    /// The first processes that the OOM killer killed in it.
-    pub oom_victims: Vec<OomKill>,
+    pub record: Record,
     /// How many processes outlived the command, and were killed.
     pub leftovers: usize,
 }
@@ -56,33 +55,52 @@ impl Manager {
         .await?;
         let last = snapshot?.get(&cgroup).cloned();
         let last = last.ok_or_else(|| HierarchyError::Unknown(cgroup.clone()))?;
+        // A calculator that polls learns of the removal only by looking.
+        observer.fresh().await?;
+        let seen = timeout(RECORD_TIME, final_record(notices, &last)).await.ok().flatten();
 
-        let mut oom_victims = Vec::new();
-        if last.readings.memory.is_some_and(|memory| memory.oom_kills > Some(0)) {
-            oom_victims = timeout(RECORD_TIME, victims(notices, &last)).await.unwrap_or_default();
-        }
-        let summary = Summary { last, oom_victims, leftovers };
-        let event = Event {
-            kind: EventKind::Finished,
-            cgroup: Some(cgroup),
-            reason: "asked by `run`: its command has ended".to_owned(),
-            readings: json!(summary),
-        };
-        self.in_session(false, move |session| Ok(session.store.record(event)?)).await?;
-        Ok(summary)
+        self.in_session(false, move |session| {
+            let store = &session.store;
+            let record = match seen {
+                Some(record) if !record.incomplete => record,
+                // Its removal went unseen, but it was empty by the time of the last reading.
+                Some(record) => Record { last, incomplete: false, ..record },
+                None => Record {
+                    last,
+                    boot_id: store.boot_id().to_owned(),
+                    ended_at: Timestamp::now(),
+                    incomplete: true,
+                    oom_victims: Vec::new(),
+                },
+            };
+            let summary = Summary { record, leftovers };
+            // No daemon may be there to store these. If one is, the store keeps each once.
+            store.atomically(|| {
+                summary.record.oom_victims.iter().try_for_each(|kill| store.record_kill(kill))?;
+                store.keep(summary.record.clone())?;
+                store.expire(Retention::default(), summary.record.ended_at)?;
+                store.record(Event {
+                    kind: EventKind::Finished,
+                    cgroup: Some(cgroup),
+                    reason: "asked by `run`: its command has ended".to_owned(),
+                    readings: json!(summary),
+                })
+            })?;
+            Ok(summary)
+        })
+        .await
     }
 }
 
-/// Waits for a removed cgroup's final record, which names the OOM killer's victims.
-async fn victims(mut notices: Receiver<Arc<[Notice]>>, of: &Sample) -> Vec<OomKill> {
-    while let Ok(batch) = notices.recv().await {
-        for notice in batch.iter() {
+/// Waits for the record of a cgroup that has been removed.
+async fn final_record(mut notices: Receiver<Arc<[Notice]>>, of: &Sample) -> Option<Record> {
+    loop {
+        for notice in notices.recv().await.ok()?.iter() {
             if let Notice::Ended(record) = notice
-                && (&record.last.cgroup, record.last.started_at) == (&of.cgroup, of.started_at)
+                && (&record.last.cgroup, record.last.cgroup_id) == (&of.cgroup, of.cgroup_id)
             {
-                return record.oom_victims.clone();
+                return Some(Record::clone(record));
             }
         }
     }
-    Vec::new()
 }

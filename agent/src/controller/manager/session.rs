@@ -5,7 +5,7 @@ use cgwarden_common::model::{CgroupPath, Size};
 use serde_json::json;
 
 use super::{Decision, ManageError, Manager, Node};
-use crate::kernel::cgroupfs::{Hierarchies, Hierarchy};
+use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host;
 use crate::owner::Owner;
 use crate::owner::direct::{Failure, Plan, Writes};
@@ -117,8 +117,7 @@ impl<'a> Session<'a> {
 
     /// Whether the container's cgroup is still the one that it was.
     pub fn exists(&self, container: &Container) -> bool {
-        let id = |hierarchy: &Hierarchy| hierarchy.dir(&container.cgroup).id();
-        self.hierarchies.all().iter().any(|hierarchy| id(hierarchy) == Some(container.cgroup_id))
+        self.hierarchies.holds(&container.cgroup, container.cgroup_id)
     }
 
     /// Forgets the containers that have gone.

@@ -121,6 +121,11 @@ impl Hierarchies {
         self.dirs(cgroup).next().is_some()
     }
 
+    /// Whether the cgroup at this path is, in some hierarchy, still the one with this id.
+    pub fn holds(&self, cgroup: &CgroupPath, id: u64) -> bool {
+        self.all().iter().any(|hierarchy| hierarchy.dir(cgroup).id() == Some(id))
+    }
+
     fn dirs(&self, cgroup: &CgroupPath) -> impl Iterator<Item = Dir> {
         self.all().iter().map(|hierarchy| hierarchy.dir(cgroup)).filter(|dir| dir.id().is_some())
     }

@@ -68,7 +68,7 @@ impl Workload {
                     scope.spawn(|| spin(cpu));
                 }
             }),
-            Self::Fork { count } => times(count).try_for_each(|_| fork_and_reap())?,
+            Self::Fork { count } => times(count).try_for_each(|_| in_a_child(|| true).map(drop))?,
             Self::PingPong { rounds } => ping_pong(rounds)?,
             Self::Migrate { hops } => {
                 for (_, cpu) in times(hops).zip(two_cpus()?.into_iter().cycle()) {
@@ -87,7 +87,7 @@ fn times(count: Option<u64>) -> impl Iterator<Item = u64> {
 }
 
 /// Uses `amount` of CPU time on this thread, or spins for ever.
-fn spin(amount: Option<Duration>) {
+pub fn spin(amount: Option<Duration>) {
     let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
     let end = amount.map(|amount| used() + amount);
     while end.is_none_or(|end| used() < end) {
@@ -130,18 +130,18 @@ fn pin(cpu: usize) -> Result<()> {
     Ok(sched_setaffinity(None, &only)?)
 }
 
+/// Does `work` in a fork of this process, which must have one thread. Returns what `work` did.
 #[expect(unsafe_code, reason = "the standard library cannot fork without executing")]
-fn fork_and_reap() -> Result<()> {
-    // SAFETY: the child calls nothing but `_exit`, which is async-signal-safe.
+pub fn in_a_child(work: impl FnOnce() -> bool) -> Result<bool> {
+    // SAFETY: no other thread can have left a lock held, and the child never returns.
     let child = unsafe {
         match libc::fork() {
-            0 => libc::_exit(0),
+            0 => libc::_exit((!work()).into()),
             child => child,
         }
     };
     ensure!(child > 0, "cannot fork: {}", io::Error::last_os_error());
-    wait(WaitOptions::empty())?;
-    Ok(())
+    Ok(wait(WaitOptions::empty())?.is_some_and(|(_, status)| status.exit_status() == Some(0)))
 }
 
 #[expect(unsafe_code, reason = "rustix does not wrap `sched_setscheduler`")]

@@ -2,6 +2,7 @@
 //!
 //! Each prints `ready` once it is set up. Each family has a file of its own.
 
+mod churn;
 mod cpu;
 mod memory;
 mod sharing;
@@ -32,6 +33,8 @@ enum Family {
     Sharing(sharing::Workload),
     #[command(flatten)]
     Spike(spike::Workload),
+    /// Make cgroups, run briefly in each, and remove it
+    Churn(churn::Workload),
     /// Do nothing until killed
     Idle,
 }
@@ -43,6 +46,7 @@ fn main() -> Result<()> {
         Family::Memory(workload) => workload.run()?,
         Family::Sharing(workload) => workload.run()?,
         Family::Spike(workload) => workload.run()?,
+        Family::Churn(workload) => workload.run()?,
         Family::Idle => {
             ready();
             stay();

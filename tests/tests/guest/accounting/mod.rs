@@ -5,6 +5,7 @@ mod hierarchies;
 mod memory;
 mod overload;
 mod peaks;
+mod records;
 
 use cgwarden_tests::Daemon;
 

@@ -1,0 +1,65 @@
+//! `cgwarden events`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cgwarden_common::model::{CgroupPath, Printable};
+
+use super::session::Globals;
+use super::{Status, output, past, values};
+use crate::store::{EventKind, EventQuery, StoredEvent};
+
+/// Any process may store an event, so a follower asks again rather than wait to be told.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Show what the agent did, refused and saw, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden events /batch --kind resized,refused
+  cgwarden events --json --follow --after 1041")]
+pub struct Args {
+    /// Only the events of these and their descendants [default: all]
+    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
+    cgroups: Vec<CgroupPath>,
+    /// Go on to show new events as they happen
+    #[arg(long, short)]
+    follow: bool,
+    /// Only those that follow this sequence number
+    #[arg(long, value_name = "SEQUENCE")]
+    after: Option<u64>,
+    /// Only those of these kinds
+    #[arg(long = "kind", ignore_case = true, value_delimiter = ',', value_name = "KIND")]
+    kinds: Vec<EventKind>,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
+    let Args { mut cgroups, follow, after, kinds } = args;
+    if cgroups.is_empty() {
+        cgroups.extend(globals.subtree.clone());
+    }
+    let mut query = EventQuery { cgroups, kinds, after };
+    loop {
+        let page = past::ask(globals, async |client| client.events(&query).await).await?;
+        if page.expired > 0 {
+            output::remark(format_args!("warning: {} events are no longer kept", page.expired));
+        }
+        if globals.json {
+            output::json_lines(&page.events)?;
+        } else {
+            page.events.iter().map(line).try_for_each(output::line)?;
+        }
+        query.after = page.next;
+        match (page.more, follow) {
+            (true, _) => {}
+            (false, true) => tokio::time::sleep(FOLLOW_INTERVAL).await,
+            (false, false) => return Ok(Status::Yes),
+        }
+    }
+}
+
+fn line(event: &StoredEvent) -> String {
+    let (at, cgroup) = (past::local_time(event.at), output::cell(event.cgroup.as_ref()));
+    let (kind, reason) =
+        (Printable::from(&*event.kind).to_string(), Printable::from(&*event.reason));
+    format!("{:>6}  {at}  {kind:<9}  {cgroup}  {reason}", event.sequence)
+}

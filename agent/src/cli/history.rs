@@ -1,0 +1,123 @@
+//! `cgwarden history`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use cgwarden_common::model::{CgroupPath, Nanos, Printable, Readings, Record};
+use jiff::Timestamp;
+
+use super::output::Column::{Number, Text};
+use super::output::{self, cell};
+use super::session::Globals;
+use super::{Status, past, values};
+use crate::store::{History, HistoryQuery, Sort};
+
+/// How many records a table has, unless more are asked for.
+const TABLE_ROWS: u32 = 50;
+
+/// Show the final records of cgroups that have ended
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden history /kubepods.slice --oom --since 2h
+  cgwarden history --sort cpu --limit 10")]
+pub struct Args {
+    /// Only these and their descendants [default: all]
+    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
+    cgroups: Vec<CgroupPath>,
+    /// Only those with this name, unit, pod UID or container id
+    #[arg(long)]
+    name: Option<String>,
+    /// Only those that ended since this time: 2h (ago), 2026-03-01 or 2026-03-01T14:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    since: Option<Timestamp>,
+    /// Only those that had ended by this time
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    until: Option<Timestamp>,
+    /// Only those in which the OOM killer killed
+    #[arg(long)]
+    oom: bool,
+    /// The order
+    #[arg(long, ignore_case = true, value_enum, default_value_t, value_name = "KEY")]
+    sort: Sort,
+    /// Turn the order round
+    #[arg(long)]
+    reverse: bool,
+    /// Show only the first N [default: 50 in a table, and all with --json]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
+    let Args { mut cgroups, name, since, until, oom, sort, reverse, limit } = args;
+    if let (Some(since), Some(until)) = (since, until) {
+        ensure!(since <= until, "--since ({since:.0}) is later than --until ({until:.0})");
+    }
+    if cgroups.is_empty() {
+        cgroups.extend(globals.subtree.clone());
+    }
+    let limit = limit.or((!globals.json).then_some(TABLE_ROWS));
+    let name = name.map(|name| name.trim().to_owned());
+    let query = HistoryQuery { cgroups, name, since, until, oom, sort, reverse, limit };
+    let History { records, matching } =
+        past::ask(globals, async |client| client.history(&query).await).await?;
+
+    if globals.json {
+        output::json_lines(&records)?;
+    } else if records.is_empty() {
+        output::remark("no records. They are kept by `cgwarden daemon` and `cgwarden run`");
+    } else {
+        print_table(&records)?;
+        if records.len() < matching as usize {
+            let shown = records.len();
+            output::remark(format_args!("{shown} of {matching} records; --limit shows more"));
+        }
+    }
+    Ok(Status::Yes)
+}
+
+fn print_table(records: &[Record]) -> std::io::Result<()> {
+    let columns = [
+        Text("ENDED"),
+        Text("CGROUP"),
+        Text("NAME"),
+        Number("LIFETIME"),
+        Number("CPU TIME"),
+        Number("LIMIT"),
+        Number("THROTTLED"),
+        Number("PEAK"),
+        Number("LIMIT"),
+        Number("OOM"),
+        Text("NOTE"),
+    ];
+    let rows = records.iter().map(|record| {
+        let Readings { cpu, bandwidth, memory, .. } = record.last.readings;
+        let lifetime = record.last.started_at.map(|start| record.ended_at.duration_since(start));
+        [
+            past::local_time(record.ended_at),
+            record.last.cgroup.to_string(),
+            output::name(&record.last),
+            cell(lifetime.and_then(|time| Duration::try_from(time).ok()).map(Nanos::from)),
+            cell(cpu.map(|cpu| cpu.usage)),
+            cell(bandwidth.map(|bandwidth| bandwidth.limit)),
+            cell(bandwidth.map(|bandwidth| bandwidth.throttled)),
+            cell(memory.and_then(|memory| memory.peak)),
+            cell(memory.and_then(|memory| memory.limit)),
+            cell(memory.and_then(|memory| memory.oom_kills)),
+            note(record),
+        ]
+    });
+    output::table_without_blanks(columns, rows.collect())
+}
+
+fn note(record: &Record) -> String {
+    let victim = record.oom_victims.first().map(|kill| {
+        let victim = Printable::from(&*kill.command);
+        match &kill.limiting_cgroup {
+            Some(cgroup) if *cgroup == record.last.cgroup => format!("{victim} killed"),
+            Some(cgroup) => format!("{victim} killed at the limit of {cgroup}"),
+            None => format!("{victim} killed as the node ran out"),
+        }
+    });
+    let incomplete = record.incomplete.then(|| "incomplete".to_owned());
+    cell(incomplete.into_iter().chain(victim).reduce(|first, second| format!("{first}; {second}")))
+}

@@ -1,0 +1,149 @@
+//! Writes a pass to the store, in one transaction. What cannot be written waits for the next pass.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cgwarden_common::model::{CgroupPath, Nanos, Notice, Sample, Snapshot};
+use rustc_hash::FxHashMap;
+use serde_json::json;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::TryRecvError;
+
+use crate::store::{Event, EventKind, Retention, Store, StoreError};
+
+/// How often the readings of the living are brought up to date.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How many notices may wait for a store that cannot be written.
+const MAX_WAITING: usize = 20_000;
+
+pub struct Scribe {
+    store: Store,
+    retention: Retention,
+    noted: FxHashMap<(CgroupPath, u64), Noted>,
+    last_round: Instant,
+    waiting: Vec<Notice>,
+    /// The passes whose notices found no room.
+    lost_passes: u64,
+    is_failing: bool,
+}
+
+/// What a cgroup's checkpoint says, as far as that decides when to renew it.
+struct Noted {
+    cpu: Option<Nanos>,
+    oom_kills: Option<u64>,
+    /// Whether the cgroup has been seen since the last round of checkpoints.
+    seen: bool,
+}
+
+impl Noted {
+    fn of(sample: &Sample) -> Self {
+        let cpu = sample.readings.cpu.map(|cpu| cpu.usage);
+        Self { cpu, oom_kills: sample.readings.memory.and_then(|it| it.oom_kills), seen: true }
+    }
+}
+
+fn key(sample: &Sample) -> (CgroupPath, u64) {
+    (sample.cgroup.clone(), sample.cgroup_id)
+}
+
+impl Scribe {
+    pub fn new<'a>(
+        store: Store,
+        retention: Retention,
+        checkpointed: impl Iterator<Item = &'a Sample>,
+    ) -> Self {
+        Self {
+            store,
+            retention,
+            noted: checkpointed.map(|sample| (key(sample), Noted::of(sample))).collect(),
+            last_round: Instant::now(),
+            waiting: Vec::new(),
+            lost_passes: 0,
+            is_failing: false,
+        }
+    }
+
+    /// Stores the notices that have come, and the checkpoints that are due: all, if this is the last.
+    pub fn write(&mut self, now: &Snapshot, notices: &mut Receiver<Arc<[Notice]>>, is_last: bool) {
+        self.collect(notices);
+        let is_round = is_last || self.last_round.elapsed() >= CHECKPOINT_INTERVAL;
+        let living = now.cgroups.iter().filter(|sample| !sample.cgroup.is_root());
+        let due: Vec<_> = living.filter(|sample| self.is_due(sample, is_round)).collect();
+        if !is_round && due.is_empty() && self.waiting.is_empty() && self.lost_passes == 0 {
+            return;
+        }
+        let written = self.store.atomically(|| self.transact(now, &due, is_round));
+        match &written {
+            Ok(()) => self.advance(&due, is_round),
+            Err(_) if self.is_failing && !is_last => {}
+            Err(error) => tracing::error!("records and events are not being stored: {error}"),
+        }
+        self.is_failing = written.is_err();
+    }
+
+    fn collect(&mut self, notices: &mut Receiver<Arc<[Notice]>>) {
+        loop {
+            match notices.try_recv() {
+                Ok(_) if self.waiting.len() >= MAX_WAITING => self.lost_passes += 1,
+                Ok(batch) => {
+                    // A cgroup whose cache fills its limit reclaims all day, which is no news.
+                    let news = batch.iter().filter(|it| !matches!(it, Notice::Reclaim { .. }));
+                    self.waiting.extend(news.cloned());
+                }
+                Err(TryRecvError::Lagged(lost)) => self.lost_passes += lost,
+                Err(TryRecvError::Empty | TryRecvError::Closed) => return,
+            }
+        }
+    }
+
+    /// A new cgroup and an OOM kill are noted at once, and mere work in the next round.
+    fn is_due(&mut self, sample: &Sample, is_round: bool) -> bool {
+        let Some(noted) = self.noted.get_mut(&key(sample)) else { return true };
+        noted.seen = true;
+        let now = Noted::of(sample);
+        now.oom_kills != noted.oom_kills || is_round && now.cpu != noted.cpu
+    }
+
+    fn transact(&self, now: &Snapshot, due: &[&Sample], is_round: bool) -> Result<(), StoreError> {
+        let store = &self.store;
+        let degraded = |cgroup, reason, readings| {
+            store.record(Event { kind: EventKind::Degraded, cgroup, reason, readings })
+        };
+        // The notices may be newer than the snapshot, so they come second.
+        due.iter().try_for_each(|sample| store.checkpoint(sample))?;
+        for notice in &self.waiting {
+            match notice.clone() {
+                Notice::Ended(record) => store.keep(*record)?,
+                Notice::OomKill(kill) => store.record_kill(&kill)?,
+                Notice::Degraded { cgroup, reason } => degraded(cgroup, reason, json!({}))?,
+                Notice::Reclaim { .. } => {}
+            }
+        }
+        if let lost @ 1.. = self.lost_passes {
+            let reason = format!("the records and events of {lost} passes could not be stored");
+            degraded(None, reason, json!({ "lost_passes": lost }))?;
+        }
+        // These went without a record, as a cgroup does that is renamed.
+        for ((cgroup, id), _) in self.noted.iter().filter(|(_, noted)| is_round && !noted.seen) {
+            store.drop_checkpoint(cgroup, *id)?;
+        }
+        store.expire(self.retention, now.taken_at)?;
+        store.set_heartbeat(now.taken_at)
+    }
+
+    /// Takes note of what has been stored.
+    fn advance(&mut self, due: &[&Sample], is_round: bool) {
+        self.noted.extend(due.iter().map(|sample| (key(sample), Noted::of(sample))));
+        for notice in std::mem::take(&mut self.waiting) {
+            if let Notice::Ended(record) = notice {
+                self.noted.remove(&key(&record.last));
+            }
+        }
+        self.lost_passes = 0;
+        if is_round {
+            self.noted.retain(|_, noted| std::mem::take(&mut noted.seen));
+            self.last_round = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The final records against the kernel's own figures.
+
+use std::collections::BTreeSet;
+
+use cgwarden_tests::{Cgroup, MIB, Signal, events, history, number, record, repetitions, run};
+use serde_json::json;
+
+use super::ebpf_daemon;
+
+#[test]
+fn every_short_life_has_a_record_and_they_add_up_to_the_parent() {
+    let mut daemon = ebpf_daemon();
+    let parent = Cgroup::new("churn");
+    let count = repetitions(200, 2000);
+
+    churn(&parent, count);
+    daemon.stop().succeeds();
+
+    let records = history(parent.path());
+    let ids: BTreeSet<_> = records.iter().map(|record| number(record, "cgroup_id")).collect();
+    assert_eq!((records.len(), ids.len()), (count, count));
+    for record in &records {
+        let origin = json!([record["cpu_source"], record["cpu_seed_ns"], record["incomplete"]]);
+        assert_eq!(origin, json!(["ebpf", 0, false]), "{record}");
+        assert!(record["started_at"].is_string() && number(record, "cpu_usage_ns") > 0, "{record}");
+    }
+    let sum: u64 = records.iter().map(|record| number(record, "cpu_usage_ns")).sum();
+    println!("{count} records: {sum} ns, and the parent: {:?}", parent.cpu_time());
+    assert_eq!(u128::from(sum / 1000), parent.cpu_time().as_micros());
+}
+
+/// Makes `count` short-lived children, in batches that even a slow guest ends in good time.
+fn churn(parent: &Cgroup, count: usize) {
+    for _ in 0..count / 200 {
+        run(&format!("workload churn --count 200 {}", parent.dir("cpuacct").display())).succeeds();
+    }
+}
+
+#[test]
+fn an_oom_kill_names_its_victim_and_the_limit_though_the_cgroup_goes_at_once() {
+    let _daemon = ebpf_daemon();
+    for is_own_limit in [true, false] {
+        let parent = Cgroup::new("oom");
+        let job = parent.child("job");
+        let limiting = if is_own_limit { &job } else { &parent };
+        limiting.set_memory_limit(32 * MIB);
+
+        let mut hog = job.spawn("workload hog");
+        hog.wait().exits(137);
+        job.remove();
+
+        let record = record(&job);
+        assert_eq!((&record["oom_kills"], &record["memory_source"]), (&json!(1), &json!("ebpf")));
+        assert!(number(&record, "memory_peak_bytes") >= 30 * MIB, "{record}");
+        let victim = json!({
+            "at": record["oom_victims"][0]["at"], "cgroup": job.path(),
+            "pid": hog.pid(), "command": "workload",
+            "limiting_cgroup": limiting.path(), "limit_bytes": 32 * MIB,
+        });
+        assert_eq!(record["oom_victims"], json!([victim]));
+        let kills = events(&format!("{parent} --kind oom_kill"));
+        assert_eq!(Vec::from_iter(kills.iter().map(|event| &event["readings"])), [&victim]);
+    }
+}
+
+#[test]
+fn a_plain_sigkill_is_no_oom_kill() {
+    let _daemon = ebpf_daemon();
+    let job = Cgroup::new("killed");
+    job.set_memory_limit(32 * MIB);
+
+    job.start("workload hold --mib 8").stop(Signal::KILL).exits(137);
+    job.remove();
+
+    let record = record(&job);
+    assert_eq!((&record["oom_kills"], &record["oom_victims"]), (&json!(0), &json!([])));
+    assert_eq!(record["memory_limit_bytes"], 32 * MIB);
+    assert_eq!((history("--oom"), events("--kind oom_kill")), (vec![], vec![]));
+}
