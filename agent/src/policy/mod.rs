@@ -1,6 +1,7 @@
 //! Decisions. Nothing here does I/O or reads a clock, so a dry run decides as a real one does.
 
 pub mod accounting;
+pub mod queue;
 mod refusal;
 mod rollout;
 mod rule;
