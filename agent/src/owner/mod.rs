@@ -1,11 +1,20 @@
 //! Who has the say over a cgroup's limits. A write behind an owner's back is undone sooner or
 //! later, and until then the owner schedules on wrong numbers.
 
-pub mod direct;
+mod checks;
+mod direct;
+mod failure;
+mod plan;
+mod shrink;
 
 use std::path::Path;
 
-use cgwarden_common::model::CgroupPath;
+use cgwarden_common::model::{CgroupPath, Resource};
+
+pub use self::checks::check_ancestors;
+pub use self::failure::Failure;
+pub use self::plan::{Plan, Writes};
+use crate::kernel::cgroupfs::{Control, Controller, Hierarchies};
 
 /// The kinds of systemd unit that have a cgroup.
 const UNIT_SUFFIXES: [&str; 6] = [".slice", ".service", ".scope", ".socket", ".mount", ".swap"];
@@ -34,6 +43,14 @@ impl Owner {
         } else {
             Self::Direct
         }
+    }
+}
+
+/// Whether `cgroup` has the controller of `resource`, or its owner would enable that. Never blocks.
+pub fn can_enforce(all: &Hierarchies, cgroup: &CgroupPath, resource: &Resource) -> bool {
+    match Owner::of(cgroup) {
+        Owner::Systemd => Controller::of(resource).is_some_and(|needed| all.with(needed).is_some()),
+        Owner::Direct | Owner::Kubernetes => Control::find(all, cgroup, resource).is_some(),
     }
 }
 

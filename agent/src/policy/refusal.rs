@@ -58,6 +58,11 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// Whether it holds for as long as the cgroup exists, so that asking again is pointless.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::Kubernetes | Self::Systemd)
+    }
+
     /// The memory reading that it rests on, if it does.
     pub fn footprint(&self) -> Option<Footprint> {
         match self {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Decision, ManageError, Manager, Name, Session};
 use crate::kernel::cgroupfs::Controller;
-use crate::owner::direct::{Failure, check_ancestors};
+use crate::owner::{Failure, check_ancestors};
 use crate::policy::Refusal;
 use crate::store::{Container, Origin};
 

@@ -25,7 +25,7 @@ pub use self::resize::Resize;
 use self::session::Session;
 use super::ObserverError;
 use crate::kernel::cgroupfs::{FileError, Hierarchies, HierarchyError, LifecycleError};
-use crate::owner::direct::Failure;
+use crate::owner::Failure;
 use crate::store::StoreError;
 
 /// Why the manager could not do its work. A refusal is no error, but a [`Decision`].

@@ -7,7 +7,7 @@ use cgwarden_common::model::Snapshot;
 use tokio::sync::watch;
 
 use super::{Decision, ManageError, Manager, Session};
-use crate::kernel::cgroupfs::Control;
+use crate::owner::can_enforce;
 use crate::policy::{Progress, Refusal, Rollout, Rule, Task};
 use crate::store::{Container, Origin};
 
@@ -18,8 +18,7 @@ impl Manager {
         let all = &self.0.hierarchies;
         loop {
             let snapshot = Arc::clone(&snapshots.borrow_and_update());
-            let tasks =
-                rollout.due(&snapshot, |cgroup, of| Control::find(all, cgroup, of).is_some());
+            let tasks = rollout.due(&snapshot, |cgroup, of| can_enforce(all, cgroup, of));
             if !tasks.is_empty() {
                 let batch = tasks.clone();
                 let done = self.in_session(false, |session| session.roll_out(batch)).await;
@@ -80,7 +79,7 @@ impl Session<'_> {
         };
         let progress = match refusal {
             Refusal::NoController(_) => Progress::AwaitingController,
-            Refusal::Kubernetes | Refusal::Systemd => Progress::Done,
+            _ if refusal.is_lasting() => Progress::Done,
             _ => Progress::Refused,
         };
         // A refusal that only repeats the last one is no news.

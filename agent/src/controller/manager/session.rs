@@ -1,14 +1,15 @@
 //! One turn at the controls: the lock, the store, and the one path that every size takes to the
 //! kernel.
 
+use std::time::{Duration, Instant};
+
 use cgwarden_common::model::{CgroupPath, Size};
 use serde_json::json;
 
 use super::{Decision, ManageError, Manager, Node};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host;
-use crate::owner::Owner;
-use crate::owner::direct::{Failure, Plan, Writes};
+use crate::owner::{Failure, Owner, Plan, Writes};
 use crate::policy::{Refusal, check_size};
 use crate::store::{Container, Event, EventKind, Lock, Store};
 
@@ -66,8 +67,7 @@ impl<'a> Session<'a> {
             _ if cgroup.is_root() => Err(Refusal::Root),
             _ if !cgroup.is_within(top) => Err(Refusal::OutOfScope(top.clone())),
             Owner::Kubernetes => Err(Refusal::Kubernetes),
-            Owner::Systemd => Err(Refusal::Systemd),
-            Owner::Direct => check_size(size),
+            Owner::Direct | Owner::Systemd => check_size(size),
         }
     }
 
@@ -81,7 +81,7 @@ impl<'a> Session<'a> {
         decision: &mut Decision,
         cause: &str,
     ) -> Result<Result<(), Refusal>, ManageError> {
-        let part = target.size.only(&change.types());
+        let part = target.size.only(&change.types()).resolved();
         let permitted = self.permit(&target.cgroup, &target.size).map_err(Failure::from);
         let plan = match permitted.and_then(|()| Plan::new(self.hierarchies, &target.cgroup, &part))
         {
@@ -97,13 +97,13 @@ impl<'a> Session<'a> {
             return Ok(Ok(()));
         }
         let known = self.store.container(&target.cgroup, target.cgroup_id)?;
-        if plan.writes.steps.is_empty() && known.as_ref() == Some(target) {
+        if plan.writes.is_empty() && known.as_ref() == Some(target) {
             return Ok(Ok(()));
         }
 
         self.store.begin(target, &plan.writes)?;
-        if let Err(failure) = plan.apply() {
-            plan.writes.undo()?;
+        if let Err(failure) = plan.apply(Instant::now() + Duration::from_secs(30)) {
+            plan.writes.undo().map_err(ManageError::Write)?;
             self.store.end(target)?;
             return self.failed(target, failure, cause);
         }

@@ -1,0 +1,39 @@
+//! Whether a size makes sense beside the limits that are already in the tree.
+
+use cgwarden_common::model::{CgroupPath, Limit, Resource, Size};
+
+use super::Failure;
+use crate::kernel::cgroupfs::{Control, Hierarchies};
+use crate::policy::Refusal;
+
+/// Checks that no cgroup above `cgroup`, which need not exist, has a limit tighter than `size`.
+pub fn check_ancestors(all: &Hierarchies, cgroup: &CgroupPath, size: &Size) -> Result<(), Failure> {
+    for (resource, wanted) in size.limits.iter().filter(|(_, limit)| *limit != Limit::Unlimited) {
+        for ancestor in cgroup.ancestors().skip(1) {
+            if let Some(control) = Control::find(all, &ancestor, &resource)
+                && let Limit::At(limit) = control.limit()?
+                && Limit::At(limit) < control.rounded(wanted)
+            {
+                return Err(Refusal::Ceiling { ancestor, resource, limit }.into());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Checks what `size` says of one resource against the cgroup's own files.
+pub(super) fn check_own(
+    control: &Control,
+    resource: &Resource,
+    size: &Size,
+) -> Result<(), Failure> {
+    if let (Some(request), None) = (size.requests.get(resource), size.limits.get(resource)) {
+        let kept = control.limit()?;
+        if control.rounded(Limit::At(request)) > kept {
+            let requests = [(resource.clone(), request)].into_iter().collect();
+            let limits = [(resource.clone(), kept)].into_iter().collect();
+            Size { requests, limits }.check().map_err(Refusal::from)?;
+        }
+    }
+    Ok(())
+}

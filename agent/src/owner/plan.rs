@@ -1,0 +1,97 @@
+//! Taking a cgroup to a size, through its owner: wholly or not at all.
+//!
+//! The memory limit is set last, because on v2 it is the one change that cannot safely be taken
+//! back. So a plan whose last change holds is complete, and any other can be undone.
+
+use std::time::Instant;
+
+use cgwarden_common::model::{CgroupPath, Limits, Resource, Size};
+use serde::{Deserialize, Serialize};
+
+use super::checks::{check_ancestors, check_own};
+use super::shrink::Shrink;
+use super::{Failure, Owner, direct};
+use crate::kernel::cgroupfs::{Control, Controller, Hierarchies, Step};
+use crate::policy::Refusal;
+use crate::policy::shrink::Footprint;
+
+/// The changes that take a cgroup to a size. The journal stores this.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Writes {
+    steps: Vec<Step>,
+    /// The throttle that reclaim may set for a moment.
+    throttle: Option<Step>,
+}
+
+impl Writes {
+    /// Whether the cgroup has the size already.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// Whether the last change was made, and so all of them.
+    pub fn are_complete(&self) -> bool {
+        self.steps.last().is_none_or(|step| step.holds().unwrap_or(false))
+    }
+
+    /// Takes back whichever of the changes were made. This blocks.
+    pub fn undo(&self) -> Result<(), Failure> {
+        let steps = self.steps.iter().rev().chain(&self.throttle);
+        // One that fails must not keep the others from being undone.
+        Ok(steps.map(Step::undo).fold(Ok(()), Result::and)?)
+    }
+}
+
+/// A resize that has passed every check that needs no write.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub writes: Writes,
+    /// The limits that the files hold now.
+    pub before: Limits,
+    /// The memory in use, if its limit is to be lowered.
+    pub footprint: Option<Footprint>,
+    shrink: Option<Shrink>,
+}
+
+impl Plan {
+    /// Plans to give `cgroup` exactly the requests and limits that `size` names. Declared types are
+    /// only counted, and so are left out. This may block on the owner's answer.
+    pub fn new(all: &Hierarchies, cgroup: &CgroupPath, size: &Size) -> Result<Self, Failure> {
+        match Owner::of(cgroup) {
+            Owner::Kubernetes => return Err(Refusal::Kubernetes.into()),
+            Owner::Systemd => return Err(Refusal::Systemd.into()),
+            Owner::Direct => {}
+        }
+        check_ancestors(all, cgroup, size)?;
+        let (mut plan, mut before) = (Self::default(), Vec::new());
+        let mut types = Vec::from_iter(size.types());
+        types.retain(|resource| Controller::of(resource).is_some());
+        types.sort_by_key(|resource| *resource == Resource::Memory);
+        for resource in types {
+            let control = Control::find(all, cgroup, &resource)
+                .ok_or_else(|| Refusal::NoController(resource.clone()))?;
+            check_own(&control, &resource, size)?;
+            before.push((resource.clone(), control.limit()?));
+            plan.writes.steps.extend(direct::steps(&control, &resource, size)?);
+            if let (Resource::Memory, Some(limit)) = (&resource, size.limits.get(&resource)) {
+                plan.shrink = Shrink::plan(control, limit)?;
+            }
+        }
+        plan.before = before.into_iter().collect();
+        if let Some(shrink) = &plan.shrink {
+            plan.footprint = Some(shrink.planned_at);
+            plan.writes.throttle.clone_from(&shrink.throttle);
+        }
+        Ok(plan)
+    }
+
+    /// Makes the changes, and reads each back. This blocks while the kernel reclaims and the owner
+    /// acts, until about `deadline`. After a failure the caller undoes [`Self::writes`].
+    pub fn apply(&self, deadline: Instant) -> Result<(), Failure> {
+        // Reclaim comes first, so that a shrink which is refused has most likely changed nothing.
+        if let Some(shrink) = &self.shrink {
+            shrink.make_room(deadline)?;
+        }
+        direct::apply(&self.writes.steps, self.shrink.as_ref(), deadline)
+    }
+}
