@@ -1,5 +1,6 @@
 //! The command line: a file for each command.
 
+mod config;
 mod daemon;
 mod diff;
 mod doctor;
@@ -59,6 +60,7 @@ enum Command {
     Pause,
     /// Let control go on after a `pause`
     Resume,
+    Config(config::Args),
 }
 
 /// The answer that a command gives through its exit status.
@@ -110,6 +112,7 @@ impl Command {
             Self::Resize(args) => resize::run(args, globals).await?.into(),
             Self::Pause => pause::run(true, globals).await?.into(),
             Self::Resume => pause::run(false, globals).await?.into(),
+            Self::Config(args) => config::run(args, globals)?.into(),
         })
     }
 }

@@ -1,32 +1,42 @@
-//! Tables of amounts, such as `{ cpu = 2, memory = "1Gi" }`.
+//! Tables of amounts, such as `{ cpu = 2, memory = "1Gi" }`, and the sizes made of them.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use cgwarden_common::model::{Amount, Resources, Size};
-use serde::Deserialize;
-use toml::{Spanned, Value};
+use cgwarden_common::model::{Amount, Resource, ResourceError, Resources, Size};
 
-use super::{Mistake, scalars};
-use crate::policy::check_size;
+use super::entry::Entry;
+use crate::policy::{Catalog, check_size};
 
-#[derive(Default, Deserialize)]
-pub struct Table(BTreeMap<Spanned<String>, Value>);
+/// The entries whose keys are resource types, each type once.
+pub fn by_type<'a>(entries: &[Entry<'a>]) -> Vec<(Resource, Entry<'a>)> {
+    let mut seen = BTreeSet::new();
+    let typed = |entry: &Entry<'a>| {
+        let resource: Resource = entry.accept(entry.key.parse())?;
+        let is_new = seen.insert(resource.clone());
+        let once = if is_new { Ok(resource) } else { Err(ResourceError::Repeated(resource)) };
+        Some((entry.accept(once)?, *entry))
+    };
+    entries.iter().filter_map(typed).collect()
+}
 
-impl Table {
-    /// Reads the amounts. `as_size` says what they stand for, so that one which the kernel would
-    /// not take is reported on its own line.
-    pub fn read<A: Amount>(
-        &self,
-        as_size: impl Fn(Resources<A>) -> Size,
-    ) -> Result<Resources<A>, Mistake> {
-        let mut amounts = Resources::default();
-        for (name, value) in &self.0 {
-            let text = scalars::text(value);
-            amounts
-                .insert_parsed(name.get_ref(), &text)
-                .map_err(|error| Mistake::at(name, error))?;
-            check_size(&as_size(amounts.clone())).map_err(|refusal| Mistake::at(name, refusal))?;
-        }
-        Ok(amounts)
-    }
+/// Amounts of the types that `catalog` knows.
+pub fn read<A: Amount>(entries: &[Entry], catalog: &Catalog) -> Resources<A> {
+    let amount = |(resource, entry): (Resource, Entry)| {
+        entry.accept(catalog.bounds(&resource))?;
+        let amount = entry.read(|text| A::parse(&resource, text))?;
+        Some((resource, amount))
+    };
+    by_type(entries).into_iter().filter_map(amount).collect()
+}
+
+/// The part of `size` that a container can be given. A mistake in the rest is reported at the
+/// first of `entries` that names its type, or else at `table`.
+pub fn sound_part(size: &Size, entries: &[Entry], table: Entry, catalog: &Catalog) -> Size {
+    let is_sound = |resource: &Resource| {
+        let names_it = |entry: &&Entry| entry.key.parse().as_ref() == Ok(resource);
+        let place = entries.iter().find(names_it).unwrap_or(&table);
+        let normal = place.accept(catalog.normalise(&size.only(&[resource.clone()].into())));
+        normal.and_then(|normal| place.accept(check_size(&normal))).is_some()
+    };
+    size.only(&size.types().into_iter().filter(is_sound).collect())
 }

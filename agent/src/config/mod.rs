@@ -2,28 +2,44 @@
 
 mod accounting;
 mod amounts;
+mod catalog;
+mod entry;
+mod node;
+mod queues;
+mod rules;
 mod scalars;
+#[cfg(test)]
+mod tests;
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use cgwarden_common::model::{Limit, Printable, Size};
-use serde::Deserialize;
-use toml::Spanned;
+use cgwarden_common::model::Printable;
+use toml::de::{DeTable, DeValue};
 
-use self::accounting::AccountingTable;
-use self::amounts::Table;
+use self::entry::{Entry, Findings};
+pub use self::node::Node;
+pub use self::queues::weight_as_number;
 pub use self::scalars::parse_duration;
 use crate::policy::accounting::Accounting;
-use crate::policy::{Rule, check_size};
+use crate::policy::queue::Queues;
+use crate::policy::{Catalog, Rule};
 
 /// Where the file is unless another is named. It need not exist.
 pub const DEFAULT_PATH: &str = "/etc/cgwarden/config.toml";
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// How many mistakes an error spells out.
+const SHOWN: usize = 3;
 
 /// A configuration that has passed every check.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub accounting: Accounting,
+    pub node: Node,
+    pub catalog: Catalog,
+    pub queues: Queues,
     /// The rules, of which the first that matches wins.
     pub rules: Vec<Rule>,
 }
@@ -32,56 +48,39 @@ pub struct Config {
 pub enum ConfigError {
     #[error("cannot read the configuration {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
-    #[error("{}:{line}: {}", path.display(), Printable::from(&**message))]
-    Invalid { path: PathBuf, line: usize, message: String },
+    #[error("{}", first_of(mistakes, path))]
+    Invalid { path: PathBuf, mistakes: Vec<Mistake> },
 }
 
-/// A mistake, at an offset into the file.
-#[derive(Debug)]
-struct Mistake {
-    offset: usize,
-    message: String,
+/// What is wrong on a line, and how to mend it.
+#[derive(Debug, serde::Serialize)]
+pub struct Mistake {
+    pub line: usize,
+    pub message: String,
 }
 
 impl Mistake {
-    fn at<T>(place: &Spanned<T>, message: impl ToString) -> Self {
-        Self { offset: place.span().start, message: message.to_string() }
-    }
-
-    fn line_in(&self, text: &str) -> usize {
-        1 + text.bytes().take(self.offset).filter(|byte| *byte == b'\n').count()
+    pub fn in_file(&self, path: &Path) -> String {
+        format!("{}:{}: {}", path.display(), self.line, Printable::from(&*self.message))
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    #[serde(default)]
-    accounting: AccountingTable,
-    #[serde(default)]
-    rule: Vec<RuleTable>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RuleTable {
-    r#match: Spanned<String>,
-    #[serde(default)]
-    requests: Table,
-    #[serde(default)]
-    limits: Table,
+fn first_of(mistakes: &[Mistake], path: &Path) -> String {
+    let mut lines: Vec<_> = mistakes.iter().take(SHOWN).map(|it| it.in_file(path)).collect();
+    if mistakes.len() > SHOWN {
+        lines.push(format!("`cgwarden config check` lists all {} mistakes", mistakes.len()));
+    }
+    lines.join("\n")
 }
 
 impl Config {
     /// Reads the file at `named`, or else the default one if there is any.
     pub fn load(named: Option<&Path>) -> Result<Self, ConfigError> {
         let path = named.unwrap_or(Path::new(DEFAULT_PATH)).to_owned();
-        match fs::read_to_string(&path) {
-            Ok(text) => Self::parse(&text).map_err(|mistake| ConfigError::Invalid {
-                path,
-                line: mistake.line_in(&text),
-                message: mistake.message,
-            }),
+        match read_text(&path) {
+            Ok(text) => {
+                Self::parse(&text).map_err(|mistakes| ConfigError::Invalid { path, mistakes })
+            }
             Err(cause) if named.is_none() && cause.kind() == io::ErrorKind::NotFound => {
                 Ok(Self::default())
             }
@@ -89,60 +88,51 @@ impl Config {
         }
     }
 
-    fn parse(text: &str) -> Result<Self, Mistake> {
-        let file: File = toml::from_str(text).map_err(|error| Mistake {
-            offset: error.span().unwrap_or_default().start,
-            message: error.message().to_owned(),
-        })?;
-        Ok(Self {
-            accounting: file.accounting.check()?,
-            rules: file.rule.iter().map(RuleTable::check).collect::<Result<_, _>>()?,
-        })
-    }
-}
-
-impl RuleTable {
-    fn check(&self) -> Result<Rule, Mistake> {
-        let place = &self.r#match;
-        let pattern = place.get_ref().parse().map_err(|error| Mistake::at(place, error))?;
-        let size = Size {
-            requests: self.requests.read(|requests| Size { requests, ..Size::default() })?,
-            limits: self.limits.read::<Limit<u64>>(|limits| Size { limits, ..Size::default() })?,
-        };
-        check_size(&size).map_err(|refusal| Mistake::at(place, refusal))?;
-        Ok(Rule { pattern, size })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_saved_on_windows_reads_like_any_other() {
-        let text = "\u{feff}[[rule]]\r\nmatch = '/batch/*'\r\n\
-                    limits = { cpu = 1.5, memory = '64Mi', pids = 10 }\r\nrequests.cpu = '1'\r\n";
-        let rules = Config::parse(text).unwrap().rules;
-        assert_eq!(
-            rules[0].size.to_string(),
-            "cpu=1500m,memory=64Mi,pids=10 (requests cpu=1,memory=64Mi,pids=10)"
-        );
-    }
-
-    #[test]
-    fn a_mistake_is_reported_with_its_line() {
-        for (rest, line, words) in [
-            ("match = '/a'\nlimit = {}", 3, "unknown field `limit`"),
-            ("match = 'a'", 2, "starts with `/`"),
-            ("match = '/a**'", 2, "whole segment"),
-            ("match = '/a'\n[rule.limits]\ncpu = 1\nmemory = '500m'", 5, "512Mi"),
-            ("match = '/a'\n\nlimits.memroy = 1", 4, "cannot enforce `memroy`"),
-            ("match = '/a'\nlimits.cpu = 1\nrequests.cpu = 2", 2, "above the limit"),
-        ] {
-            let text = format!("[[rule]]\n{rest}");
-            let mistake = Config::parse(&text).unwrap_err();
-            assert!(mistake.message.contains(words), "{mistake:?}");
-            assert_eq!(mistake.line_in(&text), line, "{mistake:?}");
+    /// Reads a file's text, or gives its mistakes in the order of their lines.
+    pub fn parse(text: &str) -> Result<Self, Vec<Mistake>> {
+        let (document, errors) = DeTable::parse_recoverable(text);
+        if !errors.is_empty() {
+            // What was recovered may not be what was meant, so it is not judged.
+            let findings = errors.iter().map(|error| {
+                let offset = error.span().unwrap_or_default().start;
+                (offset, format!("this is not TOML: {}", error.message()))
+            });
+            let mut mistakes = locate(findings.collect(), text);
+            mistakes.dedup_by_key(|mistake| mistake.line);
+            return Err(mistakes);
         }
+        let (document, findings) = (DeValue::Table(document.into_inner()), Findings::default());
+        let config = Self::read(Entry::document(&document, &findings));
+        let mistakes = locate(findings.take(), text);
+        if mistakes.is_empty() { Ok(config) } else { Err(mistakes) }
     }
+
+    fn read(document: Entry) -> Self {
+        let [accounting, node, resources, profiles, queues, rules] =
+            document.fields(["accounting", "node", "resource", "profile", "queue", "rule"]);
+        let mut catalog = Catalog::default();
+        let (node, root_policy) = node::read(node, &mut catalog);
+        catalog::read_bounds(resources, &mut catalog);
+        catalog::read_profiles(profiles, &mut catalog);
+        let queues = queues::read(queues, root_policy, &catalog);
+        let accounting = accounting::read(accounting);
+        let config = Self { accounting, node, catalog, queues, rules: Vec::new() };
+        Self { rules: rules::read(rules, &config), ..config }
+    }
+}
+
+fn locate(mut findings: Vec<(usize, String)>, text: &str) -> Vec<Mistake> {
+    findings.sort_by_key(|(offset, _)| *offset);
+    let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let line_at = |offset| 1 + line_ends.partition_point(|end| *end < offset);
+    findings.into_iter().map(|(at, message)| Mistake { line: line_at(at), message }).collect()
+}
+
+/// A file's text, of which no more than the limit is ever read.
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    String::from_utf8(bytes).map_err(|error| io::Error::other(format!("{error}. Save it as UTF-8")))
 }

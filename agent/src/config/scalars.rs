@@ -4,11 +4,11 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use cgwarden_common::model::Resource;
 use clap::ValueEnum;
-use serde::Deserialize;
-use toml::{Spanned, Value};
 
-use super::Mistake;
+use super::entry::Entry;
+use crate::policy::Suggestion;
 
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -22,50 +22,42 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// A key that may be left out, whose value may be written with or without quotes.
-#[derive(Default, Deserialize)]
-pub struct Scalar(Option<Spanned<Value>>);
-
-impl Scalar {
-    pub fn read<T, E: ToString>(
-        &self,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, Mistake> {
-        let Some(value) = &self.0 else { return Ok(None) };
-        parse(text(value.get_ref()).trim()).map(Some).map_err(|error| Mistake::at(value, error))
+impl Entry<'_> {
+    pub fn duration(self) -> Option<Duration> {
+        self.read(|text| parse_duration(text).map_err(|flaw| self.invalid(text, &flaw)))
     }
 
-    pub fn duration(&self) -> Result<Option<Duration>, Mistake> {
-        self.read(parse_duration)
+    pub fn amount(self, resource: &Resource) -> Option<u64> {
+        self.read(|text| resource.parse_amount(text))
     }
 
     /// A number within `range`, as `parse` reads it.
-    pub fn bounded<T: TryFrom<u64> + PartialOrd + Debug, E: ToString>(
-        &self,
+    pub fn bounded<T: TryFrom<u64> + PartialOrd + Debug, E>(
+        self,
         range: RangeInclusive<T>,
         parse: impl FnOnce(&str) -> Result<u64, E>,
-    ) -> Result<Option<T>, Mistake> {
+    ) -> Option<T> {
         self.read(|text| {
-            let number = parse(text).map_err(|error| error.to_string())?;
-            let number = T::try_from(number).ok().filter(|number| range.contains(number));
-            number
-                .ok_or_else(|| format!("it must be from {:?} to {:?}", range.start(), range.end()))
+            let number = parse(text).ok().and_then(|number| T::try_from(number).ok());
+            number.filter(|number| range.contains(number)).ok_or_else(|| {
+                let (least, most) = (range.start(), range.end());
+                self.invalid(text, &format!("it must be a whole number from {least:?} to {most:?}"))
+            })
         })
     }
 
     /// One of a few words, in any letter case.
-    pub fn choice<T: ValueEnum>(&self) -> Result<Option<T>, Mistake> {
+    pub fn choice<T: ValueEnum>(self) -> Option<T> {
         self.read(|text| {
             T::from_str(text, true).map_err(|_| {
                 let choices = T::value_variants().iter().filter_map(T::to_possible_value);
-                let choices: Vec<_> = choices.map(|choice| choice.get_name().to_owned()).collect();
-                format!("`{text}` is not one of {}", choices.join(", "))
+                let choices = choices.map(|choice| choice.get_name().to_owned());
+                format!("there is no {} `{text}`. {}", self.key, Suggestion::new(text, choices))
             })
         })
     }
-}
 
-/// A value as it was written, less any quotes.
-pub fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    fn invalid(self, text: &str, flaw: &str) -> String {
+        format!("{} cannot be `{text}`: {flaw}", self.key)
+    }
 }

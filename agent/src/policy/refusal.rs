@@ -21,8 +21,6 @@ pub enum Refusal {
     Systemd,
     #[error("that name is taken. Choose another with --name")]
     NameTaken,
-    #[error("the kernel cannot enforce `{0}`. Use cpu, memory or pids")]
-    Unenforceable(Resource),
     #[error(
         "the kernel takes a {resource} limit from {} to {}. Write `max` for none",
         resource.spell(*least),
@@ -83,7 +81,8 @@ pub fn check_size(size: &Size) -> Result<(), Refusal> {
             // The largest page, below which a limit could round to nothing.
             Resource::Memory => (64 << 10, 7 << 60),
             Resource::Pids => (1, 1 << 22),
-            Resource::Declared(_) => return Err(Refusal::Unenforceable(resource)),
+            // These are counted, and never reach the kernel.
+            Resource::Declared(_) => continue,
         };
         let limit = size.limits.get(&resource).and_then(Limit::amount);
         if limit.is_some_and(|limit| !(least..=most).contains(&limit)) {
@@ -102,10 +101,10 @@ mod tests {
     }
 
     #[test]
-    fn only_what_the_kernel_can_enforce_passes() {
+    fn a_limit_must_be_one_that_the_kernel_takes() {
         assert_eq!(check("cpu=10m,memory=max,pids=1"), Ok(()));
         assert!(matches!(check("cpu=9m"), Err(Refusal::OutOfRange { .. })));
         assert!(matches!(check("memory=512"), Err(Refusal::OutOfRange { .. })));
-        assert!(matches!(check("example.com/gpu=1"), Err(Refusal::Unenforceable(_))));
+        assert_eq!(check("example.com/gpu=0"), Ok(()));
     }
 }

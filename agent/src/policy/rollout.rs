@@ -90,6 +90,8 @@ mod tests {
 
     fn rollout(rules: &[(&str, &str)]) -> Rollout {
         let rule = |(pattern, limits): &(&str, &str)| Rule {
+            queue: Default::default(),
+            class: Default::default(),
             pattern: pattern.parse().unwrap(),
             size: Size::exactly(limits.parse().unwrap()),
         };

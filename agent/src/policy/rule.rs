@@ -6,16 +6,20 @@ use std::str::FromStr;
 use cgwarden_common::model::{CgroupPath, PathError, Printable, Sample, Size, Snapshot};
 use globset::{GlobBuilder, GlobMatcher};
 
+use super::queue::{Class, QueueName};
+
 /// The first size of the cgroups that match a pattern.
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub pattern: Pattern,
+    /// Its profile with its overrides, normalised.
     pub size: Size,
+    pub queue: QueueName,
+    pub class: Class,
 }
 
 /// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.
-#[derive(Clone, Debug, serde::Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug)]
 pub struct Pattern(GlobMatcher);
 
 #[derive(Debug, thiserror::Error)]
@@ -47,14 +51,6 @@ impl FromStr for Pattern {
         let glob =
             GlobBuilder::new(&text).literal_separator(true).backslash_escape(false).build()?;
         Ok(Self(glob.compile_matcher()))
-    }
-}
-
-impl TryFrom<String> for Pattern {
-    type Error = PatternError;
-
-    fn try_from(text: String) -> Result<Self, PatternError> {
-        text.parse()
     }
 }
 

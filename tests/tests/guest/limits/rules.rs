@@ -95,5 +95,5 @@ fn a_pause_holds_the_rules_back_until_resume() {
 #[test]
 fn a_mistake_in_the_file_is_named_with_its_line() {
     Daemon::configure("[[rule]]\nmatch = '/a'\nlimit = { cpu = 1 }\n");
-    cgwarden("daemon").exits(2).complains("config.toml:3: unknown field `limit`");
+    cgwarden("daemon").exits(2).complains("config.toml:3: unknown key `limit`");
 }

@@ -1,0 +1,40 @@
+//! The `[node]` table.
+
+use std::time::Duration;
+
+use cgwarden_common::model::{Resource, Resources};
+
+use super::amounts;
+use super::entry::Entry;
+use crate::policy::queue::Policy;
+use crate::policy::{Bounds, Catalog};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// Only what the file states. CPU and memory are otherwise measured.
+    pub capacity: Resources,
+    /// How long an increase may go unconfirmed before it is rolled back.
+    pub confirm_timeout: Duration,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self { capacity: Resources::default(), confirm_timeout: Duration::from_secs(30) }
+    }
+}
+
+/// Gives the node and the root queue's policy, and declares the node's types in `catalog`.
+pub fn read(table: Entry, catalog: &mut Catalog) -> (Node, Policy) {
+    let [capacity, confirm_timeout, policy] =
+        table.fields(["capacity", "confirm_timeout", "policy"]);
+    let amount = |(resource, entry): (Resource, Entry)| {
+        catalog.declare(resource.clone(), Bounds::default());
+        let amount = entry.amount(&resource)?;
+        Some((resource, amount))
+    };
+    let node = Node {
+        capacity: amounts::by_type(&capacity.entries()).into_iter().filter_map(amount).collect(),
+        confirm_timeout: confirm_timeout.duration().unwrap_or(Node::default().confirm_timeout),
+    };
+    (node, policy.choice().unwrap_or_default())
+}

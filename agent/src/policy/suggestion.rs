@@ -1,0 +1,59 @@
+//! What to say of a name that is not known.
+
+use std::fmt;
+
+use cgwarden_common::model::Printable;
+
+/// How many names are worth listing.
+const LISTED: usize = 12;
+
+/// The known name that was probably meant, or else what there is to choose from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Suggestion {
+    Nearest(String),
+    Choices(Vec<String>),
+}
+
+impl Suggestion {
+    pub fn new(typed: &str, known: impl IntoIterator<Item = impl ToString>) -> Self {
+        let typed = typed.to_lowercase();
+        let known: Vec<_> = known.into_iter().map(|name| name.to_string()).collect();
+        let distance = |name: &str| {
+            let name = name.to_lowercase();
+            // People leave out prefixes such as `example.com/` and `etl.`.
+            let is_its_end = name.rsplit(['/', '.']).next() == Some(&typed);
+            let slips = if is_its_end { 1 } else { strsim::osa_distance(&typed, &name) };
+            (slips <= name.len().div_ceil(3)).then_some(slips)
+        };
+        match known.iter().filter_map(|name| Some((distance(name)?, name))).min() {
+            Some((_, name)) => Self::Nearest(name.clone()),
+            None => Self::Choices(known.into_iter().take(LISTED + 1).collect()),
+        }
+    }
+}
+
+impl fmt::Display for Suggestion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sentence = match self {
+            Self::Nearest(name) => format!("Did you mean `{name}`?"),
+            Self::Choices(names) if names.len() > LISTED => {
+                format!("Use one of {} and others.", names[..LISTED].join(", "))
+            }
+            Self::Choices(names) => format!("Use one of {}.", names.join(", ")),
+        };
+        Printable::from(&*sentence).fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        let suggest = |typed| Suggestion::new(typed, ["memory", "example.com/gpu"]).to_string();
+        assert_eq!(suggest("MEMROY"), "Did you mean `memory`?");
+        assert_eq!(suggest("gpu"), "Did you mean `example.com/gpu`?");
+        assert_eq!(suggest("disk"), "Use one of memory, example.com/gpu.");
+    }
+}
