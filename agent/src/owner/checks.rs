@@ -21,12 +21,19 @@ pub fn check_ancestors(all: &Hierarchies, cgroup: &CgroupPath, size: &Size) -> R
     Ok(())
 }
 
-/// Checks what `size` says of one resource against the cgroup's own files.
+/// Checks what `size` says of one resource against the cgroup's own limit, and those below it.
 pub(super) fn check_own(
+    cgroup: &CgroupPath,
     control: &Control,
     resource: &Resource,
     size: &Size,
 ) -> Result<(), Failure> {
+    if let Some(wanted) = size.limits.get(resource)
+        && let Some((below, limit)) = control.floor(cgroup)
+        && wanted < Limit::At(limit)
+    {
+        return Err(Refusal::Floor { below, resource: resource.clone(), limit }.into());
+    }
     if let (Some(request), None) = (size.requests.get(resource), size.limits.get(resource)) {
         let kept = control.limit()?;
         if control.rounded(Limit::At(request)) > kept {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::systemd::BusError;
 use crate::kernel::cgroupfs::FileError;
 use crate::policy::Refusal;
 
@@ -12,6 +13,8 @@ pub enum Failure {
     Refused(#[from] Refusal),
     #[error(transparent)]
     File(#[from] FileError),
+    #[error(transparent)]
+    Bus(#[from] BusError),
     #[error("{} did not keep the value `{value}`; something else may be writing it", path.display())]
     Overwritten { path: PathBuf, value: String },
     #[error(

@@ -6,6 +6,7 @@ mod direct;
 mod failure;
 mod plan;
 mod shrink;
+mod systemd;
 
 use std::path::Path;
 
@@ -14,7 +15,7 @@ use cgwarden_common::model::{CgroupPath, Resource};
 pub use self::checks::check_ancestors;
 pub use self::failure::Failure;
 pub use self::plan::{Plan, Writes};
-use crate::kernel::cgroupfs::{Control, Controller, Hierarchies};
+use crate::kernel::cgroupfs::{Control, Hierarchies};
 
 /// The kinds of systemd unit that have a cgroup.
 const UNIT_SUFFIXES: [&str; 6] = [".slice", ".service", ".scope", ".socket", ".mount", ".swap"];
@@ -33,11 +34,26 @@ impl Owner {
         Self::by_path(cgroup, Path::new("/run/systemd/system").is_dir())
     }
 
+    /// The files through which this owner enforces `resource`, if it can.
+    fn control(self, all: &Hierarchies, cgroup: &CgroupPath, of: &Resource) -> Option<Control> {
+        match self {
+            // Setting a property enables its controller.
+            Self::Systemd => Control::prospective(all, cgroup, of),
+            Self::Direct | Self::Kubernetes => Control::find(all, cgroup, of),
+        }
+    }
+
     fn by_path(cgroup: &CgroupPath, systemd_runs: bool) -> Self {
         let path = cgroup.as_path().to_string_lossy();
+        // Units are at the top or inside other units, so `/cgwarden/backup.service` is none.
+        let among_units = || {
+            cgroup.parent().is_some_and(|parent| {
+                parent.is_root() || parent.ancestors().any(|above| is_named_like_a_unit(&above))
+            })
+        };
         if path.split(['/', '-', '.']).any(|word| word == "kubepods") {
             Self::Kubernetes
-        } else if systemd_runs && UNIT_SUFFIXES.iter().any(|suffix| path.ends_with(suffix)) {
+        } else if systemd_runs && is_named_like_a_unit(cgroup) && among_units() {
             // What lies below a unit has been delegated, and systemd leaves it alone.
             Self::Systemd
         } else {
@@ -46,12 +62,14 @@ impl Owner {
     }
 }
 
+fn is_named_like_a_unit(cgroup: &CgroupPath) -> bool {
+    let path = cgroup.as_path().to_string_lossy();
+    UNIT_SUFFIXES.iter().any(|suffix| path.ends_with(suffix))
+}
+
 /// Whether `cgroup` has the controller of `resource`, or its owner would enable that. Never blocks.
 pub fn can_enforce(all: &Hierarchies, cgroup: &CgroupPath, resource: &Resource) -> bool {
-    match Owner::of(cgroup) {
-        Owner::Systemd => Controller::of(resource).is_some_and(|needed| all.with(needed).is_some()),
-        Owner::Direct | Owner::Kubernetes => Control::find(all, cgroup, resource).is_some(),
-    }
+    Owner::of(cgroup).control(all, cgroup, resource).is_some()
 }
 
 #[cfg(test)]
@@ -67,6 +85,8 @@ mod tests {
             ("/system.slice/nginx.service", true, Owner::Systemd),
             ("/system.slice/nginx.service", false, Owner::Direct),
             ("/system.slice/batch.service/job", true, Owner::Direct),
+            ("/system.slice", true, Owner::Systemd),
+            ("/cgwarden/backup.service", true, Owner::Direct),
             ("/cgwarden/job", true, Owner::Direct),
         ] {
             assert_eq!(Owner::by_path(&path.parse().unwrap(), systemd_runs), owner, "{path}");

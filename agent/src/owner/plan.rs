@@ -5,20 +5,23 @@
 
 use std::time::Instant;
 
-use cgwarden_common::model::{CgroupPath, Limits, Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Size};
 use serde::{Deserialize, Serialize};
 
 use super::checks::{check_ancestors, check_own};
 use super::shrink::Shrink;
-use super::{Failure, Owner, direct};
-use crate::kernel::cgroupfs::{Control, Controller, Hierarchies, Step};
+use super::{Failure, Owner, direct, systemd};
+use crate::kernel::cgroupfs::{Controller, Hierarchies, Step};
 use crate::policy::Refusal;
 use crate::policy::shrink::Footprint;
 
 /// The changes that take a cgroup to a size. The journal stores this.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Writes {
+    /// What is written directly.
     steps: Vec<Step>,
+    /// What is asked of systemd.
+    unit: Option<systemd::Changes>,
     /// The throttle that reclaim may set for a moment.
     throttle: Option<Step>,
 }
@@ -26,19 +29,22 @@ pub struct Writes {
 impl Writes {
     /// Whether the cgroup has the size already.
     pub fn is_empty(&self) -> bool {
-        self.steps.is_empty()
+        self.steps.is_empty() && self.unit.is_none()
     }
 
-    /// Whether the last change was made, and so all of them.
+    /// Whether the last change was made, and so all of them. This may block.
     pub fn are_complete(&self) -> bool {
         self.steps.last().is_none_or(|step| step.holds().unwrap_or(false))
+            && self.unit.as_ref().is_none_or(systemd::Changes::are_complete)
     }
 
     /// Takes back whichever of the changes were made. This blocks.
     pub fn undo(&self) -> Result<(), Failure> {
         let steps = self.steps.iter().rev().chain(&self.throttle);
         // One that fails must not keep the others from being undone.
-        Ok(steps.map(Step::undo).fold(Ok(()), Result::and)?)
+        let written = steps.map(Step::undo).fold(Ok(()), Result::and);
+        self.unit.as_ref().map_or(Ok(()), systemd::Changes::undo)?;
+        Ok(written?)
     }
 }
 
@@ -57,22 +63,34 @@ impl Plan {
     /// Plans to give `cgroup` exactly the requests and limits that `size` names. Declared types are
     /// only counted, and so are left out. This may block on the owner's answer.
     pub fn new(all: &Hierarchies, cgroup: &CgroupPath, size: &Size) -> Result<Self, Failure> {
-        match Owner::of(cgroup) {
+        let owner = Owner::of(cgroup);
+        let size = &match owner {
             Owner::Kubernetes => return Err(Refusal::Kubernetes.into()),
-            Owner::Systemd => return Err(Refusal::Systemd.into()),
-            Owner::Direct => {}
+            Owner::Systemd => systemd::rounded(size),
+            Owner::Direct => size.clone(),
+        };
+        let mut controls = Vec::new();
+        for resource in size.types().into_iter().filter(|of| Controller::of(of).is_some()) {
+            let control = owner.control(all, cgroup, &resource);
+            controls.push((resource.clone(), control.ok_or(Refusal::NoController(resource))?));
+        }
+        controls.sort_by_key(|(resource, _)| *resource == Resource::Memory);
+
+        let (mut plan, mut before) = (Self::default(), Vec::new());
+        if owner == Owner::Systemd {
+            plan.writes.unit = systemd::Changes::plan(cgroup, &controls, size)?;
         }
         check_ancestors(all, cgroup, size)?;
-        let (mut plan, mut before) = (Self::default(), Vec::new());
-        let mut types = Vec::from_iter(size.types());
-        types.retain(|resource| Controller::of(resource).is_some());
-        types.sort_by_key(|resource| *resource == Resource::Memory);
-        for resource in types {
-            let control = Control::find(all, cgroup, &resource)
-                .ok_or_else(|| Refusal::NoController(resource.clone()))?;
-            check_own(&control, &resource, size)?;
+        for (resource, control) in controls {
+            if !control.exists() {
+                before.push((resource, Limit::Unlimited));
+                continue;
+            }
+            check_own(cgroup, &control, &resource, size)?;
             before.push((resource.clone(), control.limit()?));
-            plan.writes.steps.extend(direct::steps(&control, &resource, size)?);
+            if owner == Owner::Direct {
+                plan.writes.steps.extend(direct::steps(&control, &resource, size)?);
+            }
             if let (Resource::Memory, Some(limit)) = (&resource, size.limits.get(&resource)) {
                 plan.shrink = Shrink::plan(control, limit)?;
             }
@@ -92,6 +110,9 @@ impl Plan {
         if let Some(shrink) = &self.shrink {
             shrink.make_room(deadline)?;
         }
-        direct::apply(&self.writes.steps, self.shrink.as_ref(), deadline)
+        match &self.writes.unit {
+            Some(changes) => changes.apply(self.shrink.as_ref(), deadline),
+            None => direct::apply(&self.writes.steps, self.shrink.as_ref(), deadline),
+        }
     }
 }

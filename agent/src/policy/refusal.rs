@@ -16,7 +16,8 @@ pub enum Refusal {
     #[error("it belongs to Kubernetes, which would not know of the change. Resize the pod instead")]
     Kubernetes,
     #[error(
-        "it belongs to systemd, which would undo the change. Use `systemctl set-property` instead"
+        "it is no unit of the system's systemd. It may belong to a user's or a container's, which \
+         would undo the change. Use `systemctl --user set-property` there, or resize the unit above"
     )]
     Systemd,
     #[error("that name is taken. Choose another with --name")]
@@ -40,6 +41,12 @@ pub enum Refusal {
         resource.spell(*limit)
     )]
     Ceiling { ancestor: CgroupPath, resource: Resource, limit: u64 },
+    #[error(
+        "{below} below it is limited to {resource}={}, and cgroup v1 lets no parent have less. \
+         Lower that limit first",
+        resource.spell(*limit)
+    )]
+    Floor { below: CgroupPath, resource: Resource, limit: u64 },
     #[error(
         "it uses {} of memory, of which {} is not cache and cannot be reclaimed, so a limit of \
          {limit} could kill it. Ask for more, or free memory first",

@@ -98,10 +98,11 @@ async fn execute(
 ) -> Result<Outcome> {
     let (program, arguments) = words.split_first().context("no command is given")?;
     let mut command = Command::new(program);
-    session.hierarchies.enter(cgroup, command.args(arguments))?;
+    let entry = session.hierarchies.enter(cgroup, command.args(arguments))?;
     let mut child = match tokio::process::Command::from(command).spawn() {
         Ok(child) => child,
         Err(error) => {
+            let error = entry.blame(error)?;
             let program = Printable(program.as_encoded_bytes());
             output::remark(format_args!("cgwarden: cannot run {program} in {cgroup}: {error}"));
             let missing = error.kind() == ErrorKind::NotFound;

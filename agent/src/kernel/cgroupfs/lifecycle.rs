@@ -1,7 +1,8 @@
 //! Making, entering, emptying and removing a cgroup, in every hierarchy at once.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -28,6 +29,24 @@ pub enum LifecycleError {
 
 fn failed(verb: &'static str, cgroup: &CgroupPath) -> impl Fn(io::Error) -> LifecycleError {
     move |cause| LifecycleError::Io { verb, cgroup: cgroup.clone(), cause }
+}
+
+/// Tells a command that could not enter its cgroup from one that could not be executed. Starting
+/// it gives only an error number for either.
+pub struct Entry {
+    cgroup: CgroupPath,
+    /// Has a byte to read if the command was turned away.
+    alarm: UnixStream,
+}
+
+impl Entry {
+    /// Gives back the error from starting the command, unless the cgroup was its cause.
+    pub fn blame(mut self, error: io::Error) -> Result<io::Error, LifecycleError> {
+        match self.alarm.read_exact(&mut [0]) {
+            Ok(()) => Err(failed("enter", &self.cgroup)(error)),
+            Err(_) => Ok(error),
+        }
+    }
 }
 
 impl Hierarchies {
@@ -57,13 +76,23 @@ impl Hierarchies {
 
     /// Makes `command` start inside `cgroup`, so that its first instruction is already limited.
     #[expect(unsafe_code, reason = "only `pre_exec` runs between the fork and the exec")]
-    pub fn enter(&self, cgroup: &CgroupPath, command: &mut Command) -> Result<(), LifecycleError> {
+    pub fn enter(
+        &self,
+        cgroup: &CgroupPath,
+        command: &mut Command,
+    ) -> Result<Entry, LifecycleError> {
         let open = |dir: Dir| OpenOptions::new().write(true).open(dir.path().join("cgroup.procs"));
         let doors: io::Result<Vec<File>> = self.dirs(cgroup).map(open).collect();
         let doors = doors.map_err(failed("enter", cgroup))?;
+        let (alarm, mut bell) = UnixStream::pair().map_err(failed("enter", cgroup))?;
+        alarm.set_nonblocking(true).map_err(failed("enter", cgroup))?;
+        let enter = move || {
+            let entered = doors.iter().try_for_each(|mut door| door.write_all(b"0"));
+            entered.or_else(|error| bell.write_all(b"!").and(Err(error)))
+        };
         // SAFETY: the closure only writes to files that are already open, and allocates nothing.
-        unsafe { command.pre_exec(move || doors.iter().try_for_each(|mut d| d.write_all(b"0"))) };
-        Ok(())
+        unsafe { command.pre_exec(enter) };
+        Ok(Entry { cgroup: cgroup.clone(), alarm })
     }
 
     /// The processes in `cgroup` and its descendants.
@@ -90,13 +119,16 @@ impl Hierarchies {
         let at_once = self.dirs(cgroup).find(|dir| dir.has("cgroup.kill"));
         if let Some(dir) = &at_once {
             dir.write("cgroup.kill", "1")?;
-        } else if let Some(dir) = self.dirs(cgroup).find(|dir| dir.has("pids.max")) {
+        }
+        // On a hybrid host a process may have left the cgroup2 directory and stayed in the others.
+        let by_signal = at_once.is_none() || self.dirs(cgroup).count() > 1;
+        if by_signal && let Some(dir) = self.dirs(cgroup).find(|dir| dir.has("pids.max")) {
             // Forks could otherwise outrun the signals.
             dir.write("pids.max", "0")?;
         }
         patiently(cgroup, || {
             let members = self.members(cgroup)?;
-            for pid in members.iter().filter(|_| at_once.is_none()) {
+            for pid in members.iter().filter(|_| by_signal) {
                 // Whatever this misses is listed again in the next round.
                 let _ = kill_process(*pid, Signal::KILL);
             }
@@ -150,7 +182,7 @@ impl Dir {
     }
 
     /// This directory and those below it, each after its children.
-    fn bottom_up(self) -> Vec<Self> {
+    pub(super) fn bottom_up(self) -> Vec<Self> {
         let (mut found, mut unvisited) = (Vec::new(), vec![self]);
         while let Some(dir) = unvisited.pop() {
             let entries = fs::read_dir(dir.path()).into_iter().flatten().flatten();

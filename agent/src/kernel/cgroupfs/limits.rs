@@ -2,10 +2,10 @@
 
 use cgwarden_common::model::{CgroupPath, Limit, Resource};
 
-use super::{Controller, Dir, FileError, Hierarchies, Step, Version};
+use super::{Controller, Dir, FileError, Hierarchies, Setting, Step, Version};
 
 /// The period of every CPU quota that the agent sets, in microseconds.
-const PERIOD: u64 = 100_000;
+pub const PERIOD: u64 = 100_000;
 
 /// The files through which one resource of one cgroup is controlled.
 #[derive(Clone, Debug)]
@@ -37,6 +37,15 @@ impl Controller {
 impl Control {
     /// The control of `resource`, if `cgroup` has its controller.
     pub fn find(all: &Hierarchies, cgroup: &CgroupPath, resource: &Resource) -> Option<Self> {
+        Self::prospective(all, cgroup, resource).filter(Self::exists)
+    }
+
+    /// The control that `cgroup` has or could be given, if the host has the controller.
+    pub fn prospective(
+        all: &Hierarchies,
+        cgroup: &CgroupPath,
+        resource: &Resource,
+    ) -> Option<Self> {
         let kind = match resource {
             Resource::Cpu => Kind::Cpu,
             Resource::Memory => Kind::Memory,
@@ -44,8 +53,12 @@ impl Control {
             Resource::Declared(_) => return None,
         };
         let hierarchy = all.with(Controller::of(resource)?)?;
-        let control = Self { kind, version: hierarchy.version, dir: hierarchy.dir(cgroup) };
-        control.dir.has(control.limit_file()).then_some(control)
+        Some(Self { kind, version: hierarchy.version, dir: hierarchy.dir(cgroup) })
+    }
+
+    /// Whether the cgroup has the controller now.
+    pub fn exists(&self) -> bool {
+        self.dir.has(self.limit_file())
     }
 
     fn limit_file(&self) -> &'static str {
@@ -71,6 +84,22 @@ impl Control {
         Ok(Limit::At(amount.saturating_mul(1_000) / period.max(1)))
     }
 
+    /// The descendant of this `cgroup` with the highest limit, where the kernel refuses to go below
+    /// that: for CPU on v1. The limit is rounded up.
+    pub fn floor(&self, cgroup: &CgroupPath) -> Option<(CgroupPath, u64)> {
+        let (Kind::Cpu, Version::V1) = (self.kind, self.version) else { return None };
+        let limited = |dir: Dir| {
+            // No limit is negative, and does not parse.
+            let quota: u64 = dir.parse("cpu.cfs_quota_us").ok()?;
+            let period: u64 = dir.parse("cpu.cfs_period_us").ok()?;
+            let names = dir.path().strip_prefix(self.dir.path()).ok()?.iter();
+            let below = names.fold(cgroup.clone(), |parent, name| parent.child(name));
+            Some((below, quota.saturating_mul(1_000).div_ceil(period.max(1))))
+        };
+        let descendants = self.dir.clone().bottom_up().into_iter().filter(|dir| *dir != self.dir);
+        descendants.filter_map(limited).max_by_key(|(_, limit)| *limit)
+    }
+
     /// The limit that the kernel keeps when it is given this one.
     pub fn rounded(&self, limit: Limit<u64>) -> Limit<u64> {
         match (self.kind, limit) {
@@ -80,19 +109,45 @@ impl Control {
         }
     }
 
-    /// The write that sets a request: a CPU weight, or a memory protection.
-    pub fn request_step(&self, request: u64) -> Result<Option<Step>, FileError> {
+    /// How the files show a request: as a CPU weight, or a memory protection.
+    pub fn request_setting(&self, request: u64) -> Option<Setting> {
         // One core gets the default weight of either version.
-        let (file, value) = match (self.kind, self.version) {
+        let (file, value, default) = match (self.kind, self.version) {
             (Kind::Cpu, Version::V1) => {
-                ("cpu.shares", (request.saturating_mul(1_024) / 1_000).clamp(2, 1 << 18))
+                ("cpu.shares", (request.saturating_mul(1_024) / 1_000).clamp(2, 1 << 18), 1_024)
             }
-            (Kind::Cpu, Version::V2) => ("cpu.weight", (request / 10).clamp(1, 10_000)),
-            (Kind::Memory, Version::V2) => ("memory.low", whole_pages(request)),
+            (Kind::Cpu, Version::V2) => ("cpu.weight", cpu_weight(request), 100),
+            (Kind::Memory, Version::V2) => ("memory.low", whole_pages(request), 0),
             // v1 has only the soft limit, which is deprecated, and which some kernels ignore.
-            (Kind::Memory, Version::V1) | (Kind::Pids, _) => return Ok(None),
+            (Kind::Memory, Version::V1) | (Kind::Pids, _) => return None,
         };
-        Step::towards(&self.dir, file, value)
+        Some(self.setting(file, value.to_string(), value == default))
+    }
+
+    /// How the files show a limit. A CPU quota is for the agent's period.
+    pub fn limit_setting(&self, limit: Limit<u64>) -> Setting {
+        let amount = self.rounded(limit).amount();
+        let value = match (self.kind, self.version) {
+            (Kind::Cpu, Version::V1) => spelled(quota(limit, PERIOD), "-1"),
+            (Kind::Cpu, Version::V2) => {
+                format!("{} {PERIOD}", spelled(quota(limit, PERIOD), "max"))
+            }
+            (Kind::Memory, Version::V1) => amount.unwrap_or_else(no_memory_limit).to_string(),
+            _ => spelled(amount, "max"),
+        };
+        self.setting(self.limit_file(), value, amount.is_none())
+    }
+
+    fn setting(&self, file: &str, value: String, is_default: bool) -> Setting {
+        Setting { dir: self.dir.0.clone(), file: file.to_owned(), value, is_default }
+    }
+
+    /// The write that sets a request.
+    pub fn request_step(&self, request: u64) -> Result<Option<Step>, FileError> {
+        let Some(Setting { file, value, .. }) = self.request_setting(request) else {
+            return Ok(None);
+        };
+        Step::towards(&self.dir, &file, value)
     }
 
     /// The writes that set a limit, in an order that the kernel accepts.
@@ -101,14 +156,19 @@ impl Control {
         let writes = match (self.kind, self.version) {
             (Kind::Cpu, _) => self.quota_writes(limit)?,
             (Kind::Memory, Version::V1) => self.v1_memory_writes(limit)?,
-            _ => vec![(self.limit_file(), spelled(limit.amount(), "max"))],
+            _ => vec![(self.limit_file(), self.limit_setting(limit).value)],
         };
         let step = |(file, value)| Step::towards(&self.dir, file, value).transpose();
         writes.into_iter().filter_map(step).collect()
     }
 
     fn quota_writes(&self, limit: Limit<u64>) -> Result<Vec<(&'static str, String)>, FileError> {
-        let quota = limit.amount().map(|millicores| millicores.saturating_mul(PERIOD / 1_000));
+        // A change of period passes through a lower ratio, which a descendant's quota may forbid.
+        let period = match self.floor(&CgroupPath::root()) {
+            Some(_) => self.dir.parse("cpu.cfs_period_us")?,
+            None => PERIOD,
+        };
+        let quota = quota(limit, period);
         let mut writes = Vec::new();
         // A quota may not be below the burst.
         let burst = ["cpu.max.burst", "cpu.cfs_burst_us"].into_iter().find(|f| self.dir.has(f));
@@ -116,13 +176,13 @@ impl Control {
             writes.push((file, quota.min(self.dir.parse(file)?).to_string()));
         }
         if self.version == Version::V2 {
-            writes.push(("cpu.max", format!("{} {PERIOD}", spelled(quota, "max"))));
+            writes.push(("cpu.max", self.limit_setting(limit).value));
             return Ok(writes);
         }
         // v1 checks the ratio against the parent's after each write, so pass through the lower one.
         let mut pair =
-            [("cpu.cfs_quota_us", spelled(quota, "-1")), ("cpu.cfs_period_us", PERIOD.to_string())];
-        if self.dir.parse::<u64>("cpu.cfs_period_us")? < PERIOD {
+            [("cpu.cfs_quota_us", spelled(quota, "-1")), ("cpu.cfs_period_us", period.to_string())];
+        if self.dir.parse::<u64>("cpu.cfs_period_us")? < period {
             pair.reverse();
         }
         writes.extend(pair);
@@ -147,6 +207,16 @@ impl Control {
         }
         Ok(writes)
     }
+}
+
+/// The v2 weight for a request of so many millicores.
+pub fn cpu_weight(request: u64) -> u64 {
+    (request / 10).clamp(1, 10_000)
+}
+
+/// The microseconds in each `period` that a CPU limit allows.
+fn quota(limit: Limit<u64>, period: u64) -> Option<u64> {
+    limit.amount().map(|millicores| millicores.saturating_mul(period).div_ceil(1_000))
 }
 
 /// A number in a limit's file, unless it is one of the spellings of no limit.

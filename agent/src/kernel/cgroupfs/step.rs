@@ -47,6 +47,31 @@ impl Step {
     }
 }
 
+/// What a file is to read, whoever writes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setting {
+    #[serde(with = "os_path")]
+    pub(super) dir: PathBuf,
+    pub(super) file: String,
+    pub value: String,
+    /// Whether a cgroup without the controller behaves the same.
+    pub(super) is_default: bool,
+}
+
+impl Setting {
+    pub fn path(&self) -> PathBuf {
+        self.dir.join(&self.file)
+    }
+
+    /// Whether the kernel is seen to have it.
+    pub fn holds(&self) -> bool {
+        match Dir(self.dir.clone()).parse::<String>(&self.file) {
+            Ok(value) => value == self.value,
+            Err(error) => error.is_gone() && self.is_default,
+        }
+    }
+}
+
 /// A cgroup's name need not be UTF-8, and an undo must find exactly the same one.
 mod os_path {
     use std::ffi::OsString;

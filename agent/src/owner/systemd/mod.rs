@@ -1,0 +1,162 @@
+//! Sizing a systemd unit by setting its properties, and seeing the kernel's files follow.
+
+mod bus;
+mod properties;
+
+use std::time::{Duration, Instant};
+
+use cgwarden_common::model::{CgroupPath, Resource, Size};
+use serde::{Deserialize, Serialize};
+
+pub use self::bus::BusError;
+use self::bus::{Bus, Unit};
+use self::properties::Wish;
+pub use self::properties::rounded;
+use super::Failure;
+use super::shrink::Shrink;
+use crate::kernel::cgroupfs::{Control, Setting};
+use crate::policy::Refusal;
+
+/// How long systemd gets to answer where the caller sets no deadline.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How often the files are read while systemd has yet to write them.
+const POLL: Duration = Duration::from_millis(5);
+
+/// The changes to one unit, in the order in which they are made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changes {
+    unit: Unit,
+    changes: Vec<Change>,
+}
+
+/// The change of one request or limit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Change {
+    properties: Vec<Property>,
+    outcome: Setting,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Property {
+    name: String,
+    from: u64,
+    to: u64,
+}
+
+impl Changes {
+    /// What it takes to give `size` to the unit at `cgroup`, if it takes anything.
+    pub fn plan(
+        cgroup: &CgroupPath,
+        controls: &[(Resource, Control)],
+        size: &Size,
+    ) -> Result<Option<Self>, Failure> {
+        let wishes = controls.iter().flat_map(|(resource, control)| {
+            let (request, limit) = (size.requests.get(resource), size.limits.get(resource));
+            let request = request.and_then(|amount| properties::request(control, resource, amount));
+            request.into_iter().chain(limit.map(|to| properties::limit(control, resource, to)))
+        });
+        let planned = Bus::converse(Instant::now() + PATIENCE, async |bus| {
+            let Some(unit) = bus.unit_at(cgroup).await? else { return Ok(None) };
+            let mut changes = Vec::new();
+            for wish in wishes {
+                changes.extend(Change::towards(wish, bus, &unit).await?);
+            }
+            Ok(Some(Self { unit, changes }))
+        })?;
+        let planned = planned.ok_or(Refusal::Systemd)?;
+        Ok(Some(planned).filter(|planned| !planned.changes.is_empty()))
+    }
+
+    /// Makes the changes. The last, which is the memory limit if any is, waits for the others.
+    pub fn apply(&self, shrink: Option<&Shrink>, deadline: Instant) -> Result<(), Failure> {
+        let (others, last) = self.changes.split_at(self.changes.len().saturating_sub(1));
+        self.make(others, None, deadline)?;
+        self.make(last, shrink, deadline)
+    }
+
+    fn make(
+        &self,
+        changes: &[Change],
+        shrink: Option<&Shrink>,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let values = Vec::from_iter(properties_of(changes).map(|p| (p.name.as_str(), p.to)));
+        Bus::converse(deadline, async |bus| {
+            // Only now that the connection is up, so that the reading is as fresh as it can be.
+            if let Some(Err(failure)) = shrink.map(|shrink| shrink.make_room(deadline)) {
+                return Ok(Err(failure));
+            }
+            bus.set(&self.unit, &values).await.map(Ok)
+        })??;
+        // systemd answers before it writes, and only logs a write that fails.
+        while let Some(Change { outcome, .. }) = changes.iter().find(|c| !c.outcome.holds()) {
+            if Instant::now() > deadline {
+                let (path, value) = (outcome.path(), outcome.value.clone());
+                return Err(Failure::Unconfirmed { path, value });
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(())
+    }
+
+    /// Whether the last change was made, and so all of them. While systemd cannot be asked, the
+    /// file alone decides.
+    pub fn are_complete(&self) -> bool {
+        self.changes.last().is_none_or(|last| {
+            let is_set = async |bus: &Bus| {
+                let set = self.already_set(bus, last.properties.iter()).await?;
+                Ok(set.len() == last.properties.len())
+            };
+            last.outcome.holds() && Bus::converse(Instant::now() + PATIENCE, is_set).unwrap_or(true)
+        })
+    }
+
+    /// Puts the old values back, but for those that someone else has changed since.
+    pub fn undo(&self) -> Result<(), BusError> {
+        Bus::converse(Instant::now() + PATIENCE, async |bus| {
+            let set = self.already_set(bus, properties_of(&self.changes)).await?;
+            let changed = set.into_iter().filter(|p| p.from != p.to);
+            let values = Vec::from_iter(changed.map(|p| (p.name.as_str(), p.from)));
+            if let Some((name, _)) = values.first() {
+                bus.set(&self.unit, &values).await?;
+                // systemd writes the files before it takes another call.
+                bus.get(&self.unit, name).await?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Those of `properties` that have their new values.
+    async fn already_set<'a>(
+        &self,
+        bus: &Bus,
+        properties: impl Iterator<Item = &'a Property>,
+    ) -> Result<Vec<&'a Property>, BusError> {
+        let mut set = Vec::new();
+        for property in properties {
+            if bus.get(&self.unit, &property.name).await? == property.to {
+                set.push(property);
+            }
+        }
+        Ok(set)
+    }
+}
+
+impl Change {
+    /// The change that grants `wish`, unless systemd and the kernel both have it already.
+    async fn towards(wish: Wish, bus: &Bus, unit: &Unit) -> Result<Option<Self>, BusError> {
+        let mut properties = Vec::new();
+        for (name, to) in wish.properties {
+            properties.push(Property { name: name.into(), from: bus.get(unit, name).await?, to });
+        }
+        let granted = properties.iter().all(|p| p.from == p.to) && wish.outcome.holds();
+        Ok((!granted).then_some(Self { properties, outcome: wish.outcome }))
+    }
+}
+
+fn properties_of(changes: &[Change]) -> impl Iterator<Item = &Property> {
+    changes.iter().flat_map(|change| &change.properties)
+}

@@ -1,0 +1,67 @@
+//! Which of a unit's properties hold a request or a limit, and what systemd then writes.
+
+use cgwarden_common::model::{Limit, Resource, Size};
+
+use crate::kernel::cgroupfs::{Control, PERIOD, Setting, Version, cpu_weight};
+
+/// How D-Bus spells systemd's `infinity`.
+const INFINITY: u64 = u64::MAX;
+
+/// A request or a limit, in systemd's terms.
+pub struct Wish {
+    pub properties: Vec<(&'static str, u64)>,
+    /// What the kernel shows once systemd has acted.
+    pub outcome: Setting,
+}
+
+/// `size` with its CPU limit rounded up to a whole percent. Most versions of systemd keep no more
+/// than that on disk, so a finer limit would change at the next reload.
+pub fn rounded(size: &Size) -> Size {
+    let limits = size.limits.iter().map(|limit| match limit {
+        (Resource::Cpu, Limit::At(millicores)) => {
+            (Resource::Cpu, Limit::At(millicores.div_ceil(10).saturating_mul(10)))
+        }
+        other => other,
+    });
+    Size { requests: size.requests.clone(), limits: limits.collect() }
+}
+
+/// The wish for a request, if the kernel has a use for it.
+pub fn request(control: &Control, resource: &Resource, amount: u64) -> Option<Wish> {
+    let (property, amount) = match resource {
+        // On v1 too, where systemd turns the weight into shares, and prefers it to `CPUShares`.
+        Resource::Cpu => (("CPUWeight", cpu_weight(amount)), cpu_weight(amount) * 10),
+        _ => (("MemoryLow", amount), amount),
+    };
+    Some(Wish { properties: vec![property], outcome: control.request_setting(amount)? })
+}
+
+/// The wish for a limit.
+pub fn limit(control: &Control, resource: &Resource, limit: Limit<u64>) -> Wish {
+    let times = |factor| {
+        control.rounded(limit).amount().map_or(INFINITY, |amount| amount.saturating_mul(factor))
+    };
+    let properties = match (resource, control.version) {
+        (Resource::Cpu, _) => {
+            vec![("CPUQuotaPerSecUSec", times(1_000)), ("CPUQuotaPeriodUSec", PERIOD)]
+        }
+        // Which of the two counts on v1 depends on the unit's other properties.
+        (Resource::Memory, Version::V1) => vec![("MemoryLimit", times(1)), ("MemoryMax", times(1))],
+        (Resource::Memory, Version::V2) => vec![("MemoryMax", times(1))],
+        _ => vec![("TasksMax", times(1))],
+    };
+    Wish { properties, outcome: control.limit_setting(limit) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_cpu_limit_is_rounded_and_only_upwards() {
+        for (given, kept) in [("cpu=251m,pids=7", "cpu=260m,pids=7"), ("cpu=250m", "cpu=250m")] {
+            let size = Size::exactly(given.parse().unwrap());
+            assert_eq!(rounded(&size), Size { limits: kept.parse().unwrap(), ..size });
+        }
+    }
+}
