@@ -1,5 +1,5 @@
 #!/bin/busybox sh
-# A guest's first process: sets the machine up, then hands over to the supervisor.
+# A guest's first process: sets the machine up, then hands over to the supervisor or to systemd.
 # The kernel's command line provides CGWARDEN_GUEST_LAYOUT.
 set -eu
 /bin/busybox --install -s /bin
@@ -25,6 +25,17 @@ echo '127.0.0.1 localhost guest' >/etc/hosts
 # The disk is probed in the background.
 timeout 60 sh -c 'until [ -b /dev/nvme0n1 ]; do sleep 0.05; done'
 mount -t ext4 -o noinit_itable /dev/nvme0n1 /data
+
+# With systemd the disk is the root. It gets the programs, and the files at the top of this one.
+if [ -f /supervisor.service ]; then
+    find /bin -type f -exec cp -t /data/usr/local/bin {} +
+    cp /supervisor.service /data/etc/systemd/system
+    find / -maxdepth 1 -type f -exec cp -t /data {} +
+    cp /etc/hosts /data/etc
+    mkdir /data/data /data/busybox
+    chroot /data /usr/local/bin/busybox --install -s /busybox
+    exec switch_root /data /usr/lib/systemd/systemd --unit=supervisor.service
+fi
 
 mount_v1() {
     mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup

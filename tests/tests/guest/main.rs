@@ -12,3 +12,4 @@ mod errors;
 mod limits;
 mod records;
 mod rig;
+mod systemd;

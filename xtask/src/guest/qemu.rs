@@ -17,6 +17,7 @@ use xshell::cmd;
 
 use super::initramfs::Initramfs;
 use super::{Ending, Event, Guest, Job, Tools};
+use crate::setup;
 use crate::workspace::{self, Binaries};
 
 /// How far past a job's deadline the guest may be silent: time to boot, clean up or power off.
@@ -25,6 +26,9 @@ const GRACE: Duration = Duration::from_secs(120);
 /// An oops panics, and a panic ends QEMU. The timer checks would misfire on a busy host.
 const KERNEL_OPTIONS: &str =
     "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable";
+
+const SYSTEMD_ON_V1: &str =
+    "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1";
 
 /// One life of a guest.
 pub struct Boot<'a> {
@@ -47,9 +51,6 @@ impl Boot<'_> {
         let dir = tempfile::Builder::new().prefix("cgwarden-guest-").tempdir()?;
         let dir = dir.path();
         self.root_file_system(&tools)?.write(&dir.join("initramfs"))?;
-        let (sh, mkfs) = (workspace::shell()?, &tools.mkfs);
-        File::create(dir.join("data"))?.set_len(2 << 30)?;
-        cmd!(sh, "{mkfs} -q {dir}/data").quiet().run()?;
 
         let mut qemu = Qemu(self.command(&tools, dir)?.spawn().context("cannot start QEMU")?);
         let outcome = self.follow(&qemu.report()?, on_event);
@@ -67,6 +68,9 @@ impl Boot<'_> {
     fn root_file_system(&self, tools: &Tools) -> Result<Initramfs> {
         let mut root = Initramfs::default();
         root.add("/init", include_str!("../../guest/init.sh"));
+        if self.guest.has_systemd {
+            root.add("/supervisor.service", include_str!("../../guest/supervisor.service"));
+        }
         root.add_program("busybox", &tools.busybox)?;
         for name in ["cgwarden", "workload", "supervisor"] {
             root.add_program(name, self.binaries.get(name)?)?;
@@ -80,6 +84,18 @@ impl Boot<'_> {
         Ok(root)
     }
 
+    /// QEMU's options for the disk: systemd's root, whose changes are thrown away, or an empty one.
+    fn disk(&self, tools: &Tools, dir: &Path) -> Result<&'static str> {
+        if self.guest.has_systemd {
+            std::os::unix::fs::symlink(setup::systemd_disk()?, dir.join("data"))?;
+            return Ok("snapshot=on");
+        }
+        let (sh, mkfs) = (workspace::shell()?, &tools.mkfs);
+        File::create(dir.join("data"))?.set_len(2 << 30)?;
+        cmd!(sh, "{mkfs} -q {dir}/data").quiet().run()?;
+        Ok("cache=unsafe")
+    }
+
     fn command(&self, tools: &Tools, dir: &Path) -> Result<Command> {
         let kernel = match self.kernel {
             Some(image) => fs::canonicalize(image)
@@ -88,17 +104,20 @@ impl Boot<'_> {
         };
         // With a thread for each CPU, an emulated kernel dies when it patches its own text.
         let accelerator = if has_kvm() { "kvm" } else { "tcg,thread=single" };
+        let disk = self.disk(tools, dir)?;
+        let Guest { layout, has_systemd, .. } = self.guest;
+        let systemd = if *has_systemd && *layout != "v2" { SYSTEMD_ON_V1 } else { "" };
         let mut qemu = Command::new(&tools.qemu);
         qemu.current_dir(dir)
             .args(["-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", "2048"])
             .args(["-nodefaults", "-display", "none", "-no-reboot"])
             .args(["-serial", "file:console", "-serial", "stdio"])
-            .args(["-drive", "id=data,file=data,format=raw,if=none,cache=unsafe"])
+            .args(["-drive", &format!("id=data,file=data,format=raw,if=none,{disk}")])
             .args(["-device", "nvme,drive=data,serial=data"])
             .args(["-initrd", "initramfs", "-kernel"])
             .arg(kernel)
             .arg("-append")
-            .arg(format!("{KERNEL_OPTIONS} CGWARDEN_GUEST_LAYOUT={}", self.guest.layout))
+            .arg(format!("{KERNEL_OPTIONS} {systemd} CGWARDEN_GUEST_LAYOUT={layout}"))
             .stdin(Stdio::null())
             .stdout(Stdio::piped());
         Ok(qemu)

@@ -20,6 +20,8 @@ pub const GUESTS: &[Guest] = &[
     Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::", "limits::"]),
     Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::", "limits::"]),
     Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::", "limits::"]),
+    Guest::new("systemd", LINUX_6_12, "v2", &["systemd::"]).under_systemd(),
+    Guest::new("systemd-v1", LINUX_6_1, "hybrid", &[]).under_systemd(),
 ];
 
 /// A test inside a module with one of these names applies only to the guests beside it.
@@ -32,6 +34,7 @@ const SCOPES: &[(&str, &[&str])] = &[
     ("since_6_1", &["6.1", "6.12", "newest", "v1"]),
     ("since_6_12", &["6.12", "newest"]),
     ("newest", &["newest"]),
+    ("systemd", &["systemd", "systemd-v1"]),
 ];
 
 /// The guest that runs every scenario, and is used when none is named.
@@ -44,8 +47,10 @@ pub struct Guest {
     pub name: &'static str,
     /// What it boots.
     pub kernel: Kernel,
-    /// The cgroup layout that its init script mounts.
+    /// The cgroup layout that its init mounts.
     pub layout: &'static str,
+    /// Whether it boots Debian with systemd, and so runs only the tests of a `systemd` module.
+    pub has_systemd: bool,
     usual_tests: &'static [&'static str],
 }
 
@@ -56,7 +61,11 @@ impl Guest {
         layout: &'static str,
         usual_tests: &'static [&'static str],
     ) -> Self {
-        Self { name, kernel, layout, usual_tests }
+        Self { name, kernel, layout, has_systemd: false, usual_tests }
+    }
+
+    const fn under_systemd(self) -> Self {
+        Self { has_systemd: true, ..self }
     }
 
     /// The guest called `name`.
@@ -70,14 +79,15 @@ impl Guest {
     /// Whether every module around `test` admits this guest.
     pub fn can_run(&self, test: &str) -> bool {
         let inside = |scope| test.rsplit("::").skip(1).any(|module| module == scope);
-        SCOPES.iter().all(|&(scope, guests)| !inside(scope) || guests.contains(&self.name))
+        (!self.has_systemd || inside("systemd"))
+            && SCOPES.iter().all(|&(scope, guests)| !inside(scope) || guests.contains(&self.name))
     }
 
     /// Whether this guest runs `test` without `--full`. What the main guest cannot run always runs
-    /// on those that can, so no test is left out.
+    /// on those that can, so no test is left out; with systemd, one guest is enough.
     pub fn usually_runs(&self, test: &str) -> bool {
         let listed = self.usual_tests.iter().any(|prefix| test.starts_with(prefix));
-        self.can_run(test) && (listed || !MAIN.can_run(test))
+        self.can_run(test) && (listed || !(MAIN.can_run(test) || self.has_systemd))
     }
 }
 
@@ -97,6 +107,12 @@ mod tests {
     #[test]
     fn a_test_that_the_main_guest_cannot_run_runs_wherever_it_can() {
         assert_eq!(usual_guests("diff::linux_5_10::fifo"), ["hybrid", "5.10"]);
+    }
+
+    #[test]
+    fn the_guests_with_systemd_have_tests_of_their_own() {
+        assert_eq!(usual_guests("systemd::reload"), ["systemd"]);
+        assert!(!Guest::named("systemd").unwrap().can_run("limits::reload"));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use xshell::{Shell, cmd};
 use super::{apt, cache};
 use crate::{announce, workspace};
 
-const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+pub(super) const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// A kernel series that Debian ships.
 #[derive(Debug)]
@@ -98,7 +98,7 @@ impl Kernel {
 }
 
 /// The archive with this label: from the environment's `setting`, or the one this machine uses.
-fn mirror(sh: &Shell, label: &str, setting: &str) -> Result<String> {
+pub(super) fn mirror(sh: &Shell, label: &str, setting: &str) -> Result<String> {
     if let Ok(mirror) = sh.var(setting) {
         return Ok(mirror);
     }

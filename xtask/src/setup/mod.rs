@@ -3,12 +3,14 @@
 mod apt;
 mod cache;
 mod kernel;
+mod systemd;
 mod toolchain;
 
 use anyhow::Result;
 
 pub use self::apt::require;
 pub use self::kernel::Kernel;
+pub use self::systemd::systemd_disk;
 pub use self::toolchain::{CoreSources, Linker, rustc_version};
 use crate::{announce, guest};
 
@@ -20,6 +22,7 @@ pub fn everything() -> Result<()> {
     for guest in guest::GUESTS {
         guest.kernel.image()?;
     }
+    systemd_disk()?;
     announce(format!("Everything is installed; downloads are in {}", cache::dir()?.display()));
     Ok(())
 }

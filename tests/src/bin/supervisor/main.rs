@@ -1,4 +1,5 @@
-//! A guest's process 1: runs jobs one after another, each on a clean machine, then powers off.
+//! A guest's process 1, or its systemd's one service: runs jobs one after another, each on a clean
+//! machine, then powers off.
 //!
 //! `supervisor JOBS PORT` reads lines of `SECONDS COMMAND` from the file `JOBS`. It reports to the
 //! serial port `PORT`: `out TEXT` for each line that a job prints, then `exit STATUS` or `timeout`.
@@ -7,6 +8,7 @@ mod cleanup;
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, PipeReader, Write};
+use std::os::unix::process::parent_id;
 use std::process::{self, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -17,7 +19,8 @@ use cgwarden_tests::machine;
 use rustix::process::{Pid, WaitOptions, wait};
 
 fn main() -> Result<()> {
-    ensure!(process::id() == 1 && machine().is_guest, "this program is only a guest's init");
+    let in_charge = process::id() == 1 || parent_id() == 1 && cleanup::has_systemd();
+    ensure!(in_charge && machine().is_guest, "only a guest's init may start this program");
     let [_, jobs, port] = &env::args().collect::<Vec<_>>()[..] else {
         bail!("usage: supervisor JOBS PORT");
     };
@@ -38,7 +41,8 @@ fn run(command: &str, deadline: Duration, port: &File) -> Result<String> {
     // What the kernel logs from here on is this job's.
     Command::new("dmesg").arg("-c").stdout(Stdio::null()).status()?;
     let (output, input) = io::pipe()?;
-    let job = Command::new("sh")
+    let scope = "systemd-run --quiet --scope --expand-environment=no --slice=test sh";
+    let job = cgwarden_tests::command(if cleanup::has_systemd() { scope } else { "sh" })
         .args(["-c", command])
         .stdin(Stdio::null())
         .stdout(input.try_clone()?)
