@@ -2,15 +2,25 @@
 
 pub mod accounting;
 mod catalog;
+mod fairness;
+pub mod ledger;
 pub mod queue;
 mod refusal;
 mod rollout;
 mod rule;
 pub mod shrink;
 mod suggestion;
+pub mod vector;
 
 pub use catalog::{Bounds, Catalog, CatalogError};
 pub use refusal::{Refusal, check_size};
 pub use rollout::{Progress, Rollout, Task};
 pub use rule::{Pattern, Rule};
 pub use suggestion::Suggestion;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,196 @@
+//! The node's ledger: what each container holds, who waits for more, and who is granted it next.
+//!
+//! A request names an absolute target, and is *pending* until there is room. It may be *reserved*
+//! meanwhile. Once *granted*, its container holds the greater of its old and its new size, until the
+//! grant is confirmed or revoked. So a decrease frees nothing before the kernel has it, and
+//! fairness never takes back what it gave.
+
+mod entry;
+mod report;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+
+use cgwarden_common::model::{CgroupPath, Resource, Resources};
+
+pub use self::entry::Ask;
+use self::entry::{Entry, Request};
+pub use self::report::{QueueReport, Wait};
+use self::tree::Tree;
+use super::queue::{QueueName, Queues};
+use super::vector::Vector;
+
+/// Why a request could never be granted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Infeasible {
+    #[error(
+        "it requests {resource}={}, and the node has {}. Request less (--request), or raise node.capacity",
+        resource.spell(*asked), resource.spell(*most)
+    )]
+    Capacity { resource: Resource, asked: u64, most: u64 },
+    #[error(
+        "it requests {resource}={}, and the queue {queue} may have {}. Request less, or use another queue",
+        resource.spell(*asked), resource.spell(*most)
+    )]
+    QueueMax { queue: QueueName, resource: Resource, asked: u64, most: u64 },
+    #[error("the node's total would overflow")]
+    Overflow,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ledger {
+    tree: Tree,
+    entries: BTreeMap<CgroupPath, Entry>,
+    /// Whose request room is being set aside for.
+    reserved: Option<CgroupPath>,
+    arrivals: u64,
+}
+
+impl Ledger {
+    /// Only the types in `capacity` are counted.
+    pub fn new(capacity: Resources, queues: &Queues) -> Self {
+        Self {
+            tree: Tree::new(capacity, queues),
+            entries: BTreeMap::new(),
+            reserved: None,
+            arrivals: 0,
+        }
+    }
+
+    pub fn capacity(&self) -> &Resources {
+        &self.tree.capacity
+    }
+
+    /// Everyone keeps what they hold and their place in line, in `default` if their queue has gone.
+    /// Returns the requests that can now never be granted, which are dropped.
+    pub fn reconfigure(
+        &mut self,
+        capacity: Resources,
+        queues: &Queues,
+    ) -> Vec<(CgroupPath, Infeasible)> {
+        self.tree = Tree::new(capacity, queues);
+        self.reserved = None;
+        let mut dropped = Vec::new();
+        for (container, mut entry) in std::mem::take(&mut self.entries) {
+            if let Some(Err(why)) =
+                entry.request.as_ref().map(|request| self.check(&entry, &request.ask.target))
+            {
+                entry.request = None;
+                dropped.push((container.clone(), why));
+            }
+            self.tree.add(&container, &entry);
+            self.entries.insert(container, entry);
+        }
+        dropped
+    }
+
+    /// Takes note of what a container already has, whether or not there is room for it.
+    pub fn adopt(
+        &mut self,
+        container: &CgroupPath,
+        queue: &QueueName,
+        held: &Resources,
+    ) -> Result<(), Infeasible> {
+        let held = self.counted(held);
+        self.tree.total().checked_add(&held).ok_or(Infeasible::Overflow)?;
+        self.entries.entry(container.clone()).or_insert_with(|| Entry::new(queue.clone()));
+        self.amend(container, |entry| (entry.queue, entry.confirmed) = (queue.clone(), held));
+        Ok(())
+    }
+
+    /// Puts a request in line, in place of any that the container has pending.
+    pub fn ask(
+        &mut self,
+        container: &CgroupPath,
+        queue: &QueueName,
+        ask: Ask,
+    ) -> Result<(), Infeasible> {
+        let ask = Ask { target: self.counted(&ask.target), ..ask };
+        let known =
+            self.entries.get(container).cloned().unwrap_or_else(|| Entry::new(queue.clone()));
+        self.check(&Entry { queue: queue.clone(), ..known.clone() }, &ask.target)?;
+        self.cancel(container);
+        self.entries.entry(container.clone()).or_insert(known);
+        self.arrivals += 1;
+        let request = Request { ask, arrival: self.arrivals, overtaken: 0 };
+        self.amend(container, |entry| {
+            (entry.queue, entry.request) = (queue.clone(), Some(request))
+        });
+        Ok(())
+    }
+
+    /// Withdraws a container's pending request, and any reservation for it.
+    pub fn cancel(&mut self, container: &CgroupPath) {
+        self.reserved.take_if(|reserved| reserved == container);
+        self.amend(container, |entry| entry.request = None);
+    }
+
+    /// The kernel has the size that was granted under `version`.
+    pub fn confirm(&mut self, container: &CgroupPath, version: u64) {
+        self.amend(container, |entry| {
+            if let Some(target) = entry.grants.remove(&version) {
+                entry.confirmed = target;
+                entry.grants.retain(|&other, _| other > version);
+            }
+        });
+    }
+
+    /// A grant has failed or expired, and the container is back at the size before it.
+    pub fn revoke(&mut self, container: &CgroupPath, version: u64) {
+        self.amend(container, |entry| drop(entry.grants.remove(&version)));
+    }
+
+    /// The container has ended, or is no longer managed.
+    pub fn remove(&mut self, container: &CgroupPath) {
+        self.cancel(container);
+        if let Some(entry) = self.entries.remove(container) {
+            self.tree.subtract(container, &entry);
+        }
+    }
+
+    /// What nobody holds. Some of it may be reserved.
+    pub fn free(&self) -> Resources {
+        self.tree.capacity.excess_over(self.tree.total())
+    }
+
+    fn counted(&self, amounts: &Resources) -> Resources {
+        amounts
+            .iter()
+            .filter(|(of, amount)| *amount > 0 && self.tree.capacity.get(of).is_some())
+            .collect()
+    }
+
+    /// What a container holds already it may keep, even if the bounds have since been lowered.
+    fn check(&self, entry: &Entry, target: &Resources) -> Result<(), Infeasible> {
+        for (resource, _) in target.excess_over(&entry.held()).iter() {
+            let asked = target.amount(&resource);
+            let most = self.tree.capacity.amount(&resource);
+            if asked > most {
+                return Err(Infeasible::Capacity { resource, asked, most });
+            }
+            for node in self.tree.path(&entry.queue) {
+                if let Some(most) = node.queue.max.get(&resource).filter(|&most| asked > most) {
+                    return Err(Infeasible::QueueMax {
+                        queue: node.name.clone(),
+                        resource,
+                        asked,
+                        most,
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Every change to an entry goes through here, which keeps the queues' totals and order right.
+    fn amend(&mut self, container: &CgroupPath, change: impl FnOnce(&mut Entry)) {
+        if let Some(entry) = self.entries.get_mut(container) {
+            self.tree.subtract(container, entry);
+            change(entry);
+            self.tree.add(container, entry);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Grants what fits, in the order of fairness.
+//!
+//! The first request that does not fit is reserved: those behind it get only what it does not need.
+//! An increase keeps its reservation until it is granted. A launch keeps it only while it is first in
+//! line, or a queue with a backlog would take what another's tasks give back.
+
+use cgwarden_common::model::{CgroupPath, Resources};
+
+use super::entry::Entry;
+use super::{Ledger, Wait};
+use crate::policy::vector::Vector;
+
+impl Ledger {
+    /// Returns each container that has been granted its request, with the request's version.
+    pub fn schedule(&mut self) -> Vec<(CgroupPath, u64)> {
+        std::iter::from_fn(|| self.grant_next()).collect()
+    }
+
+    fn grant_next(&mut self) -> Option<(CgroupPath, u64)> {
+        let free = self.free();
+        let keeps =
+            |entry: &Entry| !entry.held().is_empty() && self.over_max(entry, false).is_none();
+        self.reserved = self.reserved.clone().filter(|holder| keeps(&self.entries[holder]));
+        if let Some(holder) =
+            self.reserved.clone().filter(|holder| self.entries[holder].wanted().fits_in(&free))
+        {
+            return self.grant(holder);
+        }
+        loop {
+            // With nothing free that it wants, there is nothing to set aside yet.
+            let may_reserve = |entry: &Entry| {
+                self.reserved.is_none() && entry.wanted().iter().any(|(of, _)| free.amount(&of) > 0)
+            };
+            let next = self.tree.find(|container| match self.obstacle(container, &free) {
+                None => true,
+                Some(Wait::Room { .. }) => may_reserve(&self.entries[container]),
+                Some(_) => false,
+            });
+            let next = next?.clone();
+            if self.obstacle(&next, &free).is_none() {
+                return self.grant(next);
+            }
+            self.reserved = Some(next);
+        }
+    }
+
+    fn grant(&mut self, container: CgroupPath) -> Option<(CgroupPath, u64)> {
+        let entry = &self.entries[&container];
+        let (ask, takes_room) = (entry.request.as_ref()?.ask.clone(), !entry.wanted().is_empty());
+        let oldest = self.tree.path(&entry.queue).next()?.waiting.first_key_value()?.1.clone();
+        if takes_room && oldest != container {
+            self.amend(&oldest, |entry| {
+                entry.request.iter_mut().for_each(|request| request.overtaken += 1)
+            });
+        }
+        self.cancel(&container);
+        self.amend(&container, |entry| drop(entry.grants.insert(ask.version, ask.target)));
+        Some((container, ask.version))
+    }
+
+    /// What keeps a container's pending request from being granted now.
+    pub(super) fn obstacle(&self, container: &CgroupPath, free: &Resources) -> Option<Wait> {
+        let entry = self.entries.get(container)?;
+        let holds_reservation = self.reserved.as_ref() == Some(container);
+        if let Some(wait) = self.over_max(entry, !holds_reservation) {
+            return Some(wait);
+        }
+        let wanted = entry.wanted();
+        let short = wanted.excess_over(free);
+        if !short.is_empty() {
+            return Some(if holds_reservation {
+                Wait::Reserved { short }
+            } else {
+                Wait::Room { short }
+            });
+        }
+        let holder = self.reserved.as_ref().filter(|_| !holds_reservation)?;
+        let unreserved = free.excess_over(&self.entries[holder].wanted());
+        let must_yield =
+            !wanted.fits_in(&unreserved) && !self.is_within_minimum(entry, &self.entries[holder]);
+        must_yield.then(|| Wait::Behind { container: holder.clone() })
+    }
+
+    /// A reservation counts against its own queues' maximums.
+    fn over_max(&self, entry: &Entry, with_reservation: bool) -> Option<Wait> {
+        let holder =
+            self.reserved.as_ref().filter(|_| with_reservation).map(|holder| &self.entries[holder]);
+        let wanted = entry.wanted();
+        self.tree.path(&entry.queue).find_map(|node| {
+            let reserved = holder
+                .filter(|holder| self.tree.path(&holder.queue).any(|own| own.name == node.name));
+            let room = node
+                .queue
+                .max
+                .excess_over(&node.held)
+                .excess_over(&reserved.map(Entry::wanted).unwrap_or_default());
+            let is_over =
+                |(of, amount): &_| node.queue.max.get(of).is_some() && *amount > room.amount(of);
+            wanted
+                .iter()
+                .find(is_over)
+                .map(|(resource, _)| Wait::QueueMax { queue: node.name.clone(), resource })
+        })
+    }
+
+    /// Whether a queue that `entry` is in and `holder` is not is owed something that `entry` wants.
+    /// A minimum is a promise, which another queue's reservation does not override.
+    fn is_within_minimum(&self, entry: &Entry, holder: &Entry) -> bool {
+        let mut apart = self
+            .tree
+            .path(&entry.queue)
+            .filter(|node| self.tree.path(&holder.queue).all(|own| own.name != node.name));
+        apart.any(|node| {
+            entry.wanted().iter().any(|(of, _)| node.held.amount(&of) < node.queue.min.amount(&of))
+        })
+    }
+}

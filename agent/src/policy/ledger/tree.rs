@@ -1,0 +1,186 @@
+//! The queues' totals, and their waiting members in order. A change costs a few logarithms for each
+//! level of the tree, and finding the first in line needs no search.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cgwarden_common::model::{CgroupPath, Resource, Resources};
+use rustc_hash::FxHashMap;
+
+use super::entry::Entry;
+use crate::policy::fairness::{Contender, Standing};
+use crate::policy::queue::{Queue, QueueName, Queues, Weight};
+use crate::policy::vector::Vector;
+
+/// A launch holds nothing, so it stands before every increase. This many may pass a request before
+/// it is served first.
+const PATIENCE: u32 = 8;
+
+const ROOT: usize = 0;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    priority: i32,
+    is_patient: bool,
+    standing: Standing,
+    arrival: u64,
+    member: Member,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Member {
+    Queue(usize),
+    Container(CgroupPath),
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: QueueName,
+    pub queue: Queue,
+    pub parent: Option<usize>,
+    pub held: Resources,
+    /// The containers in it and below it that have a request pending, by arrival.
+    pub waiting: BTreeMap<u64, CgroupPath>,
+    /// How many of them want each type.
+    demand: BTreeMap<Resource, usize>,
+    line: BTreeSet<Place>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tree {
+    pub capacity: Resources,
+    /// Each comes after its parent.
+    pub nodes: Vec<Node>,
+    by_name: FxHashMap<QueueName, usize>,
+}
+
+impl Tree {
+    pub fn new(capacity: Resources, queues: &Queues) -> Self {
+        let by_name: FxHashMap<_, _> =
+            queues.iter().map(|(name, _)| name.clone()).zip(0..).collect();
+        let node = |(name, queue): (&QueueName, &Queue)| Node {
+            name: name.clone(),
+            queue: queue.clone(),
+            parent: name.parent().map(|parent| by_name[&parent]),
+            held: Resources::default(),
+            waiting: BTreeMap::new(),
+            demand: BTreeMap::new(),
+            line: BTreeSet::new(),
+        };
+        Self { capacity, nodes: queues.iter().map(node).collect(), by_name }
+    }
+
+    pub fn total(&self) -> &Resources {
+        &self.nodes[ROOT].held
+    }
+
+    pub fn index(&self, queue: &QueueName) -> usize {
+        self.by_name.get(queue).copied().unwrap_or_else(|| self.by_name[&QueueName::default()])
+    }
+
+    /// A queue, then its parent, and so on up to the root.
+    pub fn path(&self, queue: &QueueName) -> impl Iterator<Item = &Node> {
+        std::iter::successors(Some(&self.nodes[self.index(queue)]), |node| {
+            Some(&self.nodes[node.parent?])
+        })
+    }
+
+    /// The first waiting container, in the order of fairness, that `accept` takes.
+    pub fn find(&self, mut accept: impl FnMut(&CgroupPath) -> bool) -> Option<&CgroupPath> {
+        self.find_under(ROOT, &mut accept)
+    }
+
+    fn find_under(
+        &self,
+        index: usize,
+        accept: &mut impl FnMut(&CgroupPath) -> bool,
+    ) -> Option<&CgroupPath> {
+        self.nodes[index].line.iter().find_map(|place| match &place.member {
+            Member::Queue(child) => self.find_under(*child, accept),
+            Member::Container(container) => accept(container).then_some(container),
+        })
+    }
+
+    pub fn add(&mut self, container: &CgroupPath, entry: &Entry) {
+        let (held, wanted) = (entry.held(), entry.wanted());
+        let (index, place) = self.place_of_container(container, entry);
+        self.update_path(index, None, place, |node| {
+            // Grants fit the capacity and adoptions are checked, so this cannot overflow.
+            node.held = node.held.checked_add(&held).unwrap_or_else(|| node.held.join(&held));
+            node.waiting
+                .extend(entry.request.as_ref().map(|request| (request.arrival, container.clone())));
+            wanted.iter().for_each(|(of, _)| *node.demand.entry(of).or_default() += 1);
+        });
+    }
+
+    pub fn subtract(&mut self, container: &CgroupPath, entry: &Entry) {
+        let (held, wanted) = (entry.held(), entry.wanted());
+        let (index, place) = self.place_of_container(container, entry);
+        self.update_path(index, place, None, |node| {
+            node.held = node.held.excess_over(&held);
+            if let Some(request) = &entry.request {
+                node.waiting.remove(&request.arrival);
+            }
+            wanted.iter().for_each(|(of, _)| *node.demand.entry(of).or_default() -= 1);
+            node.demand.retain(|_, count| *count > 0);
+        });
+    }
+
+    /// Applies `change` from a queue up to the root, moving each member within its parent's line.
+    fn update_path(
+        &mut self,
+        first: usize,
+        mut old: Option<Place>,
+        mut new: Option<Place>,
+        change: impl Fn(&mut Node),
+    ) {
+        let mut next = Some(first);
+        while let Some(index) = next {
+            let own_old_place = self.place_of_queue(index);
+            let node = &mut self.nodes[index];
+            if let Some(old) = &old {
+                node.line.remove(old);
+            }
+            node.line.extend(new);
+            change(node);
+            next = node.parent;
+            (old, new) = (own_old_place, self.place_of_queue(index));
+        }
+    }
+
+    /// Its queue, and its place in that queue's line if it is waiting.
+    fn place_of_container(&self, container: &CgroupPath, entry: &Entry) -> (usize, Option<Place>) {
+        let index = self.index(&entry.queue);
+        let place = entry.request.as_ref().map(|request| {
+            let contender = Contender {
+                usage: &entry.held(),
+                min: &Resources::default(),
+                weight: Weight::default(),
+                asks: &[],
+            };
+            Place {
+                priority: request.ask.priority,
+                is_patient: request.overtaken < PATIENCE,
+                standing: contender.standing(self.nodes[index].queue.policy, &self.capacity),
+                arrival: request.arrival,
+                member: Member::Container(container.clone()),
+            }
+        });
+        (index, place)
+    }
+
+    fn place_of_queue(&self, index: usize) -> Option<Place> {
+        let Node { queue, parent, held, waiting, demand, .. } = &self.nodes[index];
+        let (policy, (&arrival, _)) =
+            (self.nodes[(*parent)?].queue.policy, waiting.first_key_value()?);
+        let asks = &Vec::from_iter(demand.keys().cloned());
+        let standing = Contender { usage: held, min: &queue.min, weight: queue.weight, asks }
+            .standing(policy, &self.capacity);
+        Some(Place {
+            priority: 0,
+            is_patient: true,
+            standing,
+            arrival,
+            member: Member::Queue(index),
+        })
+    }
+}
