@@ -21,7 +21,7 @@ start() {
 say "Limit: three containers start, each with a size."
 start cgwarden run --name spinner --set cpu=250m,memory=64Mi -- workload spin
 start cgwarden run --name heap --set cpu=250m,memory=64Mi -- workload hold --mib 40
-start cgwarden run --name cache --set cpu=1,memory=128Mi -- workload cache --mib 80
+start cgwarden run --name cache --set cpu=500m,memory=128Mi -- workload cache --mib 80
 
 say "Account: the spinner is held to a quarter of a CPU."
 show cgwarden stat /cgwarden --interval 1s --count 1
@@ -41,5 +41,5 @@ show cgwarden stat /cgwarden --interval 1s --count 1
 
 say "A container that outgrows its limit is killed, and the kill is reported."
 status=0
-show cgwarden run --name hog --set cpu=1,memory=64Mi -- workload hog || status=$?
+show cgwarden run --name hog --set cpu=500m,memory=64Mi -- workload hog || status=$?
 [ $status = 137 ]

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use cgwarden_common::model::CgroupPath;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use super::error::ApiError;
 use super::{Client, ClientError};
 use crate::controller::Controller;
 use crate::controller::manager::{Decision, Launch, ManageError, Manager, Resize, Summary};
+use crate::policy::ledger::QueueReport;
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
@@ -35,6 +36,7 @@ fn without_accounting<S: Clone + Send + Sync + 'static>(manager: Manager) -> Rou
         .route("/v1/launch", post(launch))
         .route("/v1/resize", post(resize))
         .route("/v1/pause", post(pause))
+        .route("/v1/queues", get(queues))
         .with_state(manager)
 }
 
@@ -55,10 +57,15 @@ async fn pause(State(manager): State<Manager>, Json(request): Json<Pause>) -> Re
     Ok(Json(request))
 }
 
+async fn queues(State(manager): State<Manager>) -> Reply<Vec<QueueReport>> {
+    Ok(Json(manager.queues().await?))
+}
+
 impl From<ManageError> for ApiError {
     fn from(error: ManageError) -> Self {
         let status = match error {
             ManageError::NotRoot => StatusCode::FORBIDDEN,
+            ManageError::Mistake(_) => StatusCode::BAD_REQUEST,
             ManageError::UnknownName(_)
             | ManageError::NotLaunched(_)
             | ManageError::Hierarchy(_) => StatusCode::NOT_FOUND,
@@ -84,6 +91,10 @@ impl Client {
 
     pub async fn resize(&self, request: &Resize) -> Result<Decision, ClientError> {
         self.post("/v1/resize", request).await
+    }
+
+    pub async fn queues(&self) -> Result<Vec<QueueReport>, ClientError> {
+        self.get("/v1/queues", &()).await
     }
 
     pub async fn set_paused(&self, paused: bool) -> Result<Pause, ClientError> {

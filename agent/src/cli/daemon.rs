@@ -1,16 +1,19 @@
 //! `cgwarden daemon`.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 
 use super::Status;
 use super::session::{Globals, Measuring};
 use crate::api::{self, Socket};
-use crate::controller::manager::Manager;
-use crate::controller::{About, Controller, Observer, ObserverError};
+use crate::controller::manager::{Manager, Role, Setup};
+use crate::controller::{About, Controller, Observer, ObserverError, Recorder, Reloader};
 use crate::kernel::cgroupfs::Hierarchies;
-use crate::store::Retention;
+use crate::store::{Lock, StoreError};
 
 /// Account this node for good, and apply the configuration's rules
 #[derive(clap::Args)]
@@ -25,27 +28,48 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangups = signal(SignalKind::hangup())?;
 
     // The cgroupfs calculator holds files open, and the daemon starts no command that could inherit this.
     let open_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: open_files, maximum: open_files })?;
 
+    let reloader = Reloader::new(globals.config.as_deref());
     let config = globals.load_config()?;
     let hierarchies = Hierarchies::discover(&globals.scope())?;
-    let accounting = args.measuring.applied_to(config.accounting);
-    let manager = Manager::new(hierarchies.clone(), globals.state_dir.clone(), args.dry_run);
-    let recorder = manager.recorder(Retention::default()).await?;
+    let accounting = args.measuring.applied_to(config.accounting.clone());
+    let _only_daemon = match Lock::daemon(&globals.state_dir) {
+        Err(second @ StoreError::SecondDaemon(_)) => bail!(second),
+        // Any other trouble with the folder is reported below, and does not stop the accounting.
+        lock => lock.ok(),
+    };
+
+    let (configs, config) = watch::channel(Arc::new(config));
+    let role = if args.dry_run { Role::DryRunDaemon } else { Role::Daemon };
+    let manager = Manager::new(Setup {
+        hierarchies: hierarchies.clone(),
+        state_dir: globals.state_dir.clone(),
+        role,
+        config,
+    });
+    if let Err(error) = manager.take_control().await {
+        tracing::error!(
+            "accounting goes on, but nothing is controlled until this is mended: {error}"
+        );
+    }
+    let recorder = Recorder::open(Arc::clone(manager.setup()));
     let observer = Observer::resume(&hierarchies, &accounting, recorder.births())?;
     let (notices, snapshots) = (observer.notices(), observer.snapshots());
     let about = About::new(accounting.calculator, globals.scope());
     let controller = Controller { about, observer, manager: manager.clone() };
 
     let socket = Socket::bind(&globals.socket)?;
-    let recording = recorder.start(controller.observer.clone(), notices)?;
+    let recording = recorder.start(controller.observer.clone(), notices);
+    tokio::spawn(reloader.run(hangups, configs));
     tracing::info!(calculator = %accounting.calculator, socket = %globals.socket.display(), "started");
     tokio::select! {
         served = axum::serve(socket, api::router(controller)) => served?,
-        () = manager.enforce(config.rules, snapshots) => bail!(ObserverError::Stopped),
+        () = manager.keep_up(snapshots) => bail!(ObserverError::Stopped),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

@@ -9,6 +9,7 @@ mod history;
 mod output;
 mod past;
 mod pause;
+mod queues;
 mod resize;
 mod run;
 mod session;
@@ -56,6 +57,7 @@ enum Command {
     Daemon(daemon::Args),
     Run(run::Args),
     Resize(resize::Args),
+    Queues(queues::Args),
     /// Stop all control on this node, until `resume`
     Pause,
     /// Let control go on after a `pause`
@@ -70,6 +72,8 @@ enum Status {
     No = 1,
     /// It could not run, or compared nothing.
     Unable = 2,
+    /// It is accepted, and waits for room.
+    Pending = 3,
 }
 
 impl From<Status> for ExitCode {
@@ -110,6 +114,7 @@ impl Command {
             Self::Daemon(args) => daemon::run(args, globals).await?.into(),
             Self::Run(args) => run::run(args, globals).await,
             Self::Resize(args) => resize::run(args, globals).await?.into(),
+            Self::Queues(args) => queues::run(args, globals).await?.into(),
             Self::Pause => pause::run(true, globals).await?.into(),
             Self::Resume => pause::run(false, globals).await?.into(),
             Self::Config(args) => config::run(args, globals)?.into(),

@@ -3,36 +3,72 @@
 use anyhow::{Result, ensure};
 
 use super::session::{Globals, Session};
-use super::sizing::{Sizing, require_granted};
+use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{Status, output};
-use crate::controller::manager::{Resize, Target};
+use crate::controller::manager::{Action, Outcome, Resize, Target, Wish};
 
 /// Change the size of a running container
 ///
 /// The new size is applied wholly or not at all, and a shrink that could kill is refused. Exits with
-/// 0 when it is applied, 1 when it is refused, and 2 when it could not be tried.
+/// 0 when it is applied, 1 when it is refused, 2 when it could not be tried, and 3 when it waits for
+/// room.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden resize build --set cpu=2,memory=4Gi --wait
+  cgwarden resize /system.slice/nginx.service --profile large
+  cgwarden resize build --class opportunistic
+  cgwarden resize build --undo")]
 pub struct Args {
     /// A name given to `run`, or a cgroup's path
     container: Target,
     #[command(flatten)]
     sizing: Sizing,
+    /// Go back to the size before the last change
+    #[arg(long, conflicts_with = "size")]
+    undo: bool,
+    /// Withdraw the resize that waits for room
+    #[arg(long, conflicts_with_all = ["size", "undo", "wait", "if_version"])]
+    cancel: bool,
+    /// Refuse unless the container's size is still that of this version
+    #[arg(long, value_name = "N")]
+    if_version: Option<u64>,
+    /// If there is no room, wait until there is
+    #[arg(long)]
+    wait: bool,
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let request =
-        Resize { container: args.container, size: args.sizing.size(), dry_run: args.dry_run };
-    ensure!(!request.size.is_empty(), "no size is given. Add one, as in --set cpu=1,memory=2Gi");
-    let decision = Session::controlling(globals, None).await?.client.resize(&request).await?;
+    let Args { container, sizing, undo, cancel, if_version, wait, dry_run } = args;
+    let wish = sizing.wish();
+    let action = match (undo, cancel) {
+        (true, _) => Action::Undo,
+        (_, true) => Action::Cancel,
+        _ => Action::Change,
+    };
+    let is_empty = wish == Wish { priority: wish.priority, ..Wish::default() };
+    ensure!(
+        action != Action::Change || !is_empty,
+        "no size is given. Add one, as in --set cpu=1,memory=2Gi"
+    );
 
-    let granted = require_granted(&decision, args.dry_run);
-    match &granted {
+    let Session { client, hierarchies } = Session::controlling(globals, None).await?;
+    let cgroup = container.cgroup(&hierarchies);
+    let request = Resize { container, action, wish, if_version, wait, dry_run };
+    let decision = explaining_delay(&client, &cgroup, client.resize(&request)).await?;
+
+    let accepted = require_accepted(&decision, dry_run);
+    match &accepted {
         _ if globals.json => output::even_if_unread(output::json_lines([&decision]))?,
-        Ok(()) => output::line(&decision)?,
+        Ok(()) => output::even_if_unread(output::line(&decision))?,
         Err(refusal) => output::remark(format_args!("cgwarden: {refusal}")),
     }
-    Ok(if granted.is_ok() { Status::Yes } else { Status::No })
+    Ok(match decision.outcome {
+        _ if accepted.is_err() => Status::No,
+        Outcome::Pending => Status::Pending,
+        Outcome::Cancelled if !cancel => Status::No,
+        _ => Status::Yes,
+    })
 }

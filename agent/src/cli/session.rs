@@ -1,15 +1,17 @@
 //! How a command reaches an agent: the daemon where one runs, else one of its own.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use cgwarden_common::model::CgroupPath;
+use tokio::sync::watch;
 
 use super::values;
 use crate::api::{Client, ClientError, DEFAULT_SOCKET};
 use crate::calculator::{Accounting, Kind};
 use crate::config::{Config, ConfigError};
-use crate::controller::manager::Manager;
+use crate::controller::manager::{Manager, Role, Setup};
 use crate::controller::{About, Controller, Observer};
 use crate::kernel::cgroupfs::{Hierarchies, Scope, Version};
 use crate::store;
@@ -98,17 +100,30 @@ impl Session {
         Self::own(globals, discover(&globals.scope(), cgroups)?, Some(measuring))
     }
 
-    /// For a command that changes cgroups, and perhaps measures them. It uses the daemon unless it
-    /// asks for another scope or calculator; the two then take turns through the state folder.
+    /// For a command that changes cgroups, and perhaps measures them. Where a daemon runs, only it
+    /// may: it holds the ledger and the pause.
     pub async fn controlling(globals: &Globals, measuring: Option<&Measuring>) -> Result<Self> {
         if let Some(client) = Client::daemon(&globals.socket).await? {
             let About { scope, calculator, .. } = client.about().await?;
-            if measuring.and_then(|asked| asked.calculator).is_none_or(|kind| kind == calculator)
-                && (globals.hierarchy.is_none() || globals.hierarchy == scope.hierarchy)
-                && (globals.subtree.is_none() || globals.subtree == scope.subtree)
-            {
-                return Ok(Self { client, hierarchies: Hierarchies::discover(&scope)? });
+            let conflicts = [
+                (
+                    "--calculator",
+                    measuring
+                        .and_then(|asked| asked.calculator)
+                        .is_some_and(|kind| kind != calculator),
+                ),
+                (
+                    "--hierarchy",
+                    globals.hierarchy.is_some() && globals.hierarchy != scope.hierarchy,
+                ),
+                ("--subtree", globals.subtree.is_some() && globals.subtree != scope.subtree),
+            ];
+            if let Some((flag, _)) = conflicts.into_iter().find(|(_, conflicts)| *conflicts) {
+                bail!(
+                    "the daemon controls this node, and runs with another {flag}. Leave that out"
+                );
             }
+            return Ok(Self { client, hierarchies: Hierarchies::discover(&scope)? });
         }
         Manager::require_root()?;
         Self::own(globals, Hierarchies::discover(&globals.scope())?, measuring)
@@ -120,11 +135,17 @@ impl Session {
         hierarchies: Hierarchies,
         measuring: Option<&Measuring>,
     ) -> Result<Self> {
-        let manager = Manager::new(hierarchies.clone(), globals.state_dir.clone(), false);
+        let config = Arc::new(globals.load_config()?);
+        let manager = Manager::new(Setup {
+            hierarchies: hierarchies.clone(),
+            state_dir: globals.state_dir.clone(),
+            role: Role::Command,
+            config: watch::channel(Arc::clone(&config)).1,
+        });
         let Some(measuring) = measuring else {
             return Ok(Self { client: Client::of_manager(manager), hierarchies });
         };
-        let accounting = measuring.applied_to(globals.load_config()?.accounting);
+        let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting)?;
         let controller = Controller {
             about: About::new(accounting.calculator, globals.scope()),

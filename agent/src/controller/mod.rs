@@ -3,12 +3,14 @@
 pub mod manager;
 mod observer;
 mod recorder;
+mod reload;
 
 use serde::{Deserialize, Serialize};
 
 use self::manager::Manager;
 pub use self::observer::{Observer, ObserverError};
 pub use self::recorder::Recorder;
+pub use self::reload::Reloader;
 use crate::calculator;
 use crate::kernel::cgroupfs::Scope;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cgwarden_common::model::{Bytes, Limit, Nanos};
+use cgwarden_common::model::{Bytes, Limit, Millicores, Nanos};
 use jiff::Timestamp;
 use procfs::ProcResult;
 use rustix::time::{ClockId, clock_gettime};
@@ -58,4 +58,14 @@ impl Moment {
 /// version, and serves only to explain a gap that has been measured.
 pub fn traces_real_time() -> bool {
     procfs::KernelVersion::current().is_ok_and(|version| (version.major, version.minor) >= (5, 16))
+}
+
+/// The CPUs that are online, whatever this process's own affinity or quota.
+pub fn cpu_capacity() -> Millicores {
+    Millicores(1_000 * aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64))
+}
+
+pub fn memory_capacity() -> Bytes {
+    let info = rustix::system::sysinfo();
+    Bytes(info.totalram.saturating_mul(info.mem_unit.into()))
 }

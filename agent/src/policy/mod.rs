@@ -6,16 +6,16 @@ mod fairness;
 pub mod ledger;
 pub mod queue;
 mod refusal;
-mod rollout;
 mod rule;
 pub mod shrink;
+mod spec;
 mod suggestion;
 pub mod vector;
 
 pub use catalog::{Bounds, Catalog, CatalogError};
 pub use refusal::{Refusal, check_size};
-pub use rollout::{Progress, Rollout, Task};
-pub use rule::{Pattern, Rule};
+pub use rule::{Pattern, Rule, select};
+pub use spec::{Change, Spec};
 pub use suggestion::Suggestion;
 
 /// Property tests run the same cases every time.

@@ -1,8 +1,13 @@
 //! Every reason for which the agent declines to size a container.
 
+use std::time::Duration;
+
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size, SizeError};
 
+use super::ledger::{Infeasible, Wait};
+use super::queue::QueueName;
 use super::shrink::Footprint;
+use super::{CatalogError, Suggestion};
 
 /// Why a size is not given. Each message has the cause and the way out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +25,30 @@ pub enum Refusal {
          would undo the change. Use `systemctl --user set-property` there, or resize the unit above"
     )]
     Systemd,
+    #[error("it has gone")]
+    Gone,
+    #[error("another change to it is under way. Try again")]
+    Busy,
+    #[error("a later request has replaced this one")]
+    Replaced,
+    #[error("the request has been withdrawn")]
+    Cancelled,
+    #[error("it has had no other size")]
+    NothingToUndo,
+    #[error("it has no resize pending")]
+    NothingPending,
+    #[error("its size is that of version {version}, not {stated}. Look at it again")]
+    StaleVersion { stated: u64, version: u64 },
+    #[error("there is no queue `{queue}` that takes containers. {suggestion}")]
+    UnknownQueue { queue: QueueName, suggestion: Suggestion },
+    #[error("{wait}. Request less (--request){}", if *has_daemon { "" } else { ", or run the daemon, which queues requests" })]
+    NoRoom { wait: Wait, has_daemon: bool },
+    #[error("the change was not confirmed within {}, so it is rolled back", humantime::format_duration(*.0))]
+    Unconfirmed(Duration),
+    #[error(transparent)]
+    Infeasible(#[from] Infeasible),
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
     #[error("that name is taken. Choose another with --name")]
     NameTaken,
     #[error(
@@ -63,9 +92,9 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Whether it holds for as long as the cgroup exists, so that asking again is pointless.
-    pub fn is_lasting(&self) -> bool {
-        matches!(self, Self::Kubernetes | Self::Systemd)
+    /// Whether the request names something that does not exist, and so could not even be tried.
+    pub fn is_mistake(&self) -> bool {
+        matches!(self, Self::UnknownQueue { .. } | Self::Catalog(CatalogError::Undeclared { .. }))
     }
 
     /// The memory reading that it rests on, if it does.

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, OpenFlags};
 
 use super::{
-    DATABASE, EventPage, EventQuery, History, HistoryQuery, LOCK, MIGRATIONS, PATIENCE, Store,
-    StoreError,
+    DATABASE, EventPage, EventQuery, History, HistoryQuery, MIGRATIONS, PATIENCE, Store, StoreError,
 };
 
 /// The past, as a state folder holds it. One that does not exist holds nothing.
@@ -58,7 +57,7 @@ impl Archive {
             return Ok((false, None));
         }
         // A copy of the database may have no lock beside it.
-        let lock = File::open(self.0.join(LOCK)).ok();
+        let lock = File::open(self.0.join(super::lock::OPENING)).ok();
         lock.iter().try_for_each(File::lock_shared)?;
         Ok(if has_log() { (false, None) } else { (true, lock) })
     }
@@ -81,11 +80,11 @@ mod tests {
     use jiff::{SignedDuration, Timestamp};
     use serde_json::json;
 
-    use super::super::{Event, EventKind, Lock, Retention};
+    use super::super::{Event, EventKind, Retention};
     use super::*;
 
     fn open(dir: &Path) -> Store {
-        Store::open(&Lock::acquire(dir).unwrap(), "boot").unwrap()
+        Store::open(dir, "boot").unwrap()
     }
 
     /// The record of a cgroup that ended `id` seconds into the epoch.

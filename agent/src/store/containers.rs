@@ -1,84 +1,89 @@
-//! The managed containers and their sizes.
+//! The managed containers.
 
 use cgwarden_common::model::{CgroupPath, Size};
-use rusqlite::{Row, params};
+use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Store, StoreError, StoredPath};
+use crate::policy::Spec;
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE containers (
+        cgroup    TEXT PRIMARY KEY,
         boot_id   TEXT NOT NULL,
-        cgroup_id INTEGER NOT NULL,
-        cgroup    TEXT NOT NULL,
-        origin    TEXT NOT NULL,
-        launcher  INTEGER,
-        size      TEXT NOT NULL,
-        PRIMARY KEY (boot_id, cgroup_id, cgroup)
+        container TEXT NOT NULL
     ) STRICT";
 
-/// Who last chose a container's size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Who chose a container's size. A later one here overrules an earlier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
+    #[default]
     Rule,
     Run,
     Resize,
 }
 
-/// A cgroup that the agent manages.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What is kept of a cgroup that the agent manages.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {
-    pub cgroup: CgroupPath,
-    /// Each v1 hierarchy numbers its own cgroups, so only the path and the id together are unique.
-    pub cgroup_id: u64,
+    /// Its id in any one hierarchy. A container of `run` has none until it is made.
+    pub cgroup_id: Option<u64>,
     pub origin: Origin,
     /// The process id of the `run` that made it, if one did.
     pub launcher: Option<u32>,
-    pub size: Size,
+    /// What the kernel has been seen to have.
+    pub spec: Spec,
+    /// The version of the request that gave it that, or 0 before the first.
+    pub version: u64,
+    /// What it had before.
+    pub previous: Option<Spec>,
+    /// A request that has been acknowledged, and not yet applied.
+    pub pending: Option<Request>,
 }
 
-impl Container {
-    pub(super) fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
-        Ok(Self {
-            cgroup: row.get::<_, StoredPath>("cgroup")?.0,
-            cgroup_id: row.get::<_, i64>("cgroup_id")?.cast_unsigned(),
-            origin: row.get::<_, Json<_>>("origin")?.0,
-            launcher: row.get("launcher")?,
-            size: row.get::<_, Json<_>>("size")?.0,
-        })
-    }
+/// A request for an absolute target.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub version: u64,
+    pub target: Spec,
+    /// What was asked for by name.
+    pub named: Size,
+    pub priority: i32,
+    pub origin: Origin,
+    /// Who asked, for people.
+    pub cause: String,
 }
 
 impl Store {
-    pub fn containers(&self) -> Result<Vec<Container>, StoreError> {
-        let sql = "SELECT * FROM containers WHERE boot_id = ?";
-        self.query(sql, [&self.boot_id], Container::from_row)
-    }
-
-    pub fn container(&self, cgroup: &CgroupPath, id: u64) -> Result<Option<Container>, StoreError> {
-        let sql = "SELECT * FROM containers WHERE boot_id = ? AND cgroup_id = ? AND cgroup = ?";
-        let key = params![self.boot_id, id.cast_signed(), StoredPath(cgroup.clone())];
-        Ok(self.query(sql, key, Container::from_row)?.pop())
-    }
-
-    pub fn save(&self, container: &Container) -> Result<(), StoreError> {
-        let Container { cgroup, cgroup_id, origin, launcher, size } = container;
-        let (id, cgroup) = (cgroup_id.cast_signed(), StoredPath(cgroup.clone()));
-        self.execute(
-            "INSERT OR REPLACE INTO containers VALUES (?, ?, ?, ?, ?, ?)",
-            params![self.boot_id, id, cgroup, Json(origin), launcher, Json(size)],
+    /// The containers of this boot.
+    pub fn containers(&self) -> Result<Vec<(CgroupPath, Container)>, StoreError> {
+        self.query(
+            "SELECT cgroup, container FROM containers WHERE boot_id = ?",
+            [&self.boot_id],
+            |row| Ok((row.get::<_, StoredPath>(0)?.0, row.get::<_, Json<_>>(1)?.0)),
         )
     }
 
-    /// Forgets the containers of other boots, and those for which `exists` is false.
-    pub fn prune(&self, exists: impl Fn(&Container) -> bool) -> Result<(), StoreError> {
-        self.atomically(|| {
-            self.execute("DELETE FROM containers WHERE boot_id != ?", [&self.boot_id])?;
-            self.containers()?.into_iter().filter(|known| !exists(known)).try_for_each(|gone| {
-                let key = params![gone.cgroup_id.cast_signed(), StoredPath(gone.cgroup)];
-                self.execute("DELETE FROM containers WHERE cgroup_id = ? AND cgroup = ?", key)
-            })
-        })
+    /// Stores a container, or forgets it if there is none.
+    pub fn save(
+        &self,
+        cgroup: &CgroupPath,
+        container: Option<&Container>,
+    ) -> Result<(), StoreError> {
+        let cgroup = StoredPath(cgroup.clone());
+        match container {
+            Some(container) => self.execute(
+                "INSERT OR REPLACE INTO containers VALUES (?, ?, ?)",
+                params![cgroup, self.boot_id, Json(container)],
+            ),
+            None => self.execute("DELETE FROM containers WHERE cgroup = ?", [cgroup]),
+        }
+    }
+
+    /// The containers and intents of other boots mean nothing now.
+    pub fn forget_other_boots(&self) -> Result<(), StoreError> {
+        self.execute("DELETE FROM containers WHERE boot_id != ?", [&self.boot_id])?;
+        self.execute("DELETE FROM journal WHERE boot_id != ?", [&self.boot_id])
     }
 }

@@ -7,33 +7,32 @@ mod containers;
 mod events;
 mod flags;
 mod journal;
+mod lock;
 mod records;
 
-use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cgwarden_common::model::CgroupPath;
 use jiff::Timestamp;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::archive::Archive;
 pub use self::checkpoints::Checkpoint;
-pub use self::containers::{Container, Origin};
+pub use self::containers::{Container, Origin, Request};
 pub use self::events::{Event, EventKind, EventPage, EventQuery, StoredEvent};
+pub use self::lock::Lock;
 pub use self::records::{History, HistoryQuery, Retention, Sort};
 
 /// The state folder unless another is named.
 pub const DEFAULT_DIR: &str = "/var/lib/cgwarden";
 
 const DATABASE: &str = "state.db";
-const LOCK: &str = "control.lock";
 
 /// How long to wait for another connection's transaction.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -58,7 +57,11 @@ pub enum StoreError {
     Folder { dir: PathBuf, cause: io::Error },
     #[error("only root may read the state folder {}. Run with sudo", .0.display())]
     Denied(PathBuf),
-    #[error("cannot use the state in {}: {cause}", path.display())]
+    #[error("another daemon is using the state folder {}. Stop it, or name another with --state-dir", .0.display())]
+    SecondDaemon(PathBuf),
+    #[error("a daemon controls the state folder {}. Name its socket with --socket", .0.display())]
+    DaemonInControl(PathBuf),
+    #[error("cannot use the state in {}: {cause}{}", path.display(), remedy(cause))]
     Database { path: PathBuf, cause: rusqlite::Error },
     #[error(
         "{} was written by a newer cgwarden (schema {version}). Upgrade, or name another folder \
@@ -68,23 +71,16 @@ pub enum StoreError {
     Newer { path: PathBuf, version: u32 },
 }
 
-/// The right to change cgroups, which one holder has at a time. A crash releases it.
-#[derive(Debug)]
-pub struct Lock {
-    dir: PathBuf,
-    _held: File,
-}
-
-impl Lock {
-    /// Waits for the lock of the state folder, which is made if need be.
-    pub fn acquire(dir: &Path) -> Result<Self, StoreError> {
-        let acquire = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-            let file = File::create(dir.join(LOCK))?;
-            file.lock()?;
-            Ok(Self { dir: dir.to_owned(), _held: file })
-        };
-        acquire().map_err(|cause| StoreError::Folder { dir: dir.to_owned(), cause })
+fn remedy(cause: &rusqlite::Error) -> &'static str {
+    match cause.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => ". Free some space there",
+        Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => {
+            ". Its disk may be full or failing"
+        }
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            ". The file is damaged, and is left as it is. Restore it, or move it away to start afresh"
+        }
+        _ => "",
     }
 }
 
@@ -97,9 +93,10 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the database and brings its schema up to date. The lock may be released afterwards.
-    pub fn open(lock: &Lock, boot_id: &str) -> Result<Self, StoreError> {
-        let path = lock.dir.join(DATABASE);
+    /// Opens the database and brings its schema up to date.
+    pub fn open(dir: &Path, boot_id: &str) -> Result<Self, StoreError> {
+        let _opening = Lock::opening(dir)?;
+        let path = dir.join(DATABASE);
         match connect(&path) {
             Ok((db, version)) if version as usize <= MIGRATIONS.len() => {
                 Ok(Self { db, path, boot_id: boot_id.to_owned() })
@@ -107,6 +104,12 @@ impl Store {
             Ok((_, version)) => Err(StoreError::Newer { path, version }),
             Err(cause) => Err(StoreError::Database { path, cause }),
         }
+    }
+
+    /// Lets this connection's commits return before they reach the disk. They still survive the
+    /// process, and what is lost with the machine's power was about a boot that has ended.
+    pub fn skip_syncs(&self) -> Result<(), StoreError> {
+        self.named(self.db.pragma_update(None, "synchronous", "normal"))
     }
 
     pub fn boot_id(&self) -> &str {
@@ -198,28 +201,21 @@ impl FromSql for StoredPath {
 
 #[cfg(test)]
 mod tests {
-    use cgwarden_common::model::Size;
-
     use super::*;
 
     #[test]
     fn containers_and_intents_last_for_a_boot_and_a_pause_beyond() {
         let dir = tempfile::tempdir().unwrap();
-        let open = |boot| Store::open(&Lock::acquire(dir.path()).unwrap(), boot).unwrap();
-        let container = Container {
-            cgroup: "/it's".parse().unwrap(),
-            cgroup_id: u64::MAX,
-            origin: Origin::Resize,
-            launcher: None,
-            size: Size::exactly("cpu=1".parse().unwrap()),
-        };
+        let open = |boot| Store::open(dir.path(), boot).unwrap();
+        let cgroup: CgroupPath = "/it's".parse().unwrap();
+        let container = Container { cgroup_id: Some(u64::MAX), ..Container::default() };
         let store = open("first");
-        store.save(&container).unwrap();
-        store.begin(&container, &7).unwrap();
+        store.save(&cgroup, Some(&container)).unwrap();
+        store.begin(&cgroup, &7).unwrap();
         store.set_paused(true).unwrap();
 
-        assert_eq!(open("first").containers().unwrap(), std::slice::from_ref(&container));
-        assert_eq!(open("first").intents::<u8>().unwrap(), [(container, 7)]);
+        assert_eq!(open("first").containers().unwrap(), [(cgroup.clone(), container)]);
+        assert_eq!(open("first").intents::<u8>().unwrap(), [(cgroup, 7)]);
         assert_eq!(open("second").containers().unwrap(), []);
         assert_eq!(open("second").intents::<u8>().unwrap(), []);
         assert!(open("second").is_paused().unwrap());
@@ -228,8 +224,14 @@ mod tests {
     #[test]
     fn a_newer_schema_is_refused() {
         let dir = tempfile::tempdir().unwrap();
-        let lock = Lock::acquire(dir.path()).unwrap();
-        Store::open(&lock, "boot").unwrap().db.pragma_update(None, "user_version", 99).unwrap();
-        assert!(matches!(Store::open(&lock, "boot"), Err(StoreError::Newer { version: 99, .. })));
+        Store::open(dir.path(), "boot")
+            .unwrap()
+            .db
+            .pragma_update(None, "user_version", 99)
+            .unwrap();
+        assert!(matches!(
+            Store::open(dir.path(), "boot"),
+            Err(StoreError::Newer { version: 99, .. })
+        ));
     }
 }

@@ -9,6 +9,7 @@ mod accounting;
 mod calculators;
 mod diff;
 mod errors;
+mod ledger;
 mod limits;
 mod records;
 mod rig;

@@ -12,7 +12,7 @@ use cgwarden_common::model::{CgroupPath, Printable};
 use self::ending::Ending;
 use super::output;
 use super::session::{Globals, Measuring, Session};
-use super::sizing::{Sizing, require_granted};
+use super::sizing::{Sizing, explaining_delay, require_accepted};
 use crate::api::ClientError;
 use crate::controller::manager::{Launch, Name, Summary};
 use crate::kernel::signals::Relay;
@@ -35,6 +35,9 @@ pub struct Args {
     sizing: Sizing,
     #[command(flatten)]
     measuring: Measuring,
+    /// Fail if there is no room, in place of waiting in the queue
+    #[arg(long)]
+    no_wait: bool,
     /// Say what would be made, and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -55,18 +58,25 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let measuring = Some(&args.measuring).filter(|_| !args.dry_run);
     let session = Session::controlling(globals, measuring).await?;
     let launcher = process::id();
-    let name = args.name.map_or_else(|| format!("run-{launcher}").parse(), Ok)?;
-    let request = Launch { name, size: args.sizing.size(), launcher, dry_run: args.dry_run };
-
-    // From here on there is something to clear away, so no signal may end this process.
-    let relay = Relay::install().context("cannot catch signals")?;
-    let decision = session.client.launch(&request).await?;
-    require_granted(&decision, args.dry_run)?;
+    let name: Name = args.name.map_or_else(|| format!("run-{launcher}").parse(), Ok)?;
+    let cgroup = name.cgroup(&session.hierarchies);
+    let request = Launch {
+        name,
+        wish: args.sizing.wish(),
+        launcher,
+        wait: !args.no_wait,
+        dry_run: args.dry_run,
+    };
+    let decision =
+        explaining_delay(&session.client, &cgroup, session.client.launch(&request)).await?;
+    require_accepted(&decision, args.dry_run)?;
     if args.dry_run {
         report(&decision, globals)?;
         return Ok(0);
     }
 
+    // From here on there is something to clear away, so no signal may end this process.
+    let relay = Relay::install().context("cannot catch signals")?;
     let cgroup = &decision.cgroup;
     let outcome = execute(&args.command, &session, cgroup, &relay).await;
     let summary = finish(&session, cgroup, globals, &args.measuring).await;

@@ -5,9 +5,10 @@ use std::fmt;
 use cgwarden_common::model::{CgroupPath, Size};
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Refusal;
+use crate::policy::queue::{Class, QueueName};
 use crate::policy::shrink::Footprint;
-use crate::store::{Event, EventKind};
+use crate::policy::{Refusal, Spec};
+use crate::store::{Container, Event, EventKind, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,6 +17,10 @@ pub enum Outcome {
     Applied,
     /// It would have been applied, but this was a dry run.
     Planned,
+    /// It waits for room, or in a dry run would.
+    Pending,
+    /// It was pending, and has been withdrawn on request.
+    Cancelled,
     Refused,
 }
 
@@ -25,7 +30,9 @@ pub struct Decision {
     pub cgroup: CgroupPath,
     pub outcome: Outcome,
     pub dry_run: bool,
-    /// Why it was refused.
+    /// The request's number among its container's.
+    pub version: u64,
+    /// Why it was refused, or waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The size before, unless the container is new.
@@ -33,27 +40,38 @@ pub struct Decision {
     pub from: Option<Size>,
     /// The size that was asked for.
     pub to: Size,
+    pub class: Class,
+    pub queue: QueueName,
     /// The memory in use, where that mattered.
     #[serde(flatten)]
     pub footprint: Option<Footprint>,
 }
 
 impl Decision {
-    pub(super) fn granted(cgroup: &CgroupPath, to: &Size, dry_run: bool) -> Self {
+    /// The decision to apply `request` to a container that is now as `stored` says.
+    pub(super) fn on(cgroup: &CgroupPath, stored: &Container, request: &Request) -> Self {
         Self {
             cgroup: cgroup.clone(),
-            outcome: if dry_run { Outcome::Planned } else { Outcome::Applied },
-            dry_run,
+            outcome: Outcome::Applied,
+            dry_run: false,
+            version: request.version,
             reason: None,
-            from: None,
-            to: to.resolved(),
+            from: stored.cgroup_id.map(|_| stored.spec.size.resolved()),
+            to: request.target.size.resolved(),
+            class: request.target.class,
+            queue: request.target.queue.clone(),
             footprint: None,
         }
     }
 
     pub(super) fn refused(self, refusal: &Refusal) -> Self {
-        let (reason, footprint) = (Some(refusal.to_string()), refusal.footprint());
-        Self { outcome: Outcome::Refused, reason, footprint, ..self }
+        let outcome =
+            if *refusal == Refusal::Cancelled { Outcome::Cancelled } else { Outcome::Refused };
+        Self { outcome, reason: Some(refusal.to_string()), footprint: refusal.footprint(), ..self }
+    }
+
+    pub(super) fn pending(self, why: impl ToString) -> Self {
+        Self { outcome: Outcome::Pending, reason: Some(why.to_string()), ..self }
     }
 
     /// The record of it. `cause` says who asked.
@@ -61,8 +79,10 @@ impl Decision {
         let kind = match self.outcome {
             _ if self.dry_run => EventKind::DryRun,
             Outcome::Refused => EventKind::Refused,
-            _ if self.from.is_none() => EventKind::Launched,
-            _ => EventKind::Resized,
+            Outcome::Pending => EventKind::Queued,
+            Outcome::Cancelled => EventKind::Cancelled,
+            Outcome::Applied | Outcome::Planned if self.from.is_none() => EventKind::Launched,
+            Outcome::Applied | Outcome::Planned => EventKind::Resized,
         };
         let (cgroup, reason) = (Some(self.cgroup.clone()), format!("{cause}: {self}"));
         Event { kind, cgroup, reason, readings: serde_json::json!(self) }
@@ -71,16 +91,25 @@ impl Decision {
 
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cgroup, to, dry_run, .. } = self;
-        match (&self.reason, &self.from) {
-            (Some(reason), Some(_)) => write!(f, "cannot resize {cgroup}: {reason}"),
-            (Some(reason), None) => write!(f, "cannot make {cgroup}: {reason}"),
-            (None, Some(from)) if *dry_run => {
+        let (cgroup, reason) = (&self.cgroup, self.reason.as_deref().unwrap_or_default());
+        let to = Spec { size: self.to.clone(), class: self.class, queue: self.queue.clone() };
+        match (self.outcome, &self.from) {
+            (Outcome::Applied, Some(from)) => write!(f, "resized {cgroup} from {from} to {to}"),
+            (Outcome::Applied, None) => write!(f, "made {cgroup} with {to}"),
+            (Outcome::Planned, Some(from)) => {
                 write!(f, "would resize {cgroup} from {from} to {to}")
             }
-            (None, Some(from)) => write!(f, "resized {cgroup} from {from} to {to}"),
-            (None, None) if *dry_run => write!(f, "would make {cgroup} with {to}"),
-            (None, None) => write!(f, "made {cgroup} with {to}"),
+            (Outcome::Planned, None) => write!(f, "would make {cgroup} with {to}"),
+            (Outcome::Pending, _) if self.dry_run => {
+                write!(f, "would queue {cgroup} for {to}: {reason}")
+            }
+            (Outcome::Pending, _) => write!(f, "{cgroup} waits for {to}: {reason}"),
+            (Outcome::Cancelled, _) if self.dry_run => {
+                write!(f, "would cancel the resize of {cgroup} to {to}")
+            }
+            (Outcome::Cancelled, _) => write!(f, "cancelled the resize of {cgroup} to {to}"),
+            (Outcome::Refused, Some(_)) => write!(f, "cannot resize {cgroup}: {reason}"),
+            (Outcome::Refused, None) => write!(f, "cannot make {cgroup}: {reason}"),
         }
     }
 }

@@ -11,10 +11,10 @@ use tokio::sync::broadcast::Receiver;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{ManageError, Manager};
+use super::{ManageError, Manager, Role};
 use crate::controller::Observer;
 use crate::kernel::cgroupfs::HierarchyError;
-use crate::store::{Event, EventKind, Retention};
+use crate::store::{Container, Event, EventKind, Retention};
 
 /// How long to wait for a removed cgroup's final record.
 const RECORD_TIME: Duration = Duration::from_secs(10);
@@ -35,32 +35,37 @@ impl Manager {
         cgroup: CgroupPath,
         observer: &Observer,
     ) -> Result<Summary, ManageError> {
-        let (node, path) = (Arc::clone(&self.0), cgroup.clone());
-        self.in_session(false, move |session| match session.launcher(&path)? {
-            Some(_) if !session.dry_run => Ok(()),
-            _ => Err(ManageError::NotLaunched(path)),
+        // This takes no control of the node, so it works whether or not a daemon has started since.
+        Self::require_root()?;
+        let (setup, path) = (Arc::clone(&self.setup), cgroup.clone());
+        let (store, leftovers) = spawn_blocking(move || {
+            let store = setup.open_store()?;
+            let is_launched = |(known, it): &(CgroupPath, Container)| {
+                *known == path
+                    && it.launcher.is_some()
+                    && it.cgroup_id.is_some_and(|id| setup.hierarchies.holds(&path, id))
+            };
+            if setup.role == Role::DryRunDaemon || !store.containers()?.iter().any(is_launched) {
+                return Err(ManageError::NotLaunched(path));
+            }
+            Ok((store, setup.hierarchies.kill(&path)?))
         })
-        .await?;
-        // Processes can be slow to die, so this holds no lock.
-        let path = cgroup.clone();
-        let leftovers = spawn_blocking(move || node.hierarchies.kill(&path)).await??;
+        .await??;
 
         let snapshot = observer.fresh().await;
         let notices = observer.notices();
-        let path = cgroup.clone();
-        self.in_session(false, move |session| {
-            session.hierarchies.remove(&path)?;
-            session.prune()
-        })
-        .await?;
+        let (setup, path) = (Arc::clone(&self.setup), cgroup.clone());
+        spawn_blocking(move || setup.hierarchies.remove(&path)).await??;
+        if let Some(node) = self.node.get() {
+            node.forget_if_gone(&cgroup).await;
+        }
         let last = snapshot?.get(&cgroup).cloned();
         let last = last.ok_or_else(|| HierarchyError::Unknown(cgroup.clone()))?;
         // A calculator that polls learns of the removal only by looking.
         observer.fresh().await?;
         let seen = timeout(RECORD_TIME, final_record(notices, &last)).await.ok().flatten();
 
-        self.in_session(false, move |session| {
-            let store = &session.store;
+        let summarise = move || {
             let record = match seen {
                 Some(record) if !record.incomplete => record,
                 // Its removal went unseen, but it was empty by the time of the last reading.
@@ -75,7 +80,7 @@ impl Manager {
             };
             let summary = Summary { record, leftovers };
             // No daemon may be there to store these. If one is, the store keeps each once.
-            store.atomically(|| {
+            let stored = store.atomically(|| {
                 summary.record.oom_victims.iter().try_for_each(|kill| store.record_kill(kill))?;
                 store.keep(summary.record.clone())?;
                 store.expire(Retention::default(), summary.record.ended_at)?;
@@ -85,10 +90,11 @@ impl Manager {
                     reason: "asked by `run`: its command has ended".to_owned(),
                     readings: json!(summary),
                 })
-            })?;
-            Ok(summary)
-        })
-        .await
+            });
+            stored.unwrap_or_else(|error| tracing::error!("the record is not stored: {error}"));
+            summary
+        };
+        Ok(spawn_blocking(summarise).await?)
     }
 }
 

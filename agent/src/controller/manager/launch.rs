@@ -1,105 +1,83 @@
 //! Making a container for the command of `run`.
 
-use cgwarden_common::model::{CgroupPath, Size};
+use cgwarden_common::model::CgroupPath;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 
-use super::{Decision, ManageError, Manager, Name, Session};
-use crate::kernel::cgroupfs::Controller;
-use crate::owner::{Failure, check_ancestors};
-use crate::policy::Refusal;
+use super::submit::{Goal, Patience, Submission};
+use super::{Decision, ManageError, Manager, Name, Wish};
+use crate::kernel::cgroupfs::Hierarchies;
 use crate::store::{Container, Origin};
-
-const CAUSE: &str = "asked by `run`";
 
 /// A request for a new, empty container. The caller starts its command in it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Launch {
     pub name: Name,
-    pub size: Size,
+    #[serde(flatten)]
+    pub wish: Wish,
     /// The caller's process id. The name is taken for as long as that process lives.
     pub launcher: u32,
+    /// Wait in the queue when there is no room. The place is kept while the connection lasts.
+    #[serde(default)]
+    pub wait: bool,
     #[serde(default)]
     pub dry_run: bool,
 }
 
 impl Manager {
     pub async fn launch(&self, request: Launch) -> Result<Decision, ManageError> {
-        self.in_session(request.dry_run, move |session| session.launch(&request)).await
+        let node = self.node().await?;
+        let cgroup = request.name.cgroup(node.hierarchies());
+        let earlier = node
+            .state()
+            .containers
+            .get(&cgroup)
+            .filter(|it| it.stored.cgroup_id.is_some())
+            .map(|it| it.stored.clone());
+        if let Some(earlier) = earlier.filter(|_| !request.dry_run) {
+            let (setup, path) = (self.setup.clone(), cgroup.clone());
+            spawn_blocking(move || clear_if_abandoned(&setup.hierarchies, &path, &earlier)).await?;
+            node.forget_if_gone(&cgroup).await;
+        }
+
+        let priority = request.wish.priority;
+        let mut change = request.wish.change(&node.state())?;
+        change.base.get_or_insert_with(|| node.state().config.catalog.default_profile());
+        let submission = Submission {
+            launcher: Some(request.launcher),
+            priority,
+            patience: if request.wait { Patience::Attend } else { Patience::Refuse },
+            dry_run: request.dry_run,
+            ..Submission::new(cgroup, Goal::Change(change), Origin::Run, "asked by `run`")
+        };
+        node.submit(submission).await
     }
 }
 
-impl Session<'_> {
-    fn launch(&self, request: &Launch) -> Result<Decision, ManageError> {
-        let cgroup = request.name.cgroup(self.hierarchies);
-        let mut decision = Decision::granted(&cgroup, &request.size, self.dry_run);
-        let verdict = match self.admit(&cgroup, &request.size)? {
-            Ok(()) if !self.dry_run => self.make(request, &mut decision)?,
-            verdict => verdict,
-        };
-        if let Err(refusal) = &verdict {
-            decision = decision.refused(refusal);
-        }
-        if verdict.is_err() || self.dry_run {
-            self.store.record(decision.event(CAUSE))?;
-        }
-        Ok(decision)
-    }
+/// Whether a container is empty, and was left by a `run` that was killed or never got it.
+pub(super) fn is_abandoned(
+    hierarchies: &Hierarchies,
+    cgroup: &CgroupPath,
+    container: &Container,
+) -> bool {
+    let Some(launcher) = container.launcher.and_then(|pid| Pid::from_raw(pid.try_into().ok()?))
+    else {
+        return false;
+    };
+    let is_unwanted = container.cgroup_id.is_none_or(|id| {
+        hierarchies.holds(cgroup, id) && test_kill_process(launcher) == Err(Errno::SRCH)
+    });
+    is_unwanted && hierarchies.members(cgroup).is_ok_and(|members| members.is_empty())
+}
 
-    /// The checks that need no cgroup.
-    fn admit(&self, cgroup: &CgroupPath, size: &Size) -> Result<Result<(), Refusal>, ManageError> {
-        if let Err(refusal) = self.permit(cgroup, size) {
-            return Ok(Err(refusal));
-        }
-        if self.hierarchies.contains(cgroup) && !self.is_abandoned(cgroup)? {
-            return Ok(Err(Refusal::NameTaken));
-        }
-        match check_ancestors(self.hierarchies, cgroup, size) {
-            Ok(()) => Ok(Ok(())),
-            Err(Failure::Refused(refusal)) => Ok(Err(refusal)),
-            Err(failure) => Err(ManageError::Write(failure)),
-        }
-    }
-
-    fn make(
-        &self,
-        request: &Launch,
-        decision: &mut Decision,
-    ) -> Result<Result<(), Refusal>, ManageError> {
-        let cgroup = decision.cgroup.clone();
-        self.hierarchies.remove(&cgroup)?;
-        self.prune()?;
-        let mut make = || {
-            let needed: Vec<_> = request.size.types().iter().filter_map(Controller::of).collect();
-            self.hierarchies.create(&cgroup, &needed)?;
-            let target = Container {
-                cgroup: cgroup.clone(),
-                cgroup_id: self.hierarchies.require(&cgroup)?,
-                origin: Origin::Run,
-                launcher: Some(request.launcher),
-                size: request.size.clone(),
-            };
-            self.give(&target, &request.size, decision, CAUSE)
-        };
-        let made = make();
-        if !matches!(made, Ok(Ok(()))) {
-            self.hierarchies.remove(&cgroup)?;
-        }
-        made
-    }
-
-    /// The process that made `cgroup` through `run`, if one did.
-    pub(super) fn launcher(&self, cgroup: &CgroupPath) -> Result<Option<u32>, ManageError> {
-        let Ok(id) = self.hierarchies.require(cgroup) else { return Ok(None) };
-        Ok(self.store.container(cgroup, id)?.and_then(|known| known.launcher))
-    }
-
-    /// Whether `cgroup` is empty, and was left by a `run` that was killed.
-    fn is_abandoned(&self, cgroup: &CgroupPath) -> Result<bool, ManageError> {
-        let launcher = self.launcher(cgroup)?.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
-        Ok(launcher.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
-            && self.hierarchies.members(cgroup)?.is_empty())
-    }
+/// Removes the cgroup of an abandoned container, and says whether it did. This blocks.
+pub(super) fn clear_if_abandoned(
+    hierarchies: &Hierarchies,
+    cgroup: &CgroupPath,
+    container: &Container,
+) -> bool {
+    is_abandoned(hierarchies, cgroup, container) && hierarchies.remove(cgroup).is_ok()
 }

@@ -1,32 +1,48 @@
 //! The managing half of the controller: it decides, journals, applies and records.
 //!
-//! All of its work is done in a [`Session`], on a thread that may block and under the state
-//! folder's lock. So the daemon and any number of commands can manage one node at once.
+//! A request is checked and put in the ledger (`submit`). Once it is granted, a worker of its own
+//! journals it, hands it to the cgroup's owner and reads it back (`apply`). So a write that blocks
+//! holds up only its own container.
+//!
+//! The daemon keeps one [`Node`] for good. A command without a daemon loads one from the store for
+//! each request, and since nothing would serve a queue, its requests never wait.
 
+mod apply;
 mod decision;
 mod finish;
 mod launch;
 mod name;
-mod recorder;
+mod node;
+mod recovery;
 mod resize;
 mod rules;
-mod session;
+mod state;
+mod submit;
+mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use cgwarden_common::model::CgroupPath;
+use serde_json::json;
+use tokio::sync::{OnceCell, watch};
+use tokio::task::spawn_blocking;
 
 pub use self::decision::{Decision, Outcome};
 pub use self::finish::Summary;
 pub use self::launch::Launch;
 pub use self::name::{Name, Target};
-pub use self::resize::Resize;
-use self::session::Session;
+use self::node::Node;
+pub use self::resize::{Action, Resize};
+pub use self::submit::Wish;
 use super::ObserverError;
+use crate::config::Config;
 use crate::kernel::cgroupfs::{FileError, Hierarchies, HierarchyError, LifecycleError};
+use crate::kernel::host;
 use crate::owner::Failure;
-use crate::store::StoreError;
+use crate::policy::Refusal;
+use crate::policy::ledger::QueueReport;
+use crate::store::{Archive, Event, EventKind, Store, StoreError};
 
 /// Why the manager could not do its work. A refusal is no error, but a [`Decision`].
 #[derive(Debug, thiserror::Error)]
@@ -39,8 +55,11 @@ pub enum ManageError {
     UnknownName(Name),
     #[error("{0} was not made by `cgwarden run`")]
     NotLaunched(CgroupPath),
+    /// The request names something that does not exist.
+    #[error(transparent)]
+    Mistake(Refusal),
     #[error("{0}. The size is as it was")]
-    Write(Failure),
+    Write(#[from] Failure),
     #[error("the work was cut short: {0}")]
     Interrupted(#[from] tokio::task::JoinError),
     #[error(transparent)]
@@ -55,16 +74,36 @@ pub enum ManageError {
     Store(#[from] StoreError),
 }
 
-/// A handle to the control of a node. It touches nothing until it is asked to do something.
-#[derive(Clone, Debug)]
-pub struct Manager(Arc<Node>);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Command,
+    Daemon,
+    /// A daemon that takes every request as a dry run.
+    DryRunDaemon,
+}
 
+/// What a manager is given.
 #[derive(Debug)]
-struct Node {
-    hierarchies: Hierarchies,
-    state_dir: PathBuf,
-    /// Whether every request is taken as a dry run.
-    dry_run: bool,
+pub struct Setup {
+    pub hierarchies: Hierarchies,
+    pub state_dir: PathBuf,
+    pub role: Role,
+    pub config: watch::Receiver<Arc<Config>>,
+}
+
+impl Setup {
+    /// A connection of the caller's own. This blocks.
+    pub fn open_store(&self) -> Result<Store, ManageError> {
+        Ok(Store::open(&self.state_dir, &host::boot_id()?)?)
+    }
+}
+
+/// A handle to the control of a node. It touches nothing until it is asked to do something.
+#[derive(Clone)]
+pub struct Manager {
+    setup: Arc<Setup>,
+    /// The daemon's. While the store cannot be opened, each request tries again.
+    node: Arc<OnceCell<Arc<Node>>>,
 }
 
 impl Manager {
@@ -73,22 +112,55 @@ impl Manager {
         rustix::process::geteuid().is_root().then_some(()).ok_or(ManageError::NotRoot)
     }
 
-    pub fn new(hierarchies: Hierarchies, state_dir: PathBuf, dry_run: bool) -> Self {
-        Self(Arc::new(Node { hierarchies, state_dir, dry_run }))
+    pub fn new(setup: Setup) -> Self {
+        Self { setup: Arc::new(setup), node: Arc::default() }
+    }
+
+    pub fn setup(&self) -> &Arc<Setup> {
+        &self.setup
+    }
+
+    pub fn archive(&self) -> Archive {
+        Archive(self.setup.state_dir.clone())
+    }
+
+    /// Settles whatever a crash left, so that the daemon starts from a clean state.
+    pub async fn take_control(&self) -> Result<(), ManageError> {
+        self.node().await.map(drop)
     }
 
     /// Stops or restarts all control. Once this returns, no resize is under way.
     pub async fn set_paused(&self, paused: bool) -> Result<(), ManageError> {
-        self.in_session(false, move |session| session.set_paused(paused)).await
+        let node = self.node().await?;
+        let _no_writers = node.writers.write().await;
+        if node.state().paused == paused {
+            return Ok(());
+        }
+        let (kind, reason) = match paused {
+            true => (EventKind::Paused, "control was paused on request"),
+            false => (EventKind::Resumed, "control was resumed on request"),
+        };
+        let event = Event { kind, cgroup: None, reason: reason.into(), readings: json!({}) };
+        // A pause takes hold even if it cannot be stored.
+        node.state().paused |= paused;
+        node.transact(move |_, store| store.set_paused(paused).and_then(|()| store.record(event)))
+            .await?;
+        node.state().paused = paused;
+        node.dispatch();
+        Ok(())
     }
 
-    /// Runs `work` to its end, even if the caller stops waiting.
-    async fn in_session<T: Send + 'static>(
-        &self,
-        dry_run: bool,
-        work: impl FnOnce(&Session<'_>) -> Result<T, ManageError> + Send + 'static,
-    ) -> Result<T, ManageError> {
-        let node = Arc::clone(&self.0);
-        tokio::task::spawn_blocking(move || work(&Session::open(&node, dry_run)?)).await?
+    pub async fn queues(&self) -> Result<Vec<QueueReport>, ManageError> {
+        Ok(self.node().await?.state().ledger.report())
+    }
+
+    async fn node(&self) -> Result<Arc<Node>, ManageError> {
+        Self::require_root()?;
+        let setup = Arc::clone(&self.setup);
+        let open = async || spawn_blocking(|| Node::open(setup).map(Arc::new)).await?;
+        match self.setup.role {
+            Role::Command => open().await,
+            Role::Daemon | Role::DryRunDaemon => self.node.get_or_try_init(open).await.cloned(),
+        }
     }
 }

@@ -35,7 +35,7 @@ pub enum NameError {
 
 impl Name {
     /// Where the container is: in the subtree that the agent is confined to, or else in its own.
-    pub(super) fn cgroup(&self, hierarchies: &Hierarchies) -> CgroupPath {
+    pub fn cgroup(&self, hierarchies: &Hierarchies) -> CgroupPath {
         let top = hierarchies.subtree();
         if top.is_root() { top.child("cgwarden").child(&self.0) } else { top.child(&self.0) }
     }
@@ -72,6 +72,15 @@ impl TryFrom<String> for Name {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
+    }
+}
+
+impl Target {
+    pub fn cgroup(&self, hierarchies: &Hierarchies) -> CgroupPath {
+        match self {
+            Self::Path(cgroup) => cgroup.clone(),
+            Self::Name(name) => name.cgroup(hierarchies),
+        }
     }
 }
 

@@ -1,91 +1,245 @@
 //! Giving cgroups their rules' sizes, as they appear.
+//!
+//! A cgroup that is already running cannot wait for its limits. When its requests find no room, it
+//! gets its limits as an opportunistic container, and its promotion waits in the queue.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use cgwarden_common::model::Snapshot;
-use tokio::sync::watch;
+use cgwarden_common::model::{CgroupPath, Nanos, Resource, Snapshot};
+use serde_json::json;
+use tokio::task::JoinSet;
 
-use super::{Decision, ManageError, Manager, Session};
-use crate::owner::can_enforce;
-use crate::policy::{Progress, Refusal, Rollout, Rule, Task};
-use crate::store::{Container, Origin};
+use super::submit::{Goal, Patience, Submission};
+use super::{Node, Outcome, Role};
+use crate::kernel::host;
+use crate::owner::{Owner, can_enforce};
+use crate::policy::queue::Class;
+use crate::policy::{Change, Refusal, Rule, select};
+use crate::store::{Event, EventKind, Origin};
 
-impl Manager {
-    /// Applies `rules` to the cgroups of each snapshot, until there are no more snapshots.
-    pub async fn enforce(&self, rules: Vec<Rule>, mut snapshots: watch::Receiver<Arc<Snapshot>>) {
-        let mut rollout = Rollout::new(rules);
-        let all = &self.0.hierarchies;
-        loop {
-            let snapshot = Arc::clone(&snapshots.borrow_and_update());
-            let tasks = rollout.due(&snapshot, |cgroup, of| can_enforce(all, cgroup, of));
-            if !tasks.is_empty() {
-                let batch = tasks.clone();
-                let done = self.in_session(false, |session| session.roll_out(batch)).await;
-                let done = done.unwrap_or_else(|error| {
-                    tracing::error!("cannot apply the rules: {error}");
-                    tasks.into_iter().map(|task| (task, Progress::Refused)).collect()
-                });
-                for (task, progress) in done {
-                    rollout.note(task, progress, snapshot.monotonic);
-                }
+/// A refusal is tried again after this long, and after twice as long each time up to the longest.
+const FIRST_REST: Duration = Duration::from_secs(10);
+const LONGEST_REST: Duration = Duration::from_secs(640);
+
+/// Each may occupy a thread while the kernel reclaims.
+const MAX_AT_ONCE: usize = 32;
+
+type Key = (CgroupPath, u64);
+
+/// How far the rules have got with the cgroups that exist.
+#[derive(Default)]
+pub struct Rollout {
+    progress: BTreeMap<Key, Progress>,
+    /// Each ends with its cgroup, and whether nothing was refused.
+    attempts: JoinSet<(Key, bool)>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// It is not looked at before then.
+    rests_until: Nanos,
+    refusals: u32,
+    lacks_reported: BTreeSet<Resource>,
+}
+
+const NEVER: Nanos = Nanos(u64::MAX);
+
+impl Rollout {
+    /// Starts over under new rules, and lets go of the containers that they no longer select.
+    pub async fn restart(&mut self, node: &Arc<Node>, snapshot: &Snapshot) {
+        self.attempts.detach_all();
+        self.progress.clear();
+        let released: Vec<_> = {
+            let state = node.state();
+            let selected: BTreeSet<_> =
+                select(&state.config.rules, snapshot).iter().map(|(it, _)| &it.cgroup).collect();
+            let ruled = state
+                .containers
+                .iter()
+                .filter(|(_, it)| it.stored.origin == Origin::Rule && it.stored.launcher.is_none());
+            let ruled = ruled
+                .filter(|(cgroup, it)| it.stored.version > 0 && snapshot.get(cgroup).is_some());
+            ruled
+                .map(|(cgroup, _)| cgroup.clone())
+                .filter(|cgroup| !selected.contains(cgroup))
+                .collect()
+        };
+        for cgroup in released.into_iter().filter(|_| node.setup.role == Role::Daemon) {
+            let reason =
+                "no rule selects it any more, so it keeps its limits and is no longer managed"
+                    .into();
+            node.forget(&cgroup).await;
+            node.record(Event {
+                kind: EventKind::Released,
+                cgroup: Some(cgroup),
+                reason,
+                readings: json!({}),
+            })
+            .await;
+        }
+    }
+
+    /// Waits for an attempt to end, if any is under way.
+    pub async fn settle(&mut self, node: &Node) {
+        let Some(Ok((key, succeeded))) = self.attempts.join_next().await else {
+            return std::future::pending().await;
+        };
+        let Some(progress) = self.progress.get_mut(&key) else { return };
+        let rest = FIRST_REST.saturating_mul(1 << progress.refusals.min(16)).min(LONGEST_REST);
+        progress.rests_until = match succeeded {
+            _ if node.setup.role == Role::DryRunDaemon
+                || Owner::of(&key.0) == Owner::Kubernetes =>
+            {
+                NEVER
             }
-            if snapshots.changed().await.is_err() {
-                return;
+            true => Nanos(0),
+            false => host::monotonic() + rest.into(),
+        };
+        progress.refusals += u32::from(!succeeded);
+    }
+
+    /// Starts an attempt for each cgroup that is owed something.
+    pub fn advance(&mut self, node: &Arc<Node>, snapshot: &Snapshot) {
+        self.progress.retain(|(cgroup, id), _| {
+            snapshot.get(cgroup).is_some_and(|sample| sample.cgroup_id == *id)
+        });
+        let config =
+            Some(node.state()).filter(|state| !state.paused).map(|state| Arc::clone(&state.config));
+        for (sample, rule) in config.iter().flat_map(|config| select(&config.rules, snapshot)) {
+            let key = (sample.cgroup.clone(), sample.cgroup_id);
+            let progress = self.progress.entry(key.clone()).or_default();
+            if progress.rests_until > snapshot.monotonic || self.attempts.len() >= MAX_AT_ONCE {
+                continue;
+            }
+            let Some(owed) = node.owed(&sample.cgroup, rule) else { continue };
+            let types = owed.named().types();
+            let is_possible = |of: &Resource| {
+                matches!(of, Resource::Declared(_))
+                    || can_enforce(node.hierarchies(), &sample.cgroup, of)
+            };
+            let (possible, lacking): (BTreeSet<_>, BTreeSet<_>) =
+                types.iter().cloned().partition(is_possible);
+            let newly_lacking = &lacking - &progress.lacks_reported;
+            progress.lacks_reported = lacking;
+
+            let owed = Change { base: owed.base.map(|size| size.only(&possible)), ..owed };
+            if types.is_empty() && owed.class.is_none() && owed.queue.is_none() {
+                progress.rests_until = NEVER;
+            } else if !possible.is_empty()
+                || owed.class.is_some()
+                || owed.queue.is_some()
+                || !newly_lacking.is_empty()
+            {
+                progress.rests_until = NEVER;
+                let attempt = Attempt {
+                    node: Arc::clone(node),
+                    key,
+                    rule: rule.clone(),
+                    is_repeat: progress.refusals > 0,
+                };
+                self.attempts.spawn(attempt.run(owed, newly_lacking));
             }
         }
     }
 }
 
-impl Session<'_> {
-    /// Returns the tasks that it tried. While control is paused they all stay due.
-    fn roll_out(&self, tasks: Vec<Task>) -> Result<Vec<(Task, Progress)>, ManageError> {
-        if self.paused {
-            return Ok(Vec::new());
-        }
-        self.prune()?;
-        let attempt = |task: Task| {
-            let progress = self.apply_rule(&task).unwrap_or_else(|error| {
-                tracing::warn!(cgroup = %task.cgroup, "cannot apply its rule: {error}");
-                Progress::Refused
-            });
-            (task, progress)
+impl Node {
+    /// What `rule` still has to say about a cgroup, unless a request for that is under way.
+    fn owed(&self, cgroup: &CgroupPath, rule: &Rule) -> Option<Change> {
+        let state = self.state();
+        let Some(managed) = state.containers.get(cgroup) else {
+            return Some(Change { base: Some(rule.size.clone()), ..Change::default() });
         };
-        Ok(tasks.into_iter().map(attempt).collect())
+        (!managed.is_changing() && managed.waiting.is_none()).then_some(())?;
+        let (spec, is_ruled) = (&managed.stored.spec, managed.stored.origin == Origin::Rule);
+        let differs = |of: &Resource| {
+            let only = BTreeSet::from([of.clone()]);
+            let has = spec.size.only(&only);
+            has.is_empty() || is_ruled && has != rule.size.only(&only)
+        };
+        Some(Change {
+            base: Some(rule.size.only(&rule.size.types().into_iter().filter(differs).collect())),
+            class: Some(rule.class).filter(|&class| is_ruled && class != spec.class),
+            queue: Some(rule.queue.clone()).filter(|queue| is_ruled && *queue != spec.queue),
+            ..Change::default()
+        })
+    }
+}
+
+struct Attempt {
+    node: Arc<Node>,
+    key: Key,
+    rule: Rule,
+    is_repeat: bool,
+}
+
+impl Attempt {
+    async fn run(self, mut owed: Change, lacking: BTreeSet<Resource>) -> (Key, bool) {
+        let cgroup = &self.key.0;
+        for resource in lacking {
+            let reason = format!(
+                "{}: cannot resize {cgroup}: {}",
+                self.cause(),
+                Refusal::NoController(resource)
+            );
+            self.node
+                .record(Event {
+                    kind: EventKind::Refused,
+                    cgroup: Some(cgroup.clone()),
+                    reason,
+                    readings: json!({}),
+                })
+                .await;
+        }
+        let (size, is_new) = (owed.named(), !self.node.state().containers.contains_key(cgroup));
+        if is_new && !size.is_empty() {
+            (owed.class, owed.queue) = (Some(self.rule.class), Some(self.rule.queue.clone()));
+        }
+        if size.is_empty() {
+            let succeeded = owed.class.is_none() && owed.queue.is_none()
+                || self.submit(owed, Patience::Queue, self.is_repeat).await;
+            return (self.key, succeeded);
+        }
+        if self.submit(owed.clone(), Patience::Refuse, true).await {
+            return (self.key, true);
+        }
+
+        // One type at a time, so that what is refused does not hold back the rest.
+        let mut succeeded = true;
+        for resource in size.types() {
+            let class = is_new.then_some(Class::Opportunistic);
+            let part = Change {
+                base: Some(size.only(&BTreeSet::from([resource]))),
+                class,
+                ..owed.clone()
+            };
+            succeeded &= self.submit(part, Patience::Queue, self.is_repeat).await;
+        }
+        if !succeeded && owed.class.is_some() && self.node.state().containers.contains_key(cgroup) {
+            self.submit(Change { base: None, ..owed }, Patience::Queue, self.is_repeat).await;
+        }
+        (self.key, succeeded)
     }
 
-    fn apply_rule(&self, task: &Task) -> Result<Progress, ManageError> {
-        let mut target = self.store.container(&task.cgroup, task.cgroup_id)?.unwrap_or(Container {
-            cgroup: task.cgroup.clone(),
-            cgroup_id: task.cgroup_id,
-            origin: Origin::Rule,
-            launcher: None,
-            size: Default::default(),
-        });
-        let mut others = target.size.types();
-        let chosen_by_hand = others.remove(&task.resource) && target.origin != Origin::Rule;
-        if chosen_by_hand || !self.exists(&target) {
-            return Ok(Progress::Done);
-        }
-        let change = task.rule.size.only(&BTreeSet::from([task.resource.clone()]));
-        let from = target.size.resolved();
-        target.size = target.size.only(&others).with(&change);
-        let mut decision = Decision::granted(&task.cgroup, &target.size, self.dry_run);
-        decision.from = Some(from);
+    fn cause(&self) -> String {
+        format!("rule {}", self.rule.pattern)
+    }
 
-        let cause = format!("rule {}", task.rule.pattern);
-        let Err(refusal) = self.give(&target, &change, &mut decision, &cause)? else {
-            return Ok(Progress::Done);
-        };
-        let progress = match refusal {
-            Refusal::NoController(_) => Progress::AwaitingController,
-            _ if refusal.is_lasting() => Progress::Done,
-            _ => Progress::Refused,
-        };
-        // A refusal that only repeats the last one is no news.
-        if task.last != Some(progress) {
-            self.store.record(decision.refused(&refusal).event(&cause))?;
+    /// Says whether the change was accepted.
+    async fn submit(&self, change: Change, patience: Patience, is_quiet: bool) -> bool {
+        let (cgroup, id) = self.key.clone();
+        let new = Submission::new(cgroup, Goal::Change(change), Origin::Rule, &self.cause());
+        match self.node.submit(Submission { cgroup_id: Some(id), patience, is_quiet, ..new }).await
+        {
+            Ok(decision) => decision.outcome != Outcome::Refused,
+            Err(error) => {
+                if !is_quiet && self.node.hierarchies().holds(&self.key.0, id) {
+                    tracing::warn!(cgroup = %self.key.0, "cannot apply its rule: {error}");
+                }
+                false
+            }
         }
-        Ok(progress)
     }
 }

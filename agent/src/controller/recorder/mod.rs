@@ -15,22 +15,25 @@ use tokio::runtime::Handle;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::timeout;
 
 use self::scribe::Scribe;
 use super::Observer;
+use super::manager::{ManageError, Setup};
 use crate::calculator::Births;
-use crate::kernel::cgroupfs::Hierarchies;
-use crate::store::{Checkpoint, Event, EventKind, Retention, Store, StoreError};
+use crate::store::{Checkpoint, Event, EventKind, Retention, Store};
 
 /// Longer than any calculator waits for the last microseconds of a removed cgroup.
 const SETTLING: Duration = Duration::from_millis(150);
 
-/// A recorder that has read what the last daemon left, and has written nothing yet.
+/// How often a store that cannot be opened is tried again.
+const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
+
+/// A recorder that has written nothing yet.
 pub struct Recorder {
-    store: Store,
-    hierarchies: Hierarchies,
-    retention: Retention,
-    checkpoints: Vec<Checkpoint>,
+    setup: Arc<Setup>,
+    /// The store, if it could be read, with what the last daemon left in it.
+    opened: Option<(Store, Vec<Checkpoint>)>,
 }
 
 /// A recorder at work.
@@ -40,18 +43,17 @@ pub struct Recording {
 }
 
 impl Recorder {
-    pub(super) fn new(
-        store: Store,
-        hierarchies: Hierarchies,
-        retention: Retention,
-    ) -> Result<Self, StoreError> {
-        Ok(Self { checkpoints: store.checkpoints()?, store, hierarchies, retention })
+    /// A store that cannot be used is tried again for as long as the daemon runs.
+    pub fn open(setup: Arc<Setup>) -> Self {
+        Self { opened: read(&setup).ok(), setup }
     }
 
     /// When the cgroups that an earlier daemon saw being made were made.
     pub fn births(&self) -> Births {
-        let of_this_boot = self.checkpoints.iter().filter(|it| it.boot_id == self.store.boot_id());
-        of_this_boot
+        let Some((store, checkpoints)) = &self.opened else { return Births::default() };
+        checkpoints
+            .iter()
+            .filter(|it| it.boot_id == store.boot_id())
             .map(|checkpoint| &checkpoint.sample)
             .filter_map(|it| Some(((it.cgroup.clone(), it.cgroup_id), it.started_at?)))
             .collect()
@@ -59,14 +61,20 @@ impl Recorder {
 
     /// Accounts for the time since the last daemon, then stores what `observer` sees. `notices`
     /// must date from the observer's start.
-    pub fn start(
-        self,
-        observer: Observer,
-        mut notices: Receiver<Arc<[Notice]>>,
-    ) -> Result<Recording, StoreError> {
-        let mut scribe = self.recover()?;
+    pub fn start(mut self, observer: Observer, mut notices: Receiver<Arc<[Notice]>>) -> Recording {
         let (stop, mut stopped) = oneshot::channel();
+        let first_attempt = self.recover();
         let work = async move {
+            let mut attempt = first_attempt.inspect_err(|error| {
+                tracing::error!("records and events are not being stored: {error}")
+            });
+            let mut scribe = loop {
+                match attempt {
+                    Ok(scribe) => break scribe,
+                    Err(_) if timeout(REOPEN_INTERVAL, &mut stopped).await.is_ok() => return,
+                    Err(_) => attempt = self.recover(),
+                }
+            };
             // A pass's notices are sent before its snapshot, so they are there when it arrives.
             let mut snapshots = observer.snapshots();
             loop {
@@ -83,12 +91,13 @@ impl Recorder {
             let last = observer.fresh().await.unwrap_or_else(|_| observer.latest());
             scribe.write(&last, &mut notices, true);
         };
-        Ok(Recording { stop, thread: spawn_blocking(|| Handle::current().block_on(work)) })
+        Recording { stop, thread: spawn_blocking(|| Handle::current().block_on(work)) }
     }
 
     /// Gives a record to each cgroup that ended while no daemon ran, and stores the gap.
-    fn recover(self) -> Result<Scribe, StoreError> {
-        let Self { store, hierarchies, retention, checkpoints } = self;
+    fn recover(&mut self) -> Result<Scribe, ManageError> {
+        let (store, checkpoints) = self.opened.take().map_or_else(|| read(&self.setup), Ok)?;
+        let (hierarchies, retention) = (&self.setup.hierarchies, Retention::default());
         let (living, ended): (Vec<_>, Vec<_>) = checkpoints.into_iter().partition(|it| {
             it.boot_id == store.boot_id()
                 && hierarchies.holds(&it.sample.cgroup, it.sample.cgroup_id)
@@ -123,6 +132,12 @@ impl Recorder {
         })?;
         Ok(Scribe::new(store, retention, living.iter().map(|checkpoint| &checkpoint.sample)))
     }
+}
+
+fn read(setup: &Setup) -> Result<(Store, Vec<Checkpoint>), ManageError> {
+    let store = setup.open_store()?;
+    let checkpoints = store.checkpoints()?;
+    Ok((store, checkpoints))
 }
 
 impl Recording {

@@ -122,6 +122,25 @@ impl Ledger {
         Ok(())
     }
 
+    /// Why a request would wait if it were made now, if it would.
+    pub fn preview(
+        &self,
+        container: &CgroupPath,
+        queue: &QueueName,
+        ask: Ask,
+    ) -> Result<Option<Wait>, Infeasible> {
+        let request = Some(Request {
+            ask: Ask { target: self.counted(&ask.target), ..ask },
+            arrival: 0,
+            overtaken: 0,
+        });
+        let known =
+            self.entries.get(container).cloned().unwrap_or_else(|| Entry::new(queue.clone()));
+        let entry = Entry { queue: queue.clone(), request, ..known };
+        self.check(&entry, &self.counted(&ask.target))?;
+        Ok(self.obstacle_to(container, &entry, &self.free()))
+    }
+
     /// Withdraws a container's pending request, and any reservation for it.
     pub fn cancel(&mut self, container: &CgroupPath) {
         self.reserved.take_if(|reserved| reserved == container);

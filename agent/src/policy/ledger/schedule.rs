@@ -60,7 +60,15 @@ impl Ledger {
 
     /// What keeps a container's pending request from being granted now.
     pub(super) fn obstacle(&self, container: &CgroupPath, free: &Resources) -> Option<Wait> {
-        let entry = self.entries.get(container)?;
+        self.obstacle_to(container, self.entries.get(container)?, free)
+    }
+
+    pub(super) fn obstacle_to(
+        &self,
+        container: &CgroupPath,
+        entry: &Entry,
+        free: &Resources,
+    ) -> Option<Wait> {
         let holds_reservation = self.reserved.as_ref() == Some(container);
         if let Some(wait) = self.over_max(entry, !holds_reservation) {
             return Some(wait);

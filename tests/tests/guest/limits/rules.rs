@@ -74,7 +74,7 @@ fn a_manual_resize_beats_the_rule_after_a_restart() {
 fn a_dry_run_logs_its_decisions_and_writes_nothing() {
     let job = Cgroup::create("/batch/job");
     let mut daemon = Daemon::start_with(RULES, "--dry-run");
-    daemon.wait_for_log("to memory=32Mi");
+    daemon.wait_for_log("to cpu=250m,memory=32Mi");
     cgwarden("resize /batch/job --set cpu=1").exits(1).complains("--dry-run");
     assert_eq!(limits(&job), (None, None));
 }

@@ -83,7 +83,7 @@ fn a_name_is_taken_until_its_container_is_abandoned() {
 #[test]
 fn its_own_failures_are_explained_and_run_nothing() {
     cgwarden("run --set memory=500m -- touch /tmp/ran").exits(125).complains("512Mi");
-    cgwarden("run --set example.com/gpu=1 -- touch /tmp/ran").exits(125).complains("enforce");
+    cgwarden("run --set example.com/gpu=1 -- touch /tmp/ran").exits(125).complains("node.capacity");
     unprivileged("cgwarden run -- touch /tmp/ran").exits(125).complains("sudo");
     run("test -e /tmp/ran").exits(1);
 }

@@ -1,0 +1,285 @@
+//! The way of every request into the ledger, whoever makes it.
+
+use std::sync::Arc;
+
+use cgwarden_common::model::{CgroupPath, Size};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+
+use super::state::{Answer, Managed, Order, State};
+use super::{Decision, ManageError, Node, Outcome, Role};
+use crate::owner::{Failure, Plan, check_ancestors};
+use crate::policy::ledger::Wait;
+use crate::policy::queue::{Class, QueueName};
+use crate::policy::{Change, Refusal, Spec};
+use crate::store::{Container, Origin, Request};
+
+/// What a person asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wish {
+    pub profile: Option<String>,
+    /// Overrides the profile.
+    pub size: Size,
+    pub queue: Option<QueueName>,
+    pub class: Option<Class>,
+    /// Within a queue, a smaller number is served first.
+    pub priority: i32,
+}
+
+impl Wish {
+    pub(super) fn change(self, state: &State) -> Result<Change, ManageError> {
+        let profile =
+            self.profile.map(|name| state.config.catalog.profile(&name, state.ledger.capacity()));
+        let base = profile.transpose().map_err(|error| ManageError::Mistake(error.into()))?;
+        Ok(Change { base, overrides: self.size, class: self.class, queue: self.queue })
+    }
+}
+
+pub enum Goal {
+    Change(Change),
+    /// What the container had before its last change.
+    Undo,
+}
+
+/// What becomes of a request for which there is no room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    Refuse,
+    /// It stays in line, through restarts too, and the asker is told so.
+    Queue,
+    /// The same, but the asker waits for the outcome.
+    Await,
+    /// It stays in line only for as long as the asker waits.
+    Attend,
+}
+
+pub struct Submission {
+    pub cgroup: CgroupPath,
+    /// `None` for a cgroup that is to be made.
+    pub cgroup_id: Option<u64>,
+    pub launcher: Option<u32>,
+    pub goal: Goal,
+    pub origin: Origin,
+    pub cause: String,
+    pub priority: i32,
+    pub if_version: Option<u64>,
+    pub patience: Patience,
+    pub dry_run: bool,
+    /// Whether a refusal goes unrecorded, because the asker has another way or has had it before.
+    pub is_quiet: bool,
+}
+
+impl Submission {
+    pub fn new(cgroup: CgroupPath, goal: Goal, origin: Origin, cause: &str) -> Self {
+        Self {
+            cgroup,
+            cgroup_id: None,
+            launcher: None,
+            goal,
+            origin,
+            cause: cause.to_owned(),
+            priority: 0,
+            if_version: None,
+            patience: Patience::Refuse,
+            dry_run: false,
+            is_quiet: false,
+        }
+    }
+
+    /// The container as it is expected to be, the request that this makes of it, and whether that
+    /// may be made.
+    fn draft(&self, state: &State, top: &CgroupPath) -> (Container, Request, Result<(), Refusal>) {
+        let new = Managed::new(Container {
+            cgroup_id: self.cgroup_id,
+            launcher: self.launcher,
+            ..Container::default()
+        });
+        let known = state.containers.get(&self.cgroup);
+        let managed = known.filter(|_| self.cgroup_id.is_some()).unwrap_or(&new);
+        let (expected, version) = managed.expected();
+        let (target, named) = match &self.goal {
+            Goal::Change(change) => (
+                change.applied_to(expected, &state.config.catalog, &state.config.queues),
+                change.named(),
+            ),
+            Goal::Undo if managed.is_changing() => (Err(Refusal::Busy), Size::default()),
+            Goal::Undo => {
+                (managed.stored.previous.clone().ok_or(Refusal::NothingToUndo), Size::default())
+            }
+        };
+        let verdict = match self.if_version {
+            _ if state.paused => Err(Refusal::Paused),
+            _ if self.cgroup.is_root() => Err(Refusal::Root),
+            _ if !self.cgroup.is_within(top) => Err(Refusal::OutOfScope(top.clone())),
+            _ if self.cgroup_id.is_none() && known.is_some() => Err(Refusal::NameTaken),
+            Some(stated) if stated != version => Err(Refusal::StaleVersion { stated, version }),
+            _ => target.as_ref().map(drop).map_err(Refusal::clone),
+        };
+        let request = Request {
+            version: managed.last_version + 1,
+            target: target
+                .unwrap_or_else(|_| Spec { size: expected.size.with(&named), ..expected.clone() }),
+            named,
+            priority: self.priority,
+            origin: self.origin,
+            cause: self.cause.clone(),
+        };
+        (Container { spec: expected.clone(), ..managed.stored.clone() }, request, verdict)
+    }
+}
+
+impl Node {
+    pub async fn submit(self: &Arc<Self>, mut submission: Submission) -> Answer {
+        submission.dry_run |= self.setup.role == Role::DryRunDaemon;
+        if self.setup.role == Role::Command {
+            submission.patience = Patience::Refuse;
+        }
+        let (stored, request, verdict) =
+            submission.draft(&self.state(), self.hierarchies().subtree());
+        let mut decision = Decision::on(&submission.cgroup, &stored, &request);
+        decision.dry_run = submission.dry_run;
+
+        // What the owner would refuse must not take the place of a pending request, nor wait itself.
+        let rehearsed = match verdict {
+            Ok(()) => self.rehearse(&submission.cgroup, &stored, &request).await?,
+            Err(refusal) => Err(refusal),
+        };
+        let entered = rehearsed.and_then(|plan| {
+            decision.learn_from(&plan);
+            self.enter(&submission, &mut decision)
+        });
+        let decision = match entered {
+            Ok(Some(outcome)) => return self.follow(&submission, decision, outcome).await,
+            Ok(None) => decision,
+            Err(mistake) if mistake.is_mistake() => return Err(ManageError::Mistake(mistake)),
+            Err(refusal) => decision.refused(&refusal),
+        };
+        if !(submission.is_quiet && decision.outcome == Outcome::Refused) {
+            self.record(decision.event(&submission.cause)).await;
+        }
+        Ok(decision)
+    }
+
+    async fn rehearse(
+        self: &Arc<Self>,
+        cgroup: &CgroupPath,
+        stored: &Container,
+        request: &Request,
+    ) -> Result<Result<Plan, Refusal>, ManageError> {
+        let (node, cgroup, exists) = (Arc::clone(self), cgroup.clone(), stored.cgroup_id.is_some());
+        let writes = request.target.writes_since(&stored.spec, &request.named);
+        let planned = spawn_blocking(move || match node.hierarchies() {
+            all if exists => Plan::new(all, &cgroup, &writes),
+            all if all.contains(&cgroup) => Err(Refusal::NameTaken.into()),
+            all => check_ancestors(all, &cgroup, &writes).map(|()| Plan::default()),
+        });
+        match planned.await? {
+            Err(Failure::Refused(refusal)) => Ok(Err(refusal)),
+            planned => Ok(Ok(planned?)),
+        }
+    }
+
+    /// Puts the request in the ledger, and notes in `decision` if it has to wait. Returns where its
+    /// outcome will arrive, unless this is a dry run.
+    fn enter(
+        self: &Arc<Self>,
+        submission: &Submission,
+        decision: &mut Decision,
+    ) -> Result<Option<oneshot::Receiver<Answer>>, Refusal> {
+        let Submission { cgroup, patience, dry_run, .. } = submission;
+        let mut state = self.state();
+        // The state may have moved on during the rehearsal.
+        let (stored, request, verdict) = submission.draft(&state, self.hierarchies().subtree());
+        verdict?;
+        let no_room =
+            |wait: Wait| Refusal::NoRoom { wait, has_daemon: self.setup.role != Role::Command };
+        if *dry_run || *patience == Patience::Refuse {
+            match state.ledger.preview(
+                cgroup,
+                &request.target.queue,
+                state.ask(cgroup, &request),
+            )? {
+                Some(wait) if *patience == Patience::Refuse => return Err(no_room(wait)),
+                Some(wait) => *decision = decision.clone().pending(wait),
+                None if *dry_run => decision.outcome = Outcome::Planned,
+                None => {}
+            }
+            if *dry_run {
+                return Ok(None);
+            }
+        }
+
+        let (asker, outcome) = oneshot::channel();
+        let is_new = !state.containers.contains_key(cgroup);
+        decision.version = request.version;
+        state.enqueue(cgroup, Order { request: request.clone(), asker: Some(asker) })?;
+        if is_new {
+            state.containers.entry(cgroup.clone()).or_default().stored = stored;
+        }
+        self.dispatch_in(&mut state);
+        if let Some(wait) = state.ledger.wait(cgroup) {
+            if *patience == Patience::Refuse {
+                state.withdraw(cgroup, &Refusal::Cancelled);
+                self.dispatch_in(&mut state);
+                return Err(no_room(wait));
+            }
+            *decision = decision.clone().pending(wait);
+            if *patience != Patience::Attend {
+                state.containers.entry(cgroup.clone()).or_default().stored.pending = Some(request);
+            }
+        }
+        Ok(Some(outcome))
+    }
+
+    /// Waits for as much of a request's fate as its asker wants to hear.
+    async fn follow(
+        self: &Arc<Self>,
+        submission: &Submission,
+        decision: Decision,
+        outcome: oneshot::Receiver<Answer>,
+    ) -> Answer {
+        if decision.outcome == Outcome::Pending {
+            let mut place =
+                Place { node: self, cgroup: &submission.cgroup, version: Some(decision.version) };
+            let (cgroup, event) = (decision.cgroup.clone(), decision.event(&submission.cause));
+            let is_durable = submission.patience != Patience::Attend;
+            self.transact(move |node, store| {
+                is_durable.then(|| node.save(store, &cgroup)).transpose()?;
+                store.record(event)
+            })
+            .await?;
+            match submission.patience {
+                Patience::Attend => {
+                    return outcome.await.unwrap_or_else(|_| Ok(decision.refused(&Refusal::Gone)));
+                }
+                Patience::Await => place.version = None,
+                Patience::Queue | Patience::Refuse => {
+                    place.version = None;
+                    return Ok(decision);
+                }
+            }
+        }
+        outcome.await.unwrap_or_else(|_| Ok(decision.refused(&Refusal::Gone)))
+    }
+}
+
+/// A place in line that is given up on drop, unless its `version` has been cleared.
+struct Place<'a> {
+    node: &'a Arc<Node>,
+    cgroup: &'a CgroupPath,
+    version: Option<u64>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut state = self.node.state();
+        let waiting =
+            state.containers.get(self.cgroup).and_then(|managed| managed.waiting.as_ref());
+        if waiting.is_some_and(|order| Some(order.request.version) == self.version) {
+            state.withdraw(self.cgroup, &Refusal::Cancelled);
+            self.node.dispatch_in(&mut state);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! What the daemon does unasked: it follows the cgroups and the configuration as they change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cgwarden_common::model::{
+    Amount, CgroupPath, Limit, Limits, Nanos, Resource, Sample, Snapshot,
+};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+
+use super::launch::{clear_if_abandoned, is_abandoned};
+use super::rules::Rollout;
+use super::state::{Managed, capacity};
+use super::{Manager, Node, Role};
+use crate::config::Config;
+use crate::kernel::cgroupfs::Control;
+use crate::policy::Refusal;
+use crate::store::{Event, EventKind};
+
+/// How often a store that cannot be opened is tried again.
+const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How often the containers of `run` are looked over. One is cleared away when it has been found
+/// abandoned twice, since a launcher in another pid namespace always looks dead.
+const PATROL_INTERVAL: Nanos = Nanos(5_000_000_000);
+
+impl Manager {
+    /// Goes on until there are no more snapshots.
+    pub async fn keep_up(&self, mut snapshots: watch::Receiver<Arc<Snapshot>>) {
+        let node = loop {
+            match self.node().await {
+                Ok(node) => break node,
+                Err(_) => tokio::time::sleep(REOPEN_INTERVAL).await,
+            }
+        };
+        let mut configs = self.setup.config.clone();
+        configs.mark_changed();
+        let (mut rollout, mut next_patrol) = (Rollout::default(), Nanos(0));
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = configs.changed() => {
+                    let (config, snapshot) = (configs.borrow_and_update().clone(), snapshots.borrow().clone());
+                    node.reconfigure(config).await;
+                    rollout.restart(&node, &snapshot).await;
+                }
+                () = rollout.settle(&node) => {}
+                changed = snapshots.changed() => if changed.is_err() { return },
+            }
+            let snapshot = snapshots.borrow_and_update().clone();
+            node.reconcile(&snapshot).await;
+            rollout.advance(&node, &snapshot);
+            if snapshot.monotonic >= next_patrol && self.setup.role == Role::Daemon {
+                next_patrol = snapshot.monotonic + PATROL_INTERVAL;
+                let node = Arc::clone(&node);
+                spawn_blocking(move || node.patrol(snapshot.monotonic));
+            }
+        }
+    }
+}
+
+impl Node {
+    /// Ends a container's management, which frees its room.
+    pub async fn forget(self: &Arc<Self>, cgroup: &CgroupPath) {
+        let is_forgotten = self.state().forget(cgroup);
+        self.dispatch();
+        if is_forgotten && self.setup.role != Role::DryRunDaemon {
+            let cgroup = cgroup.clone();
+            // If this fails, the next start finds that the cgroup has gone.
+            let _ = self.transact(move |node, store| node.save(store, &cgroup)).await;
+        }
+    }
+
+    /// Forgets the container at `cgroup` if it has been removed, though the path may be in use again.
+    pub async fn forget_if_gone(self: &Arc<Self>, cgroup: &CgroupPath) {
+        let id = self.state().containers.get(cgroup).and_then(|managed| managed.stored.cgroup_id);
+        if id.is_some_and(|id| !self.hierarchies().holds(cgroup, id)) {
+            self.forget(cgroup).await;
+        }
+    }
+
+    async fn reconfigure(self: &Arc<Self>, config: Arc<Config>) {
+        let dropped: Vec<_> = {
+            let mut state = self.state();
+            let infeasible = state.ledger.reconfigure(capacity(&config), &config.queues);
+            state.config = config;
+            // A type that has just been declared is counted from now on.
+            state.recharge(&CgroupPath::root());
+            infeasible
+                .into_iter()
+                .filter_map(|(cgroup, why)| state.withdraw(&cgroup, &Refusal::from(why)))
+                .collect()
+        };
+        self.dispatch();
+        for decision in dropped {
+            let event = decision.event("the configuration changed");
+            let stored = self.transact(move |node, store| {
+                node.save(store, &decision.cgroup).and_then(|()| store.record(event))
+            });
+            stored.await.unwrap_or_else(|error| tracing::error!("{error}"));
+        }
+    }
+
+    /// Notices the containers that have gone, and those whose limits someone else has changed.
+    async fn reconcile(self: &Arc<Self>, snapshot: &Snapshot) {
+        let (mut missing, mut drifted) = (Vec::new(), Vec::new());
+        for (cgroup, managed) in &mut self.state().containers {
+            match snapshot
+                .get(cgroup)
+                .filter(|sample| Some(sample.cgroup_id) == managed.stored.cgroup_id)
+            {
+                None => missing.push(cgroup.clone()),
+                Some(sample)
+                    if !managed.is_changing()
+                        && managed.written_at + snapshot.health.drain_time < snapshot.monotonic =>
+                {
+                    drifted.extend(self.drift(sample, managed));
+                }
+                Some(_) => {}
+            }
+        }
+        for cgroup in missing {
+            self.forget_if_gone(&cgroup).await;
+        }
+        for event in drifted {
+            self.record(event).await;
+        }
+    }
+
+    /// The news that a container's limits are not those that it was given. They are left so.
+    fn drift(&self, sample: &Sample, managed: &mut Managed) -> Option<Event> {
+        let cpu = sample
+            .readings
+            .bandwidth
+            .map(|it| (Resource::Cpu, it.limit.amount().map(|amount| amount.0)));
+        let memory = sample
+            .readings
+            .memory
+            .and_then(|it| Some((Resource::Memory, it.limit?.amount().map(|amount| amount.0))));
+        let foreign = |(resource, seen): (Resource, Option<u64>)| {
+            let (given, seen) = (
+                managed.stored.spec.size.limits.get(&resource)?,
+                seen.map_or(Limit::Unlimited, Limit::At),
+            );
+            if seen == given || managed.drift.get(&resource) == Some(seen) {
+                return (seen != given).then_some((resource, seen));
+            }
+            // A reading may be old or rounded, so the file has the last word.
+            let control = Control::find(self.hierarchies(), &sample.cgroup, &resource)?;
+            control
+                .limit()
+                .ok()
+                .filter(|&found| found != control.rounded(given))
+                .map(|found| (resource, found))
+        };
+        let found: Limits = cpu.into_iter().chain(memory).filter_map(foreign).collect();
+        let is_news =
+            std::mem::replace(&mut managed.drift, found.clone()) != found && !found.is_empty();
+        let given = &managed.stored.spec.size.limits;
+        let describe = |(of, limit): (Resource, Limit<u64>)| {
+            Some(format!("{of} from {} to {}", given.get(&of)?.spell(&of), limit.spell(&of)))
+        };
+        is_news.then(|| Event {
+            kind: EventKind::Drift,
+            cgroup: Some(sample.cgroup.clone()),
+            reason: format!(
+                "something else changed its limit of {}. That is left as it is, and its charge too",
+                found.iter().filter_map(describe).collect::<Vec<_>>().join(" and ")
+            ),
+            readings: json!({ "given": given, "found": found }),
+        })
+    }
+
+    /// Removes what killed `run`s have left behind. This blocks.
+    fn patrol(&self, now: Nanos) {
+        let launched: Vec<_> = {
+            let state = self.state();
+            let settled = state
+                .containers
+                .iter()
+                .filter(|(_, it)| it.stored.launcher.is_some() && it.stored.version > 0);
+            settled
+                .map(|(cgroup, it)| (cgroup.clone(), it.stored.clone(), it.abandoned_at))
+                .collect()
+        };
+        for (cgroup, container, since) in launched {
+            let abandoned_at =
+                is_abandoned(self.hierarchies(), &cgroup, &container).then(|| since.unwrap_or(now));
+            if abandoned_at.is_some_and(|since| since < now) {
+                clear_if_abandoned(self.hierarchies(), &cgroup, &container);
+            }
+            self.state()
+                .containers
+                .entry(cgroup)
+                .and_modify(|managed| managed.abandoned_at = abandoned_at);
+        }
+    }
+}

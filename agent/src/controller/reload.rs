@@ -1,0 +1,61 @@
+//! Follows the configuration file. A bad one is reported, and the last good one stays in force.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::signal::unix::Signal;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::config::{Config, DEFAULT_PATH};
+
+/// Looking is one system call. Unlike inotify it also sees a link being swapped, which is how
+/// Kubernetes updates a ConfigMap, and a file that does not exist yet.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Enough of a file's metadata to tell that it has changed.
+type Stamp = Option<(u64, u64, SystemTime)>;
+
+fn stamp(path: &Path) -> Stamp {
+    let metadata = path.metadata().ok()?;
+    Some((
+        std::os::unix::fs::MetadataExt::ino(&metadata),
+        metadata.len(),
+        metadata.modified().ok()?,
+    ))
+}
+
+pub struct Reloader {
+    path: PathBuf,
+    loaded: Stamp,
+}
+
+impl Reloader {
+    /// To be made before the file is first read, so that no change is missed.
+    pub fn new(named: Option<&Path>) -> Self {
+        let path = named.unwrap_or(Path::new(DEFAULT_PATH)).to_owned();
+        Self { loaded: stamp(&path), path }
+    }
+
+    pub async fn run(mut self, mut hangups: Signal, configs: watch::Sender<Arc<Config>>) {
+        let mut last_seen = self.loaded;
+        loop {
+            let is_asked = timeout(LOOK_INTERVAL, hangups.recv()).await.is_ok();
+            let seen = stamp(&self.path);
+            // A file that is being written may be valid, and lack half its rules.
+            let is_at_rest = std::mem::replace(&mut last_seen, seen) == seen;
+            if !(is_asked || is_at_rest && seen != self.loaded) {
+                continue;
+            }
+            self.loaded = seen;
+            match Config::load(Some(&self.path)) {
+                Ok(config) => {
+                    tracing::info!("reloaded the configuration {}", self.path.display());
+                    configs.send_replace(Arc::new(config));
+                }
+                Err(error) => tracing::error!("keeping the old configuration: {error}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! All that is decided about a container, how a request changes that, and what the kernel must be
+//! told as a result.
+
+use std::fmt;
+
+use cgwarden_common::model::{Limit, Resource, Resources, Size};
+use serde::{Deserialize, Serialize};
+
+use super::queue::{Class, QueueName, Queues};
+use super::{Catalog, Refusal, Suggestion, check_size};
+
+/// The CPU request that stands for the kernel's default weight.
+const USUAL_CPU_REQUEST: u64 = 1_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    pub size: Size,
+    pub class: Class,
+    pub queue: QueueName,
+}
+
+/// What is to change. The rest stays.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Change {
+    /// A profile or a rule's size, which replaces what was said of the types that it names.
+    pub base: Option<Size>,
+    pub overrides: Size,
+    pub class: Option<Class>,
+    pub queue: Option<QueueName>,
+}
+
+impl Change {
+    /// The requests and limits that are written even if they are believed to be in place.
+    pub fn named(&self) -> Size {
+        self.base.clone().unwrap_or_default().with(&self.overrides)
+    }
+
+    /// The absolute target, checked and normalised.
+    pub fn applied_to(
+        &self,
+        spec: &Spec,
+        catalog: &Catalog,
+        queues: &Queues,
+    ) -> Result<Spec, Refusal> {
+        let replaced = self.base.as_ref().map(Size::types).unwrap_or_default();
+        let mut size = spec.size.only(&(&spec.size.types() - &replaced));
+        size = size.with(&self.base.clone().unwrap_or_default()).with(&self.overrides);
+        let changed = self.named().types();
+        let size =
+            size.only(&(&size.types() - &changed)).with(&catalog.normalise(&size.only(&changed))?);
+        check_size(&size)?;
+
+        if let Some(queue) =
+            self.queue.as_ref().filter(|&queue| queues.leaves().all(|leaf| leaf != queue))
+        {
+            let suggestion = Suggestion::new(queue.as_str(), queues.leaves());
+            return Err(Refusal::UnknownQueue { queue: queue.clone(), suggestion });
+        }
+        let queue = self.queue.clone().unwrap_or_else(|| spec.queue.clone());
+        Ok(Spec { size, class: self.class.unwrap_or(spec.class), queue })
+    }
+}
+
+impl Spec {
+    /// The requests that are promised to it.
+    pub fn promised(&self) -> Resources {
+        let promised = |(resource, amount)| match (&resource, self.class) {
+            // What the kernel cannot take back from it is never lent.
+            (Resource::Declared(_), _) | (_, Class::Guaranteed) => (resource, amount),
+            (_, Class::Opportunistic) => (resource, 0),
+        };
+        self.size.resolved().requests.iter().map(promised).collect()
+    }
+
+    /// What to write to a cgroup that has `old`: what differs, and what is `named`.
+    pub fn writes_since(&self, old: &Self, named: &Size) -> Size {
+        let (promised, was_promised) = (self.promised(), old.promised());
+        let lifted = old.size.limits.iter().map(|(resource, _)| (resource, Limit::Unlimited));
+        let limits = lifted.chain(self.size.limits.iter()).collect::<Resources<_>>();
+        let limits = limits.iter().filter(|(of, limit)| {
+            named.limits.get(of).is_some() || old.size.limits.get(of) != Some(*limit)
+        });
+
+        let usual = |(of, _): (Resource, u64)| {
+            (of.clone(), if of == Resource::Cpu { USUAL_CPU_REQUEST } else { 0 })
+        };
+        let requests = was_promised.iter().map(usual).chain(promised.iter()).collect::<Resources>();
+        let requests = requests.iter().filter(|(of, amount)| {
+            named.requests.get(of).is_some() || was_promised.get(of) != Some(*amount)
+        });
+        Size { requests: requests.collect(), limits: limits.collect() }
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.size.fmt(f)?;
+        if self.class == Class::Opportunistic {
+            f.write_str(", opportunistic")?;
+        }
+        if self.queue != QueueName::default() {
+            write!(f, " in {}", self.queue)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn size(requests: &str, limits: &str) -> Size {
+        Size { requests: requests.parse().unwrap(), limits: limits.parse().unwrap() }
+    }
+
+    fn spec(requests: &str, limits: &str) -> Spec {
+        Spec { size: size(requests, limits), ..Spec::default() }
+    }
+
+    fn changed(spec: &Spec, change: &Change) -> Result<Spec, Refusal> {
+        change.applied_to(spec, &Catalog::default(), &Queues::default())
+    }
+
+    #[test]
+    fn a_profile_replaces_the_types_that_it_names() {
+        let change = Change { base: Some(size("", "cpu=2")), ..Change::default() };
+        assert_eq!(
+            changed(&spec("cpu=1,memory=1Mi", "cpu=4,memory=1Gi"), &change),
+            Ok(spec("memory=1Mi", "cpu=2,memory=1Gi"))
+        );
+    }
+
+    #[test]
+    fn only_a_leaf_takes_containers() {
+        let change = Change { queue: Some(QueueName::root()), ..Change::default() };
+        assert!(matches!(changed(&Spec::default(), &change), Err(Refusal::UnknownQueue { .. })));
+    }
+
+    #[test]
+    fn a_new_request_leaves_the_limit_unwritten() {
+        let (old, new) = (spec("", "cpu=1,memory=1Gi"), spec("memory=1Mi", "cpu=1,memory=1Gi"));
+        assert_eq!(new.writes_since(&old, &size("memory=1Mi", "")), size("memory=1Mi", ""));
+    }
+
+    #[test]
+    fn a_demotion_gives_up_the_requests_and_keeps_the_limits() {
+        let old = spec("", "cpu=1,memory=1Gi,gpu=1");
+        let new = Spec { class: Class::Opportunistic, ..old.clone() };
+        assert_eq!(new.writes_since(&old, &Size::default()), size("cpu=0,memory=0", ""));
+        assert_eq!(new.promised(), "cpu=0,memory=0,gpu=1".parse().unwrap());
+    }
+
+    #[test]
+    fn what_is_no_longer_said_goes_back_to_the_kernel_s_default() {
+        let writes = Spec::default().writes_since(&spec("", "cpu=2,memory=1Gi"), &Size::default());
+        assert_eq!(writes, size("cpu=1,memory=0", "cpu=max,memory=max"));
+    }
+}

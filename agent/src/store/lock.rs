@@ -1,0 +1,77 @@
+//! Who may do what with a state folder. A crash releases every lock.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::time::Duration;
+
+use super::StoreError;
+
+/// Held while the database is being opened, and so perhaps migrated.
+pub(super) const OPENING: &str = "open.lock";
+const CONTROL: &str = "control.lock";
+const DAEMON: &str = "daemon.lock";
+
+const RETRY: Duration = Duration::from_millis(10);
+
+#[derive(Debug)]
+pub struct Lock {
+    _held: File,
+}
+
+impl Lock {
+    pub(super) fn opening(dir: &Path) -> Result<Self, StoreError> {
+        let file = open(dir, OPENING)?;
+        file.lock().map_err(|cause| folder(dir, cause))?;
+        Ok(Self { _held: file })
+    }
+
+    /// The mark of the folder's one daemon.
+    pub fn daemon(dir: &Path) -> Result<Self, StoreError> {
+        // A command that looks for the mark holds it for an instant.
+        for _ in 0..10 {
+            if let Some(lock) = Self::attempt(dir, DAEMON, File::try_lock)? {
+                return Ok(lock);
+            }
+            std::thread::sleep(RETRY);
+        }
+        Err(StoreError::SecondDaemon(dir.to_owned()))
+    }
+
+    /// Waits for the right to change cgroups. A daemon keeps it, so a command gives up on one.
+    pub fn control(dir: &Path, is_daemon: bool) -> Result<Self, StoreError> {
+        loop {
+            if let Some(lock) = Self::attempt(dir, CONTROL, File::try_lock)? {
+                return Ok(lock);
+            }
+            if !is_daemon && Self::attempt(dir, DAEMON, File::try_lock_shared)?.is_none() {
+                return Err(StoreError::DaemonInControl(dir.to_owned()));
+            }
+            std::thread::sleep(RETRY);
+        }
+    }
+
+    fn attempt(
+        dir: &Path,
+        name: &str,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> Result<Option<Self>, StoreError> {
+        let file = open(dir, name)?;
+        match lock(&file) {
+            Ok(()) => Ok(Some(Self { _held: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(folder(dir, cause)),
+        }
+    }
+}
+
+/// Makes the folder if need be.
+fn open(dir: &Path, name: &str) -> Result<File, StoreError> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.and_then(|()| File::create(dir.join(name))).map_err(|cause| folder(dir, cause))
+}
+
+fn folder(dir: &Path, cause: io::Error) -> StoreError {
+    StoreError::Folder { dir: dir.to_owned(), cause }
+}

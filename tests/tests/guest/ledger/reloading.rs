@@ -1,0 +1,66 @@
+use cgwarden_tests::{Cgroup, Daemon, MIB, Signal, cgwarden, eventually};
+
+use super::{charged, waiting};
+
+fn rule(mib: u64) -> String {
+    format!(
+        "node.capacity.memory = '100Mi'\n[[rule]]\nmatch = '/batch/*'\nlimits.memory = '{mib}Mi'"
+    )
+}
+
+#[test]
+fn the_daemon_follows_its_file_and_keeps_the_last_good_one() {
+    let mut daemon = Daemon::start(&rule(16));
+    let batch = Cgroup::create("/batch");
+    let (job, by_hand) = (batch.child("job"), batch.child("by-hand"));
+    eventually("both are charged", || charged() == 32);
+    cgwarden("resize /batch/by-hand --set memory=20Mi").succeeds();
+
+    Daemon::configure(&rule(24));
+    eventually("the new rule applies", || job.memory_limit() == Some(24 * MIB));
+
+    Daemon::configure(&rule(32).replace("limits", "limtis"));
+    daemon.wait_for_log("keeping the old configuration");
+    let late = batch.child("late");
+    eventually("the old rule still applies", || late.memory_limit() == Some(24 * MIB));
+
+    Daemon::configure("");
+    daemon.signal(Signal::HUP);
+    eventually("only the manual size is still managed", || charged() == 20);
+    assert_eq!([&job, &by_hand].map(Cgroup::memory_limit), [Some(24 * MIB), Some(20 * MIB)]);
+}
+
+#[test]
+fn a_running_cgroup_that_finds_no_room_gets_its_limits_and_waits_for_its_requests() {
+    let _daemon = Daemon::start(&rule(60));
+    let batch = Cgroup::create("/batch");
+    let first = batch.child("first");
+    eventually("it is charged", || charged() == 60);
+
+    let second = batch.child("second");
+
+    eventually("it waits", || waiting().len() == 1);
+    assert_eq!((second.memory_limit(), charged()), (Some(60 * MIB), 60));
+    drop(first);
+    eventually("it is promoted", || waiting().is_empty());
+    assert_eq!(charged(), 60);
+}
+
+#[test]
+fn one_daemon_has_a_state_folder_and_only_root_its_socket() {
+    let _daemon = Daemon::start("");
+    let cgroup = Cgroup::new("guarded");
+
+    cgwarden("daemon --socket /tmp/second.sock")
+        .exits(2)
+        .complains("another daemon is using the state folder");
+    cgwarden(&format!("resize {cgroup} --set cpu=1 --socket /tmp/none"))
+        .exits(2)
+        .complains("a daemon controls");
+    cgwarden("run --calculator cgroupfs -- true").exits(125).complains("another --calculator");
+    cgwarden_tests::unprivileged(&format!("cgwarden resize {cgroup} --set cpu=1"))
+        .exits(2)
+        .complains("only root");
+
+    assert_eq!(cgroup.cpu_limit(), None);
+}
