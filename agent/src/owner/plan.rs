@@ -27,11 +27,6 @@ pub struct Writes {
 }
 
 impl Writes {
-    /// Whether the cgroup has the size already.
-    pub fn is_empty(&self) -> bool {
-        self.steps.is_empty() && self.unit.is_none()
-    }
-
     /// Whether the last change was made, and so all of them. This may block.
     pub fn are_complete(&self) -> bool {
         self.steps.last().is_none_or(|step| step.holds().unwrap_or(false))

@@ -145,6 +145,6 @@ fn a_damaged_state_file_is_left_alone_and_the_accounting_goes_on() {
     cgwarden(&format!("resize {cgroup} --set memory=64Mi")).exits(2).complains("move it away");
     assert_eq!((fs::read(STATE).unwrap(), cgroup.memory_limit()), (damaged, Some(32 * MIB)));
 
-    fs::rename(STATE, "/tmp/damaged.db").unwrap();
+    fs::rename(STATE, format!("{STATE}.damaged")).unwrap();
     cgwarden(&format!("resize {cgroup} --set memory=64Mi")).succeeds();
 }
