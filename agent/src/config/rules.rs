@@ -4,8 +4,9 @@ use cgwarden_common::model::Size;
 
 use super::entry::Entry;
 use super::{Config, amounts};
+use crate::policy::autoscale::Scaling;
 use crate::policy::queue::{QueueName, Queues};
-use crate::policy::{Rule, Suggestion};
+use crate::policy::{Catalog, Conduct, Rule, Suggestion};
 
 /// Reads the rules against the rest of the configuration.
 pub fn read(tables: Entry, config: &Config) -> Vec<Rule> {
@@ -13,8 +14,8 @@ pub fn read(tables: Entry, config: &Config) -> Vec<Rule> {
 }
 
 fn rule(table: Entry, Config { node, catalog, queues, .. }: &Config) -> Option<Rule> {
-    let [pattern, profile, requests, limits, queue, class] =
-        table.fields(["match", "profile", "requests", "limits", "queue", "class"]);
+    let [pattern, profile, requests, limits, queue, class, autoscale] =
+        table.fields(["match", "profile", "requests", "limits", "queue", "class", "autoscale"]);
     if table.is_table() && !pattern.is_present() {
         table.report("the rule selects nothing. Add a line such as match = '/batch/*'");
     }
@@ -32,7 +33,18 @@ fn rule(table: Entry, Config { node, catalog, queues, .. }: &Config) -> Option<R
     let name = name.and_then(|name| queue.accept(leaf(name, queues)));
     let (pattern, class) = (pattern.read(str::parse), class.choice().unwrap_or_default());
     let size = table.accept(catalog.normalise(&size));
-    Some(Rule { pattern: pattern?, size: size?, queue: name?, class })
+    let autoscale = size
+        .as_ref()
+        .filter(|_| autoscale.is_present())
+        .and_then(|size| scaling(autoscale, size, catalog));
+    let conduct = Conduct { autoscale, ..Conduct::default() };
+    Some(Rule { pattern: pattern?, size: size?, queue: name?, class, conduct })
+}
+
+fn scaling(table: Entry, size: &Size, catalog: &Catalog) -> Option<Scaling> {
+    let [min, max, window] = table.fields(["min", "max", "window"]);
+    let [min, max] = [min, max].map(|amounts| amounts::read(&amounts.entries(), catalog));
+    table.accept(Scaling::new(size, &min, max, window.duration().unwrap_or(Scaling::USUAL_WINDOW)))
 }
 
 fn leaf(name: QueueName, queues: &Queues) -> Result<QueueName, String> {

@@ -1,7 +1,9 @@
 //! Decisions. Nothing here does I/O or reads a clock, so a dry run decides as a real one does.
 
 pub mod accounting;
+pub mod autoscale;
 mod catalog;
+pub mod enforcement;
 mod fairness;
 pub mod ledger;
 pub mod queue;
@@ -15,7 +17,7 @@ pub mod vector;
 pub use catalog::{Bounds, Catalog, CatalogError};
 pub use refusal::{Refusal, check_size};
 pub use rule::{Pattern, Rule, select};
-pub use spec::{Change, Spec};
+pub use spec::{Change, Conduct, Spec};
 pub use suggestion::Suggestion;
 
 /// Property tests run the same cases every time.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use cgwarden_common::model::{CgroupPath, PathError, Printable, Sample, Size, Snapshot};
 use globset::{GlobBuilder, GlobMatcher};
 
+use super::Conduct;
 use super::queue::{Class, QueueName};
 
 /// The first size of the cgroups that match a pattern.
@@ -16,6 +17,7 @@ pub struct Rule {
     pub size: Size,
     pub queue: QueueName,
     pub class: Class,
+    pub conduct: Conduct,
 }
 
 /// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.

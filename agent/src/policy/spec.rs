@@ -6,6 +6,8 @@ use std::fmt;
 use cgwarden_common::model::{Limit, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 
+use super::autoscale::Scaling;
+use super::enforcement::Enforcement;
 use super::queue::{Class, QueueName, Queues};
 use super::{Catalog, Refusal, Suggestion, check_size};
 
@@ -17,6 +19,14 @@ pub struct Spec {
     pub size: Size,
     pub class: Class,
     pub queue: QueueName,
+    pub conduct: Conduct,
+}
+
+/// What the agent does about a container unasked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conduct {
+    pub autoscale: Option<Scaling>,
+    pub enforcement: Enforcement,
 }
 
 /// What is to change. The rest stays.
@@ -27,12 +37,20 @@ pub struct Change {
     pub overrides: Size,
     pub class: Option<Class>,
     pub queue: Option<QueueName>,
+    pub conduct: Option<Conduct>,
 }
 
 impl Change {
     /// The requests and limits that are written even if they are believed to be in place.
     pub fn named(&self) -> Size {
         self.base.clone().unwrap_or_default().with(&self.overrides)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.named().is_empty()
+            && self.class.is_none()
+            && self.queue.is_none()
+            && self.conduct.is_none()
     }
 
     /// The absolute target, checked and normalised.
@@ -57,7 +75,8 @@ impl Change {
             return Err(Refusal::UnknownQueue { queue: queue.clone(), suggestion });
         }
         let queue = self.queue.clone().unwrap_or_else(|| spec.queue.clone());
-        Ok(Spec { size, class: self.class.unwrap_or(spec.class), queue })
+        let conduct = self.conduct.clone().unwrap_or_else(|| spec.conduct.clone());
+        Ok(Spec { size, class: self.class.unwrap_or(spec.class), queue, conduct })
     }
 }
 

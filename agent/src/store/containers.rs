@@ -20,6 +20,8 @@ pub(super) const SCHEMA: &str = "
 pub enum Origin {
     #[default]
     Rule,
+    /// The autoscaler has moved on from a rule's size.
+    Autoscale,
     Run,
     Resize,
 }

@@ -92,7 +92,12 @@ impl Decision {
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (cgroup, reason) = (&self.cgroup, self.reason.as_deref().unwrap_or_default());
-        let to = Spec { size: self.to.clone(), class: self.class, queue: self.queue.clone() };
+        let to = Spec {
+            size: self.to.clone(),
+            class: self.class,
+            queue: self.queue.clone(),
+            ..Spec::default()
+        };
         match (self.outcome, &self.from) {
             (Outcome::Applied, Some(from)) => write!(f, "resized {cgroup} from {from} to {to}"),
             (Outcome::Applied, None) => write!(f, "made {cgroup} with {to}"),

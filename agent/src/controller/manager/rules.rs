@@ -17,7 +17,7 @@ use crate::kernel::host;
 use crate::owner::{Owner, can_enforce};
 use crate::policy::queue::Class;
 use crate::policy::{Change, Refusal, Rule, select};
-use crate::store::{Event, EventKind, Origin};
+use crate::store::{Container, Event, EventKind, Origin};
 
 /// A refusal is tried again after this long, and after twice as long each time up to the longest.
 const FIRST_REST: Duration = Duration::from_secs(10);
@@ -55,10 +55,9 @@ impl Rollout {
             let state = node.state();
             let selected: BTreeSet<_> =
                 select(&state.config.rules, snapshot).iter().map(|(it, _)| &it.cgroup).collect();
-            let ruled = state
-                .containers
-                .iter()
-                .filter(|(_, it)| it.stored.origin == Origin::Rule && it.stored.launcher.is_none());
+            let ruled = state.containers.iter().filter(|(_, it)| {
+                it.stored.origin <= Origin::Autoscale && it.stored.launcher.is_none()
+            });
             let ruled = ruled
                 .filter(|(cgroup, it)| it.stored.version > 0 && snapshot.get(cgroup).is_some());
             ruled
@@ -125,13 +124,9 @@ impl Rollout {
             progress.lacks_reported = lacking;
 
             let owed = Change { base: owed.base.map(|size| size.only(&possible)), ..owed };
-            if types.is_empty() && owed.class.is_none() && owed.queue.is_none() {
+            if types.is_empty() && owed.is_empty() {
                 progress.rests_until = NEVER;
-            } else if !possible.is_empty()
-                || owed.class.is_some()
-                || owed.queue.is_some()
-                || !newly_lacking.is_empty()
-            {
+            } else if !owed.is_empty() || !newly_lacking.is_empty() {
                 progress.rests_until = NEVER;
                 let attempt = Attempt {
                     node: Arc::clone(node),
@@ -153,16 +148,22 @@ impl Node {
             return Some(Change { base: Some(rule.size.clone()), ..Change::default() });
         };
         (!managed.is_changing() && managed.waiting.is_none()).then_some(())?;
-        let (spec, is_ruled) = (&managed.stored.spec, managed.stored.origin == Origin::Rule);
+        let Container { spec, origin, launcher, .. } = &managed.stored;
+        // A size by hand beats the rule's, and the autoscaler moves on from either.
+        let is_ruled = *origin <= Origin::Autoscale;
         let differs = |of: &Resource| {
             let only = BTreeSet::from([of.clone()]);
             let has = spec.size.only(&only);
-            has.is_empty() || is_ruled && has != rule.size.only(&only)
+            let is_scaled =
+                rule.conduct.autoscale.as_ref().is_some_and(|it| it.max.get(of).is_some());
+            has.is_empty() || is_ruled && !is_scaled && has != rule.size.only(&only)
         };
         Some(Change {
             base: Some(rule.size.only(&rule.size.types().into_iter().filter(differs).collect())),
             class: Some(rule.class).filter(|&class| is_ruled && class != spec.class),
             queue: Some(rule.queue.clone()).filter(|queue| is_ruled && *queue != spec.queue),
+            conduct: Some(rule.conduct.clone())
+                .filter(|it| launcher.is_none() && *it != spec.conduct),
             ..Change::default()
         })
     }
@@ -195,11 +196,12 @@ impl Attempt {
         }
         let (size, is_new) = (owed.named(), !self.node.state().containers.contains_key(cgroup));
         if is_new && !size.is_empty() {
-            (owed.class, owed.queue) = (Some(self.rule.class), Some(self.rule.queue.clone()));
+            let Rule { class, queue, conduct, .. } = self.rule.clone();
+            (owed.class, owed.queue, owed.conduct) = (Some(class), Some(queue), Some(conduct));
         }
         if size.is_empty() {
-            let succeeded = owed.class.is_none() && owed.queue.is_none()
-                || self.submit(owed, Patience::Queue, self.is_repeat).await;
+            let succeeded =
+                owed.is_empty() || self.submit(owed, Patience::Queue, self.is_repeat).await;
             return (self.key, succeeded);
         }
         if self.submit(owed.clone(), Patience::Refuse, true).await {

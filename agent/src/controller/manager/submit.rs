@@ -33,7 +33,13 @@ impl Wish {
         let profile =
             self.profile.map(|name| state.config.catalog.profile(&name, state.ledger.capacity()));
         let base = profile.transpose().map_err(|error| ManageError::Mistake(error.into()))?;
-        Ok(Change { base, overrides: self.size, class: self.class, queue: self.queue })
+        Ok(Change {
+            base,
+            overrides: self.size,
+            class: self.class,
+            queue: self.queue,
+            conduct: None,
+        })
     }
 }
 
