@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use super::Status;
 use super::session::{Globals, Measuring};
 use crate::api::{self, Socket};
+use crate::controller::guardian::Guardian;
 use crate::controller::manager::{Manager, Role, Setup};
 use crate::controller::{About, Controller, Observer, ObserverError, Recorder, Reloader};
 use crate::kernel::cgroupfs::Hierarchies;
@@ -57,6 +58,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
             "accounting goes on, but nothing is controlled until this is mended: {error}"
         );
     }
+    let guardian = Guardian::start(&hierarchies)?;
     let recorder = Recorder::open(Arc::clone(manager.setup()));
     let observer = Observer::resume(&hierarchies, &accounting, recorder.births())?;
     let (notices, snapshots) = (observer.notices(), observer.snapshots());

@@ -26,6 +26,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use self::session::Globals;
+use crate::controller::guardian;
 
 /// Account, check, limit and resize cgroups through eBPF.
 #[derive(Parser)]
@@ -63,6 +64,8 @@ enum Command {
     /// Let control go on after a `pause`
     Resume,
     Config(config::Args),
+    #[command(name = guardian::COMMAND, hide = true)]
+    Guardian,
 }
 
 /// The answer that a command gives through its exit status.
@@ -117,6 +120,7 @@ impl Command {
             Self::Queues(args) => queues::run(args, globals).await?.into(),
             Self::Pause => pause::run(true, globals).await?.into(),
             Self::Resume => pause::run(false, globals).await?.into(),
+            Self::Guardian => guardian::keep_watch().map(|()| Status::Yes)?.into(),
             Self::Config(args) => config::run(args, globals)?.into(),
         })
     }

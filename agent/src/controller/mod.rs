@@ -1,5 +1,6 @@
 //! The running agent: observe, decide, apply, publish.
 
+pub mod guardian;
 pub mod manager;
 mod observer;
 mod recorder;
