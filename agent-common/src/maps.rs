@@ -186,6 +186,22 @@ plain! {
         pub usage_pages: u64,
     }
 
+    /// When to wake the agent about a memcg.
+    pub struct Watch {
+        /// The usage from which on.
+        pub threshold_pages: u64,
+        /// The time before which not.
+        pub quiet_until_ns: u64,
+    }
+
+    /// A memcg has passed its threshold.
+    pub struct Alarm {
+        /// The cgroup.
+        pub key: Key,
+        /// When that was seen, on `CLOCK_MONOTONIC`.
+        pub at_ns: u64,
+    }
+
     /// The OOM killer's choice.
     pub struct Victim {
         /// The memory cgroup that the victim was in.

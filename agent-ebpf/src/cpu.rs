@@ -8,15 +8,16 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use cgwarden_common::maps::{ABSENT, Key};
 
-use crate::account::{self, CPU_TIME};
+use crate::account::CPU_TIME;
 use crate::kernel::{Address, Cgroup, Task};
 use crate::settings::{layout, setting};
+use crate::watch;
 
 /// Memory is sampled whenever a counter passes a multiple of 2^18 ns, about a quarter of a
 /// millisecond. Little can be allocated in less, and a storm of context switches costs nothing more.
 const SAMPLE_SHIFT: u32 = 18;
 
-/// How far up the tree a sample, or time without an account, is carried.
+/// How far up the tree time without an account is carried.
 const MAX_CLIMB: u32 = 32;
 
 #[btf_tracepoint(function = "sched_stat_runtime")]
@@ -36,7 +37,7 @@ pub fn sched_stat_runtime(ctx: BtfTracePointContext) -> i32 {
         sample_due |= charge(cpuacct.follow_typed(layout!(css_cgroup)), slot, delta_ns);
     }
     if sample_due && setting!(memory_slot) != ABSENT {
-        sample_memory(task);
+        watch::sample(task.memcg());
     }
     0
 }
@@ -69,20 +70,4 @@ fn charge_ancestor(mut cgroup: Cgroup, slot: u32, delta_ns: u64) -> bool {
         cgroup = parent;
     }
     false
-}
-
-/// Raises the recent peak of the task's memcg and of those above it.
-#[inline(never)]
-fn sample_memory(task: Task) {
-    let mut memcg = task.memcg();
-    for _ in 0..MAX_CLIMB {
-        let Some(parent) = memcg.parent() else { break };
-        let usage_pages = memcg.usage_pages();
-        if let Some(account) = account::find(memcg.key())
-            && usage_pages > account.peak_pages
-        {
-            account.peak_pages = usage_pages;
-        }
-        memcg = parent;
-    }
 }

@@ -2,10 +2,10 @@
 //!
 //! | Program | Tracepoint | Job |
 //! |---|---|---|
-//! | [`cpu`] | `sched_stat_runtime` | count CPU time, sample memory peaks |
+//! | [`cpu`] | `sched_stat_runtime` | count CPU time, sample memory for [`watch`] |
 //! | [`lifecycle`] | `cgroup_mkdir`, `cgroup_rmdir`, `cgroup_rename` | open accounts, take last readings |
 //! | [`arrivals`] | `sched_process_fork`, `cgroup_attach_task` | count the processes that join |
-//! | [`reclaim`] | `mm_vmscan_memcg_reclaim_begin` | report memory pressure |
+//! | [`reclaim`] | `mm_vmscan_memcg_reclaim_begin` | report memory pressure, sample memory for [`watch`] |
 //! | [`oom`] | `mark_victim`, `signal_generate` | report OOM kills |
 //! | [`split`] | `mod_memcg_lruvec_state`, `mod_memcg_state` | follow anon, file and swap, on request |
 //! | [`sweep`] | none: the agent runs it | read every cgroup, busy or idle |
@@ -29,6 +29,7 @@ mod reclaim;
 mod settings;
 mod split;
 mod sweep;
+mod watch;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

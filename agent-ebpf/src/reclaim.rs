@@ -6,7 +6,7 @@ use cgwarden_common::maps::{Reclaim, event};
 
 use crate::kernel::{Address, Memcg, Task};
 use crate::settings::layout;
-use crate::{account, events};
+use crate::{account, events, watch};
 
 /// A cgroup at its limit reclaims thousands of times a second, which would flood the ring.
 const REPORT_INTERVAL_NS: u64 = 250_000_000;
@@ -17,6 +17,8 @@ pub fn memcg_reclaim(ctx: RawTracePointContext) -> i32 {
         2 => Memcg(Address(ctx.arg(2))),
         _ => Task::current().memcg(),
     };
+    // The CPU hook may be a tick away, and a task that is throttled does not run.
+    watch::sample(memcg);
     let key = memcg.key();
     let now_ns = events::now_ns();
     if let Some(account) = account::find(key)

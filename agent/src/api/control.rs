@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::error::ApiError;
 use super::{Client, ClientError};
 use crate::controller::Controller;
-use crate::controller::manager::{Decision, Launch, ManageError, Manager, Resize, Summary};
+use crate::controller::manager::{
+    Decision, Launch, ManageError, Manager, Outcome, Resize, Summary,
+};
 use crate::policy::ledger::QueueReport;
 
 type Reply<T> = Result<Json<T>, ApiError>;
@@ -28,20 +30,32 @@ pub struct Pause {
 }
 
 pub fn routes(controller: &Controller) -> Router<Controller> {
-    without_accounting(controller.manager.clone()).route("/v1/finish", post(finish))
+    without_accounting(controller.manager.clone())
+        .route("/v1/launch", post(launch))
+        .route("/v1/finish", post(finish))
 }
 
 fn without_accounting<S: Clone + Send + Sync + 'static>(manager: Manager) -> Router<S> {
     Router::new()
-        .route("/v1/launch", post(launch))
         .route("/v1/resize", post(resize))
         .route("/v1/pause", post(pause))
         .route("/v1/queues", get(queues))
         .with_state(manager)
 }
 
-async fn launch(State(manager): State<Manager>, Json(request): Json<Launch>) -> Reply<Decision> {
-    Ok(Json(manager.launch(request).await?))
+async fn launch(State(agent): State<Controller>, Json(request): Json<Launch>) -> Reply<Decision> {
+    let is_scaled = request.autoscale.is_some();
+    let decision = agent.manager.launch(request).await?;
+    if is_scaled && decision.outcome == Outcome::Applied {
+        let watched = agent.autoscaler.look_after(decision.cgroup.clone()).await;
+        watched.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    }
+    Ok(Json(decision))
+}
+
+/// For an agent that does not measure, and so can only rehearse a launch.
+async fn rehearse(State(manager): State<Manager>, Json(request): Json<Launch>) -> Reply<Decision> {
+    Ok(Json(manager.launch(Launch { dry_run: true, ..request }).await?))
 }
 
 async fn finish(State(agent): State<Controller>, Json(request): Json<Finish>) -> Reply<Summary> {
@@ -65,7 +79,7 @@ impl From<ManageError> for ApiError {
     fn from(error: ManageError) -> Self {
         let status = match error {
             ManageError::NotRoot => StatusCode::FORBIDDEN,
-            ManageError::Mistake(_) => StatusCode::BAD_REQUEST,
+            ManageError::Mistake(_) | ManageError::Scaling(_) => StatusCode::BAD_REQUEST,
             ManageError::UnknownName(_)
             | ManageError::NotLaunched(_)
             | ManageError::Hierarchy(_) => StatusCode::NOT_FOUND,
@@ -78,7 +92,10 @@ impl From<ManageError> for ApiError {
 impl Client {
     /// A client of this process's own manager. It cannot measure, and so loads no BPF.
     pub fn of_manager(manager: Manager) -> Self {
-        Self::InProcess(without_accounting(manager))
+        Self::InProcess(
+            without_accounting(manager.clone())
+                .route("/v1/launch", post(rehearse).with_state(manager)),
+        )
     }
 
     pub async fn launch(&self, request: &Launch) -> Result<Decision, ClientError> {

@@ -22,7 +22,7 @@ use self::cgroupfs::Cgroupfs;
 pub use self::ebpf::Ebpf;
 use self::hybrid::Hybrid;
 use self::procfs::Procfs;
-use crate::kernel::bpf::BpfError;
+use crate::kernel::bpf::{Alarms, BpfError};
 use crate::kernel::cgroupfs::Hierarchies;
 pub use crate::policy::accounting::{Accounting, Kind};
 
@@ -38,6 +38,11 @@ pub trait Calculator: Send {
 
     /// Someone is waiting for the next pass, so it should leave nothing for later.
     fn be_thorough(&mut self) {}
+
+    /// Thresholds on memory, if it can watch them.
+    fn take_alarms(&mut self) -> Option<Alarms> {
+        None
+    }
 
     /// Becomes readable when it is worth asking [`Self::has_news`].
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {

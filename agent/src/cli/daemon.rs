@@ -63,7 +63,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let observer = Observer::resume(&hierarchies, &accounting, recorder.births())?;
     let (notices, snapshots) = (observer.notices(), observer.snapshots());
     let about = About::new(accounting.calculator, globals.scope());
-    let controller = Controller { about, observer, manager: manager.clone() };
+    let controller = Controller::new(about, observer, manager.clone(), guardian.clone());
+    controller.autoscaler.start()?;
 
     let socket = Socket::bind(&globals.socket)?;
     let recording = recorder.start(controller.observer.clone(), notices);

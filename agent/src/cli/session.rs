@@ -11,6 +11,7 @@ use super::values;
 use crate::api::{Client, ClientError, DEFAULT_SOCKET};
 use crate::calculator::{Accounting, Kind};
 use crate::config::{Config, ConfigError};
+use crate::controller::guardian::Guardian;
 use crate::controller::manager::{Manager, Role, Setup};
 use crate::controller::{About, Controller, Observer};
 use crate::kernel::cgroupfs::{Hierarchies, Scope, Version};
@@ -147,11 +148,8 @@ impl Session {
         };
         let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting)?;
-        let controller = Controller {
-            about: About::new(accounting.calculator, globals.scope()),
-            observer,
-            manager,
-        };
+        let about = About::new(accounting.calculator, globals.scope());
+        let controller = Controller::new(about, observer, manager, Guardian::start(&hierarchies)?);
         Ok(Self { client: Client::in_process(controller), hierarchies })
     }
 

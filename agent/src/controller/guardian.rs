@@ -58,11 +58,10 @@ impl Guardian {
             let weak = Arc::downgrade(&self.0);
             thread::Builder::new().name("heartbeat".into()).spawn(move || beat(&weak))?;
         }
-        if throttles.set.insert(file.clone(), high).is_none() {
-            throttles
-                .tell(&message(SET, &file))
-                .inspect_err(|_| drop(throttles.set.remove(&file)))?;
+        if !throttles.set.contains_key(&file) {
+            throttles.tell(&message(SET, &file))?;
         }
+        throttles.set.insert(file.clone(), high);
         drop(throttles);
         fs::write(file, high.0.to_string())
     }

@@ -8,7 +8,8 @@ mod reload;
 
 use serde::{Deserialize, Serialize};
 
-use self::manager::Manager;
+use self::guardian::Guardian;
+use self::manager::{Autoscaler, Manager};
 pub use self::observer::{Observer, ObserverError};
 pub use self::recorder::Recorder;
 pub use self::reload::Reloader;
@@ -21,6 +22,14 @@ pub struct Controller {
     pub about: About,
     pub observer: Observer,
     pub manager: Manager,
+    pub autoscaler: Autoscaler,
+}
+
+impl Controller {
+    pub fn new(about: About, observer: Observer, manager: Manager, guardian: Guardian) -> Self {
+        let autoscaler = Autoscaler::new(manager.clone(), observer.clone(), guardian);
+        Self { about, observer, manager, autoscaler }
+    }
 }
 
 /// What an agent is and what it looks at.

@@ -1,7 +1,7 @@
 //! Runs a calculator on a thread of its own, and publishes what it finds.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cgwarden_common::model::{Notice, Snapshot};
@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::calculator::{self, Accounting, Births, Calculator, CalculatorError, Census};
 use crate::identity;
+use crate::kernel::bpf::Alarms;
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host::{self, Moment};
 use crate::kernel::wakeup::Wakeup;
@@ -41,6 +42,7 @@ pub struct Observer {
     requests: mpsc::Sender<Reply>,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     notices: broadcast::Sender<Arc<[Notice]>>,
+    alarms: Arc<Mutex<Option<Alarms>>>,
 }
 
 impl Observer {
@@ -61,7 +63,8 @@ impl Observer {
         let mut calculator = calculator::open(hierarchies, accounting)?;
         let mut census =
             Census::new(host::boot_id()?, accounting.peak_window).knowing(identity::of, births);
-        let interval = accounting.interval;
+        let (interval, alarms) =
+            (accounting.interval, Arc::new(Mutex::new(calculator.take_alarms())));
         let (first, early_notices) = measure(calculator.as_mut(), &mut census)?;
         let (requests, inbox) = mpsc::channel(64);
         let (publisher, snapshots) = watch::channel(first);
@@ -82,7 +85,7 @@ impl Observer {
         std::thread::Builder::new()
             .name("observer".into())
             .spawn(move || runtime.block_on(worker.run(inbox, wakeup, interval)))?;
-        Ok(Self { requests, snapshots, notices })
+        Ok(Self { requests, snapshots, notices, alarms })
     }
 
     /// A snapshot that was begun after this call.
@@ -90,6 +93,11 @@ impl Observer {
         let (reply, answer) = oneshot::channel();
         self.requests.send(reply).await.map_err(|_| ObserverError::Stopped)?;
         Ok(answer.await.map_err(|_| ObserverError::Stopped)??)
+    }
+
+    /// The calculator's thresholds on memory, if it has any. Only the first caller gets them.
+    pub fn take_alarms(&self) -> Option<Alarms> {
+        self.alarms.lock().ok()?.take()
     }
 
     pub fn latest(&self) -> Arc<Snapshot> {

@@ -1,6 +1,8 @@
 //! The managed containers.
 
-use cgwarden_common::model::{CgroupPath, Size};
+use std::collections::BTreeSet;
+
+use cgwarden_common::model::{CgroupPath, Resource, Size};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
@@ -45,16 +47,27 @@ pub struct Container {
 }
 
 /// A request for an absolute target.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
     pub version: u64,
     pub target: Spec,
     /// What was asked for by name.
     pub named: Size,
+    /// The types that it changes.
+    pub types: BTreeSet<Resource>,
     pub priority: i32,
     pub origin: Origin,
     /// Who asked, for people.
     pub cause: String,
+}
+
+impl Request {
+    /// What it makes of a container that has `spec`, in which a rescue may since have changed a type
+    /// that this request says nothing about.
+    pub fn onto(&self, spec: &Spec) -> Spec {
+        let others = spec.size.only(&(&spec.size.types() - &self.types));
+        Spec { size: others.with(&self.target.size.only(&self.types)), ..self.target.clone() }
+    }
 }
 
 impl Store {

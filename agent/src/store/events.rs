@@ -40,6 +40,7 @@ pub enum EventKind {
     Cancelled,
     Released,
     Drift,
+    Unrescued,
     Refused,
     Failed,
     DryRun,

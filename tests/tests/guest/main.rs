@@ -6,6 +6,8 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod accounting;
+mod autoscale;
+mod bench;
 mod calculators;
 mod diff;
 mod errors;

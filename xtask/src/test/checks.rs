@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
-use super::Tally;
+use super::{BENCH, Tally};
 use crate::{announce, ebpf, workspace};
 
 /// Runs them all, whichever fail.
@@ -40,9 +40,26 @@ fn clippy() -> Result<()> {
     Ok(())
 }
 
+/// Runs one benchmark among the agent's unit tests.
+pub fn unit_bench(name: &str) -> Result<()> {
+    let sh = workspace::shell()?;
+    Ok(cmd!(sh, "cargo test --quiet --locked --workspace --lib -- --nocapture {name}")
+        .quiet()
+        .run()?)
+}
+
 fn unit_tests(tally: &Tally) -> Result<()> {
     let mut cargo = Command::new("cargo")
-        .args(["test", "--quiet", "--locked", "--workspace", "--no-fail-fast"])
+        .args([
+            "test",
+            "--quiet",
+            "--locked",
+            "--workspace",
+            "--no-fail-fast",
+            "--",
+            "--skip",
+            BENCH,
+        ])
         .current_dir(workspace::root()?)
         .stdout(Stdio::piped())
         .spawn()?;

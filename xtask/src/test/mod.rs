@@ -19,6 +19,9 @@ use crate::workspace::Binaries;
 /// The module of each suite that holds benchmarks, which are not tests.
 const BENCH: &str = "bench::";
 
+/// The one benchmark that is a simulation, and so lives beside the policy that it runs.
+const REPLAY: &str = "autoscale::bench::replay";
+
 /// Which tests to run.
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -83,7 +86,12 @@ pub fn bench(filters: Vec<String>) -> Result<ExitCode> {
     let [in_guest, on_host] = ["guest", "native"].map(|suite| binaries.tests_in(suite));
     let [in_guest, on_host] =
         [in_guest?, on_host?].map(|names| Vec::from_iter(names.into_iter().filter(wanted)));
-    ensure!(!in_guest.is_empty() || !on_host.is_empty(), "no benchmark matches");
+    let replays =
+        options.filters.is_empty() || options.filters.iter().any(|filter| REPLAY.contains(filter));
+    ensure!(replays || !in_guest.is_empty() || !on_host.is_empty(), "no benchmark matches");
+    if replays {
+        tally.record(REPLAY, None, checks::unit_bench(REPLAY));
+    }
     native::run(&on_host, &binaries, &options, &tally)?;
     if !in_guest.is_empty() {
         guests::run(&[(crate::guest::MAIN, in_guest)], &binaries, &options, &tally)?;

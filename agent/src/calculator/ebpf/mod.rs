@@ -9,7 +9,7 @@ use cgwarden_common::model::{Health, Nanos, Notice};
 
 use self::tree::Tree;
 use super::{Accounting, Calculator, CalculatorError, Pass};
-use crate::kernel::bpf::{BpfError, Event, Features, Losses, Programs, Sizes};
+use crate::kernel::bpf::{Alarms, BpfError, Event, Features, Losses, Programs, Sizes};
 use crate::kernel::cgroupfs::{Hierarchies, Meter};
 use crate::kernel::host::{self, Moment};
 
@@ -197,6 +197,10 @@ impl Calculator for Ebpf {
         health.map_entries = Some(accounts);
         health.map_capacity = Some(self.capacity.into());
         Ok(Pass { observations, notices, health })
+    }
+
+    fn take_alarms(&mut self) -> Option<Alarms> {
+        self.programs.take_alarms()
     }
 
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {

@@ -21,7 +21,7 @@ use self::spot_check::SpotCheck;
 use super::cgroupfs::Cgroupfs;
 use super::timer::Timer;
 use super::{Accounting, Calculator, CalculatorError, Ebpf, Life, Pass};
-use crate::kernel::bpf::BpfError;
+use crate::kernel::bpf::{Alarms, BpfError};
 use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
 use crate::kernel::host;
 
@@ -160,6 +160,10 @@ impl Calculator for Hybrid {
     fn be_thorough(&mut self) {
         self.thorough = true;
         self.files.be_thorough();
+    }
+
+    fn take_alarms(&mut self) -> Option<Alarms> {
+        self.ebpf.as_mut().ok()?.take_alarms()
     }
 
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {

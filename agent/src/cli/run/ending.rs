@@ -45,12 +45,15 @@ impl Ending {
 
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { record: Record { last, .. }, leftovers } = &self.summary;
+        let Summary { record: Record { last, .. }, leftovers, unrescued } = &self.summary;
         write!(f, "{} ", last.cgroup)?;
         match (self.oom_killed, self.signal) {
             (Some(true), _) => f.write_str("was killed by the OOM killer")?,
             (_, Some(signal)) => write!(f, "was ended by signal {signal}")?,
             (_, None) => write!(f, "exited with status {}", self.exit_status)?,
+        }
+        if let Some(why) = unrescued {
+            write!(f, " (not rescued: {why})")?;
         }
         if let Some(cpu) = last.readings.cpu {
             write!(f, "; CPU time {}", cpu.usage)?;

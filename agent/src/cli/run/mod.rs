@@ -5,16 +5,17 @@ mod ending;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::{self, Command, ExitCode};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cgwarden_common::model::{CgroupPath, Printable};
+use cgwarden_common::model::{CgroupPath, Printable, Resources};
 
 use self::ending::Ending;
-use super::output;
 use super::session::{Globals, Measuring, Session};
 use super::sizing::{Sizing, explaining_delay, require_accepted};
+use super::{output, values};
 use crate::api::ClientError;
-use crate::controller::manager::{Launch, Name, Summary};
+use crate::controller::manager::{Autoscale, Launch, Name, Summary};
 use crate::kernel::signals::Relay;
 
 /// The statuses of `env` for its own failure, and for a command that cannot be run or found.
@@ -35,6 +36,15 @@ pub struct Args {
     sizing: Sizing,
     #[command(flatten)]
     measuring: Measuring,
+    /// Move the limits as needed, up to these ceilings, as in cpu=2,memory=4Gi
+    #[arg(long, value_name = "AMOUNTS")]
+    autoscale: Option<Resources>,
+    /// The floors for that [default: the first limits]
+    #[arg(long, value_name = "AMOUNTS", requires = "autoscale")]
+    autoscale_min: Option<Resources>,
+    /// How long slack must go unused before it is given back [default: 10m]
+    #[arg(long, value_name = "TIME", requires = "autoscale", value_parser = values::duration)]
+    autoscale_window: Option<Duration>,
     /// Fail if there is no room, in place of waiting in the queue
     #[arg(long)]
     no_wait: bool,
@@ -63,6 +73,11 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let request = Launch {
         name,
         wish: args.sizing.wish(),
+        autoscale: args.autoscale.map(|max| Autoscale {
+            min: args.autoscale_min.unwrap_or_default(),
+            max,
+            window_ns: args.autoscale_window.map(Into::into),
+        }),
         launcher,
         wait: !args.no_wait,
         dry_run: args.dry_run,

@@ -97,22 +97,21 @@ impl Node {
         let managed = state.containers.entry(cgroup.clone()).or_default();
         managed.written_at = host::monotonic();
         let pending = managed.stored.pending.take().filter(|later| later.version > request.version);
-        managed.stored = Container {
-            pending,
-            ..result.as_ref().map_or(&job.before, |(after, _)| after).clone()
-        };
-        // Whatever comes next starts from what the container now has.
-        managed.applying = Some(Request {
-            target: managed.stored.spec.clone(),
-            version: managed.stored.version,
-            ..request.clone()
-        });
+        if let Ok((after, _)) = &result {
+            managed.stored =
+                Container { spec: request.onto(&managed.stored.spec), ..after.clone() };
+        }
+        managed.stored.pending = pending;
+        // The worker is still there, but has nothing under way.
+        let (target, version) = (managed.stored.spec.clone(), managed.stored.version);
+        managed.applying = Some(Request { target, version, ..Request::default() });
         match result {
             Ok(_) => state.ledger.confirm(cgroup, request.version),
             Err(_) => state.ledger.revoke(cgroup, request.version),
         }
         state.recharge(cgroup);
         self.dispatch_in(&mut state);
+        self.changes.notify_one();
 
         let answer = match result {
             Ok((_, decision)) => Ok(decision),
@@ -232,7 +231,10 @@ impl State {
     /// The worker's next job. With none, the worker is done.
     fn next_job(&mut self, cgroup: &CgroupPath) -> Option<(Job, Order)> {
         let managed = self.containers.get_mut(cgroup)?;
-        let order = managed.granted.pop_front();
+        let mut order = managed.granted.pop_front();
+        order
+            .iter_mut()
+            .for_each(|order| order.request.target = order.request.onto(&managed.stored.spec));
         managed.applying = order.as_ref().map(|order| order.request.clone());
         let (before, time) = (managed.stored.clone(), self.config.node.confirm_timeout);
         self.forget_if_unsized(cgroup);

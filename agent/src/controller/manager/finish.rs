@@ -26,6 +26,9 @@ pub struct Summary {
     pub record: Record,
     /// How many processes outlived the command, and were killed.
     pub leftovers: usize,
+    /// Why autoscaling did not prevent its last OOM kill, if it had both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unrescued: Option<String>,
 }
 
 impl Manager {
@@ -38,17 +41,24 @@ impl Manager {
         // This takes no control of the node, so it works whether or not a daemon has started since.
         Self::require_root()?;
         let (setup, path) = (Arc::clone(&self.setup), cgroup.clone());
-        let (store, leftovers) = spawn_blocking(move || {
+        let (store, scaling, leftovers) = spawn_blocking(move || {
             let store = setup.open_store()?;
             let is_launched = |(known, it): &(CgroupPath, Container)| {
                 *known == path
                     && it.launcher.is_some()
                     && it.cgroup_id.is_some_and(|id| setup.hierarchies.holds(&path, id))
             };
-            if setup.role == Role::DryRunDaemon || !store.containers()?.iter().any(is_launched) {
-                return Err(ManageError::NotLaunched(path));
-            }
-            Ok((store, setup.hierarchies.kill(&path)?))
+            let launched = store
+                .containers()?
+                .into_iter()
+                .find(is_launched)
+                .filter(|_| setup.role != Role::DryRunDaemon);
+            let (_, container) = launched.ok_or_else(|| ManageError::NotLaunched(path.clone()))?;
+            Ok::<_, ManageError>((
+                store,
+                container.spec.conduct.autoscale,
+                setup.hierarchies.kill(&path)?,
+            ))
         })
         .await??;
 
@@ -78,7 +88,13 @@ impl Manager {
                     oom_victims: Vec::new(),
                 },
             };
-            let summary = Summary { record, leftovers };
+            let own_limit = record
+                .oom_victims
+                .iter()
+                .rfind(|kill| kill.limiting_cgroup.as_ref() == Some(&cgroup));
+            let unrescued =
+                own_limit.and_then(|kill| Some(scaling?.why_killed(kill.limit?)?.to_owned()));
+            let summary = Summary { record, leftovers, unrescued };
             // No daemon may be there to store these. If one is, the store keeps each once.
             let stored = store.atomically(|| {
                 summary.record.oom_victims.iter().try_for_each(|kill| store.record_kill(kill))?;

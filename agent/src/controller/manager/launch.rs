@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::submit::{Goal, Patience, Submission};
-use super::{Decision, ManageError, Manager, Name, Wish};
+use super::{Autoscale, Decision, ManageError, Manager, Name, Wish};
 use crate::kernel::cgroupfs::Hierarchies;
+use crate::policy::Conduct;
+use crate::policy::autoscale::Scaling;
 use crate::store::{Container, Origin};
 
 /// A request for a new, empty container. The caller starts its command in it.
@@ -18,6 +20,8 @@ pub struct Launch {
     pub name: Name,
     #[serde(flatten)]
     pub wish: Wish,
+    #[serde(default)]
+    pub autoscale: Option<Autoscale>,
     /// The caller's process id. The name is taken for as long as that process lives.
     pub launcher: u32,
     /// Wait in the queue when there is no room. The place is kept while the connection lasts.
@@ -46,6 +50,15 @@ impl Manager {
         let priority = request.wish.priority;
         let mut change = request.wish.change(&node.state())?;
         change.base.get_or_insert_with(|| node.state().config.catalog.default_profile());
+        if let Some(Autoscale { min, max, window_ns }) = request.autoscale {
+            let scaling = Scaling::new(
+                &change.named(),
+                &min,
+                max,
+                window_ns.map_or(Scaling::USUAL_WINDOW, Into::into),
+            )?;
+            change.conduct = Some(Conduct { autoscale: Some(scaling), ..Conduct::default() });
+        }
         let submission = Submission {
             launcher: Some(request.launcher),
             priority,

@@ -8,6 +8,7 @@
 //! each request, and since nothing would serve a queue, its requests never wait.
 
 mod apply;
+mod autoscale;
 mod decision;
 mod finish;
 mod launch;
@@ -25,22 +26,24 @@ use std::sync::Arc;
 
 use cgwarden_common::model::CgroupPath;
 use serde_json::json;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{Notify, OnceCell, watch};
 use tokio::task::spawn_blocking;
 
+pub use self::autoscale::Autoscaler;
 pub use self::decision::{Decision, Outcome};
 pub use self::finish::Summary;
 pub use self::launch::Launch;
 pub use self::name::{Name, Target};
 use self::node::Node;
 pub use self::resize::{Action, Resize};
-pub use self::submit::Wish;
+pub use self::submit::{Autoscale, Wish};
 use super::ObserverError;
 use crate::config::Config;
 use crate::kernel::cgroupfs::{FileError, Hierarchies, HierarchyError, LifecycleError};
 use crate::kernel::host;
 use crate::owner::Failure;
 use crate::policy::Refusal;
+use crate::policy::autoscale::ScalingError;
 use crate::policy::ledger::QueueReport;
 use crate::store::{Archive, Event, EventKind, Store, StoreError};
 
@@ -58,6 +61,8 @@ pub enum ManageError {
     /// The request names something that does not exist.
     #[error(transparent)]
     Mistake(Refusal),
+    #[error(transparent)]
+    Scaling(#[from] ScalingError),
     #[error("{0}. The size is as it was")]
     Write(#[from] Failure),
     #[error("the work was cut short: {0}")]
@@ -104,6 +109,7 @@ pub struct Manager {
     setup: Arc<Setup>,
     /// The daemon's. While the store cannot be opened, each request tries again.
     node: Arc<OnceCell<Arc<Node>>>,
+    changes: Arc<Notify>,
 }
 
 impl Manager {
@@ -113,7 +119,7 @@ impl Manager {
     }
 
     pub fn new(setup: Setup) -> Self {
-        Self { setup: Arc::new(setup), node: Arc::default() }
+        Self { setup: Arc::new(setup), node: Arc::default(), changes: Arc::default() }
     }
 
     pub fn setup(&self) -> &Arc<Setup> {
@@ -147,6 +153,7 @@ impl Manager {
             .await?;
         node.state().paused = paused;
         node.dispatch();
+        self.changes.notify_one();
         Ok(())
     }
 
@@ -155,9 +162,12 @@ impl Manager {
     }
 
     async fn node(&self) -> Result<Arc<Node>, ManageError> {
+        if let Some(node) = self.node.get() {
+            return Ok(Arc::clone(node));
+        }
         Self::require_root()?;
-        let setup = Arc::clone(&self.setup);
-        let open = async || spawn_blocking(|| Node::open(setup).map(Arc::new)).await?;
+        let (setup, changes) = (Arc::clone(&self.setup), Arc::clone(&self.changes));
+        let open = async || spawn_blocking(|| Node::open(setup, changes).map(Arc::new)).await?;
         match self.setup.role {
             Role::Command => open().await,
             Role::Daemon | Role::DryRunDaemon => self.node.get_or_try_init(open).await.cloned(),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cgwarden_common::model::CgroupPath;
-use tokio::sync::RwLock;
+use tokio::sync::{Notify, RwLock};
 use tokio::task::spawn_blocking;
 
 use super::state::State;
@@ -18,12 +18,14 @@ pub struct Node {
     store: Mutex<Store>,
     /// Shared by whoever is changing a cgroup, so that `pause` can wait for them all.
     pub writers: RwLock<()>,
+    /// Tells the autoscaler that a container has changed.
+    pub changes: Arc<Notify>,
     _control: Lock,
 }
 
 impl Node {
     /// Waits for the right to control the node, and takes up what its last holder left.
-    pub fn open(setup: Arc<Setup>) -> Result<Self, ManageError> {
+    pub fn open(setup: Arc<Setup>, changes: Arc<Notify>) -> Result<Self, ManageError> {
         let control = Lock::control(&setup.state_dir, setup.role != Role::Command)?;
         let store = setup.open_store()?;
         store.skip_syncs()?;
@@ -33,6 +35,7 @@ impl Node {
             state: Mutex::new(state),
             store: Mutex::new(store),
             writers: RwLock::new(()),
+            changes,
             _control: control,
         })
     }
@@ -67,6 +70,12 @@ impl Node {
     pub fn save(&self, store: &Store, cgroup: &CgroupPath) -> Result<(), StoreError> {
         let container = self.state().containers.get(cgroup).map(|managed| managed.stored.clone());
         store.save(cgroup, container.as_ref())
+    }
+
+    /// Like [`Self::record`], for a caller that cannot wait.
+    pub fn record_soon(self: &Arc<Self>, event: Event) {
+        let node = Arc::clone(self);
+        tokio::spawn(async move { node.record(event).await });
     }
 
     /// Stores an event on which nothing depends, so a failure is only logged.

@@ -1,12 +1,15 @@
 //! Taking up what the last manager left in the store, however it ended.
 
-use cgwarden_common::model::CgroupPath;
+use cgwarden_common::model::{CgroupPath, Resource};
 use serde_json::json;
 
 use super::apply::Intent;
 use super::launch::clear_if_abandoned;
 use super::state::{Managed, Order, State};
 use super::{ManageError, Role, Setup};
+use crate::kernel::cgroupfs::Control;
+use crate::policy::Spec;
+use crate::policy::autoscale::rescaled;
 use crate::store::{Container, Event, EventKind, Store};
 
 pub fn recover(setup: &Setup, store: &Store) -> Result<State, ManageError> {
@@ -20,9 +23,12 @@ pub fn recover(setup: &Setup, store: &Store) -> Result<State, ManageError> {
         }
     }
 
-    for (cgroup, container) in store.containers()? {
+    for (cgroup, mut container) in store.containers()? {
         let is_cleared = may_write && clear_if_abandoned(&setup.hierarchies, &cgroup, &container);
         if !is_cleared && exists(setup, &cgroup, &container) {
+            if may_write && adopt_rescue(setup, &cgroup, &mut container).is_some() {
+                store.save(&cgroup, Some(&container))?;
+            }
             state.containers.insert(cgroup, Managed::new(container));
         } else if may_write {
             store.save(&cgroup, None)?;
@@ -58,6 +64,19 @@ pub fn recover(setup: &Setup, store: &Store) -> Result<State, ManageError> {
         }
     }
     Ok(state)
+}
+
+/// A rescue writes its limit before anything is stored, so one that was cut short shows only there.
+fn adopt_rescue(setup: &Setup, cgroup: &CgroupPath, container: &mut Container) -> Option<()> {
+    let Spec { size, conduct, .. } = &mut container.spec;
+    let (stored, ceiling) = (
+        size.limits.get(&Resource::Memory)?.amount()?,
+        conduct.autoscale.as_ref()?.max.get(&Resource::Memory)?,
+    );
+    let found =
+        Control::find(&setup.hierarchies, cgroup, &Resource::Memory)?.limit().ok()?.amount()?;
+    (stored < found && found <= ceiling)
+        .then(|| *size = size.with(&rescaled(size, &Resource::Memory, found)))
 }
 
 fn exists(setup: &Setup, cgroup: &CgroupPath, container: &Container) -> bool {

@@ -56,11 +56,17 @@ impl Managed {
     }
 
     /// What it will have once all that has been granted is applied, with its version.
-    pub fn expected(&self) -> (&Spec, u64) {
-        let last = self.granted.back().map(|order| &order.request).or(self.applying.as_ref());
-        last.map_or((&self.stored.spec, self.stored.version), |request| {
-            (&request.target, request.version)
-        })
+    pub fn expected(&self) -> (Spec, u64) {
+        let now = (self.stored.spec.clone(), self.stored.version);
+        self.under_way().fold(now, |(spec, _), request| (request.onto(&spec), request.version))
+    }
+
+    fn under_way(&self) -> impl Iterator<Item = &Request> {
+        self.applying.iter().chain(self.granted.iter().map(|order| &order.request))
+    }
+
+    pub fn is_changing_in(&self, resource: &Resource) -> bool {
+        self.under_way().any(|request| request.types.contains(resource))
     }
 
     pub fn is_changing(&self) -> bool {
@@ -112,7 +118,7 @@ impl State {
             .map(|(cgroup, managed)| {
                 (
                     cgroup.clone(),
-                    managed.expected().0.queue.clone(),
+                    managed.expected().0.queue,
                     self.charge(cgroup, &managed.stored.spec),
                 )
             })

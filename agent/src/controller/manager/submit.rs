@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Size};
+use cgwarden_common::model::{CgroupPath, Nanos, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
@@ -26,6 +26,15 @@ pub struct Wish {
     pub class: Option<Class>,
     /// Within a queue, a smaller number is served first.
     pub priority: i32,
+}
+
+/// The bounds within which a new container's limits are to move.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Autoscale {
+    pub min: Resources,
+    pub max: Resources,
+    pub window_ns: Option<Nanos>,
 }
 
 impl Wish {
@@ -107,7 +116,7 @@ impl Submission {
         let (expected, version) = managed.expected();
         let (target, named) = match &self.goal {
             Goal::Change(change) => (
-                change.applied_to(expected, &state.config.catalog, &state.config.queues),
+                change.applied_to(&expected, &state.config.catalog, &state.config.queues),
                 change.named(),
             ),
             Goal::Undo if managed.is_changing() => (Err(Refusal::Busy), Size::default()),
@@ -123,11 +132,24 @@ impl Submission {
             Some(stated) if stated != version => Err(Refusal::StaleVersion { stated, version }),
             _ => target.as_ref().map(drop).map_err(Refusal::clone),
         };
+        let target = target
+            .unwrap_or_else(|_| Spec { size: expected.size.with(&named), ..expected.clone() });
+        let differs = |of: &Resource| {
+            [&target, &expected]
+                .map(|spec| spec.size.only(&[of.clone()].into()))
+                .windows(2)
+                .any(|pair| pair[0] != pair[1])
+        };
+        let types = (&target.size.types() | &expected.size.types())
+            .into_iter()
+            .filter(differs)
+            .chain(named.types())
+            .collect();
         let request = Request {
             version: managed.last_version + 1,
-            target: target
-                .unwrap_or_else(|_| Spec { size: expected.size.with(&named), ..expected.clone() }),
+            target,
             named,
+            types,
             priority: self.priority,
             origin: self.origin,
             cause: self.cause.clone(),
@@ -213,6 +235,17 @@ impl Node {
                 None => {}
             }
             if *dry_run {
+                // A daemon that only pretends goes on from its own decisions, as it really would.
+                if decision.outcome == Outcome::Planned && request.origin <= Origin::Autoscale {
+                    let (spec, version, origin) =
+                        (request.target, request.version, stored.origin.max(request.origin));
+                    state.containers.insert(
+                        cgroup.clone(),
+                        Managed::new(Container { spec, version, origin, ..stored }),
+                    );
+                    state.recharge(cgroup);
+                    self.changes.notify_one();
+                }
                 return Ok(None);
             }
         }

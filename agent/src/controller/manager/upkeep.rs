@@ -113,7 +113,8 @@ impl Node {
             {
                 None => missing.push(cgroup.clone()),
                 Some(sample)
-                    if !managed.is_changing()
+                    if self.setup.role == Role::Daemon
+                        && !managed.is_changing()
                         && managed.written_at + snapshot.health.drain_time < snapshot.monotonic =>
                 {
                     drifted.extend(self.drift(sample, managed));

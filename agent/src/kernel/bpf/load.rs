@@ -44,6 +44,7 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
         .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
         .map_max_entries("CPU_TIME", sizes.cgroups)
         .map_max_entries("ACCOUNTS", sizes.cgroups)
+        .map_max_entries("WATCHES", sizes.cgroups)
         .map_max_entries("EVENTS", sizes.ring_bytes)
         .map_max_entries("SPLITS", sizes.splits.max(1))
         .load(OBJECT)

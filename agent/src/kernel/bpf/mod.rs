@@ -2,6 +2,7 @@
 //!
 //! Nothing is pinned: when the process ends, however it ends, the kernel unloads everything.
 
+mod alarms;
 mod batch;
 mod btf;
 mod error;
@@ -20,6 +21,7 @@ use aya_log::EbpfLogger;
 use cgwarden_common::maps::{Account, Key, SPLIT_ITEMS, Split, loss, sweep};
 use cgwarden_common::model::Nanos;
 
+pub use self::alarms::Alarms;
 use self::batch::Batch;
 use self::error::Attempt;
 pub use self::error::BpfError;
@@ -60,6 +62,7 @@ pub struct Programs {
     splits: PerCpuHashMap<MapData, u64, Split>,
     split_batch: Batch<SPLIT_ITEMS>,
     cpus: usize,
+    alarms: Option<Alarms>,
     losses: PerCpuArray<MapData, [u64; 1]>,
 }
 
@@ -79,6 +82,10 @@ impl Programs {
             splits: take_map(&mut ebpf, "SPLITS")?,
             split_batch: Batch::new(cpus, sizes.splits as usize),
             cpus,
+            alarms: Some(Alarms {
+                ring: take_map(&mut ebpf, "ALARMS")?,
+                watches: take_map(&mut ebpf, "WATCHES")?,
+            }),
             losses: take_map(&mut ebpf, "LOSSES")?,
             ebpf,
         })
@@ -86,6 +93,11 @@ impl Programs {
 
     pub fn features(&self) -> Features {
         self.features
+    }
+
+    /// They have one user, who may be on another thread.
+    pub fn take_alarms(&mut self) -> Option<Alarms> {
+        self.alarms.take()
     }
 
     /// Becomes readable when there is an event.

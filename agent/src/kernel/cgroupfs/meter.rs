@@ -56,6 +56,12 @@ impl Meter {
         self.number(self.named("memory.usage_in_bytes", "memory.current")).map(Bytes)
     }
 
+    /// The memory that the kernel can drop without swap.
+    pub fn reclaimable(&mut self) -> Option<Bytes> {
+        let version = self.version;
+        self.with("memory.stat", |stat| Some(super::reclaim::reclaimable(version, stat)))
+    }
+
     pub fn inactive_file(&mut self) -> Option<Bytes> {
         self.keyed("memory.stat", self.named("total_inactive_file", "inactive_file")).map(Bytes)
     }

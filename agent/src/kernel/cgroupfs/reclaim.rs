@@ -13,6 +13,15 @@ use super::{Control, FileError, Keyed, Step, Version};
 /// The longest that one write to `memory.high` may throttle a workload.
 const THROTTLE_SECONDS: u32 = 1;
 
+/// The cache in a `memory.stat`.
+pub(super) fn reclaimable(version: Version, stat: &str) -> Bytes {
+    let keys: &[&str] = match version {
+        Version::V1 => &["total_active_file", "total_inactive_file"],
+        Version::V2 => &["active_file", "inactive_file", "slab_reclaimable"],
+    };
+    keys.iter().filter_map(|key| Keyed(stat).get(key)).map(Bytes).sum()
+}
+
 /// These apply to the control of memory.
 impl Control {
     /// All the memory that is charged to the cgroup.
@@ -23,12 +32,12 @@ impl Control {
 
     /// The part that the kernel can drop without swap. It leaves out tmpfs and locked pages.
     pub fn memory_cache(&self) -> Result<Bytes, FileError> {
-        let keys: &[&str] = match self.version {
-            Version::V1 => &["total_active_file", "total_inactive_file"],
-            Version::V2 => &["active_file", "inactive_file", "slab_reclaimable"],
-        };
-        let stat = self.dir.read("memory.stat")?;
-        Ok(keys.iter().filter_map(|key| Keyed(&stat).get(key)).map(Bytes).sum())
+        Ok(reclaimable(self.version, &self.dir.read("memory.stat")?))
+    }
+
+    /// Writes a v2 memory limit that is known to be higher than the last, which cannot block.
+    pub fn raise_memory_limit(&self, Bytes(limit): Bytes) -> Result<(), FileError> {
+        self.dir.write("memory.max", &limit.to_string())
     }
 
     /// The passing change to `memory.high` that reclaims down to `goal`, on a v2 kernel that has

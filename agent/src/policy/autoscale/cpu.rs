@@ -1,5 +1,7 @@
 //! What an interval says about the CPU quota that a container needs.
 
+use std::fmt;
+
 use cgwarden_common::model::{Millicores, Nanos};
 
 /// The period of the quotas that the agent sets.
@@ -49,6 +51,13 @@ impl CpuInterval {
             usage.per(span).unwrap_or_default().min(limit)
         };
         Millicores((peak.0 + peak.0 / 4).next_multiple_of(10))
+    }
+}
+
+impl fmt::Display for CpuInterval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let CpuSample { at, usage, periods, throttled_periods } = self.0;
+        write!(f, "throttled in {throttled_periods} of {periods} periods, using {usage} in {at}")
     }
 }
 

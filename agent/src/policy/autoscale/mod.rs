@@ -2,27 +2,29 @@
 //!
 //! Growth answers pressure at once. Slack goes back slowly, and is judged by peaks.
 
+#[cfg(test)]
+mod bench;
 mod cpu;
 mod memory;
 mod slack;
 
 use std::time::Duration;
 
-use cgwarden_common::model::{Limit, Resource, Resources, Size};
+use cgwarden_common::model::{Bytes, Limit, Nanos, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 
-pub use self::cpu::{CpuInterval, CpuSample};
-pub use self::memory::{Cushion, Cushioning};
+pub use self::cpu::CpuSample;
+pub use self::memory::Cushioning;
 pub use self::slack::Slack;
 
 /// The bounds within which a container's limits move. Only the types in `max` do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scaling {
     pub min: Resources,
     pub max: Resources,
     /// How far back the peaks reach that keep slack from going back.
     #[serde(rename = "window_ns")]
-    pub window: cgwarden_common::model::Nanos,
+    pub window: Nanos,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,6 +43,26 @@ pub enum ScalingError {
 
 impl Scaling {
     pub const USUAL_WINDOW: Duration = Duration::from_secs(600);
+
+    pub const CEILING_REACHED: &str = "ceiling reached";
+
+    /// Whether a memory limit can go no higher. The kernel rounds it down to a page.
+    pub fn is_ceiling(&self, Bytes(limit): Bytes) -> bool {
+        const LARGEST_PAGE: u64 = 64 << 10;
+        self.max
+            .get(&Resource::Memory)
+            .is_some_and(|ceiling| limit.saturating_add(LARGEST_PAGE) > ceiling)
+    }
+
+    /// Why a container was killed at this memory limit, if that is autoscaled.
+    pub fn why_killed(&self, limit: Bytes) -> Option<&'static str> {
+        self.max.get(&Resource::Memory)?;
+        Some(if self.is_ceiling(limit) {
+            Self::CEILING_REACHED
+        } else {
+            "more memory could not be given in time"
+        })
+    }
 
     /// The bounds for a container whose first size is `size`, which is also its floor unless `min`
     /// says otherwise.

@@ -88,7 +88,7 @@ impl Ledger {
 
     /// The queues in tree order.
     pub fn report(&self) -> Vec<QueueReport> {
-        let nodes = self.tree.nodes.iter().zip(self.fair_shares());
+        let nodes = self.tree.nodes.iter().zip(self.fair_shares(|_, _| true));
         let mut reports: Vec<_> =
             nodes.map(|(node, fair_share)| self.report_on(node, fair_share)).collect();
         self.tree.find(|container| {
@@ -126,8 +126,12 @@ impl Ledger {
         }
     }
 
-    /// Each queue divides its own share among its active children, type by type.
-    fn fair_shares(&self) -> Vec<Resources> {
+    /// Each queue divides its own share among its active children, type by type. One that is not
+    /// hungry for a type claims no more than it holds.
+    pub(super) fn fair_shares(
+        &self,
+        is_hungry: impl Fn(&Node, &Resource) -> bool,
+    ) -> Vec<Resources> {
         let nodes = &self.tree.nodes;
         let mut active_children = vec![Vec::new(); nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
@@ -141,11 +145,14 @@ impl Ledger {
         shares[0] = self.tree.capacity.iter().collect();
         for (parent, children) in active_children.iter().enumerate() {
             for (of, total) in shares[parent].clone() {
-                let queues = children.iter().map(|&child| &nodes[child].queue);
-                let claims = queues.map(|queue| Claim {
-                    weight: queue.weight,
-                    min: queue.min.amount(&of),
-                    max: queue.max.get(&of),
+                let claims = children.iter().map(|&child| &nodes[child]).map(|node| Claim {
+                    weight: node.queue.weight,
+                    min: node.queue.min.amount(&of),
+                    max: if is_hungry(node, &of) {
+                        node.queue.max.get(&of)
+                    } else {
+                        Some(node.held.amount(&of))
+                    },
                 });
                 for (&child, share) in
                     children.iter().zip(fair_shares(total, &claims.collect::<Vec<_>>()))

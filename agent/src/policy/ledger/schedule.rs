@@ -4,10 +4,12 @@
 //! An increase keeps its reservation until it is granted. A launch keeps it only while it is first in
 //! line, or a queue with a backlog would take what another's tasks give back.
 
-use cgwarden_common::model::{CgroupPath, Resources};
+use cgwarden_common::model::{CgroupPath, Resource, Resources};
 
 use super::entry::Entry;
+use super::tree::Node;
 use super::{Ledger, Wait};
+use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
 
 impl Ledger {
@@ -56,6 +58,45 @@ impl Ledger {
         self.cancel(&container);
         self.amend(&container, |entry| drop(entry.grants.insert(ask.version, ask.target)));
         Some((container, ask.version))
+    }
+
+    /// How much more of `resource` a container could have now. Where `rivals` or waiting requests
+    /// want it too, that is no more than its queue's fair share.
+    pub fn room_for(
+        &self,
+        container: &CgroupPath,
+        resource: &Resource,
+        rivals: &[QueueName],
+    ) -> u64 {
+        let Some(entry) = self.entries.get(container) else { return 0 };
+        let holder = self.reserved.as_ref().filter(|holder| *holder != container);
+        let reserved = holder.map_or(0, |holder| self.entries[holder].wanted().amount(resource));
+        let unreserved = self
+            .tree
+            .capacity
+            .amount(resource)
+            .saturating_sub(self.tree.total().amount(resource))
+            .saturating_sub(reserved);
+        let below_max = |node: &Node| {
+            Some(node.queue.max.get(resource)?.saturating_sub(node.held.amount(resource)))
+        };
+        let room = self.tree.path(&entry.queue).filter_map(below_max).fold(unreserved, u64::min);
+        if rivals.is_empty() && self.tree.nodes[0].waiting.is_empty() {
+            return room;
+        }
+        let asks = |node: &Node| {
+            rivals
+                .iter()
+                .chain([&entry.queue])
+                .any(|queue| self.tree.path(queue).any(|own| own.name == node.name))
+        };
+        let shares = self.fair_shares(|node, of| asks(node) || node.demand.contains_key(of));
+        let index = self.tree.index(&entry.queue);
+        room.min(
+            shares[index]
+                .amount(resource)
+                .saturating_sub(self.tree.nodes[index].held.amount(resource)),
+        )
     }
 
     /// What keeps a container's pending request from being granted now.

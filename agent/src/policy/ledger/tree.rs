@@ -41,7 +41,7 @@ pub struct Node {
     /// The containers in it and below it that have a request pending, by arrival.
     pub waiting: BTreeMap<u64, CgroupPath>,
     /// How many of them want each type.
-    demand: BTreeMap<Resource, usize>,
+    pub demand: BTreeMap<Resource, usize>,
     line: BTreeSet<Place>,
 }
 

@@ -26,6 +26,12 @@ pub enum Workload {
         #[arg(long)]
         fifo: bool,
     },
+    /// Use a little CPU time once a second, and print `served` each time
+    Serve {
+        /// How much
+        #[arg(long, value_parser = parse_duration)]
+        cpu: Duration,
+    },
     /// Spin on many threads
     Threads {
         /// How many
@@ -63,6 +69,11 @@ impl Workload {
         ready();
         match self {
             Self::Spin { cpu, .. } => spin(cpu),
+            Self::Serve { cpu } => loop {
+                spin(Some(cpu));
+                println!("served");
+                thread::sleep(Duration::from_secs(1).saturating_sub(cpu));
+            },
             Self::Threads { count, cpu } => thread::scope(|scope| {
                 for _ in 0..count {
                     scope.spawn(|| spin(cpu));

@@ -118,3 +118,13 @@ fn a_reservation_holds_back_only_what_it_needs_and_yields_to_a_minimum() {
     node.backlog("owed", [1, 0], 2);
     assert_eq!(node.settle(), ["owed0", "memory"]);
 }
+
+#[test]
+fn growth_may_take_all_that_is_free_unless_another_queue_wants_it_too() {
+    let mut node = Node::new([12, 12], &plain());
+    [("x", "a"), ("y", "b"), ("bystander", "default")]
+        .into_iter()
+        .for_each(|(name, queue)| node.adopt(name, queue, [2, 2]));
+    let room = |rivals: &[QueueName]| node.ledger.room_for(&path("x"), &Resource::Cpu, rivals);
+    assert_eq!([room(&[]), room(&["b".parse().unwrap()])], [6, 3]);
+}

@@ -1,0 +1,174 @@
+use cgwarden_tests::{Cgroup, Daemon, MIB, cgwarden, eventually};
+
+use super::scaled;
+
+#[test]
+fn a_container_past_its_threshold_grows_and_its_slack_goes_back_to_the_floor() {
+    let rule = "limits.memory = '64Mi'\nautoscale = { max.memory = '256Mi', min.memory = '32Mi', window = '2s' }";
+    let (_daemon, cgroup) = scaled(
+        "accounting = { interval = '200ms', peak_window = '1s' }",
+        &rule.replace("2s", "1h"),
+    );
+    let holder = cgroup.start("workload hold --mib 56");
+    eventually("it has grown", || cgroup.memory_limit() >= Some(96 * MIB));
+
+    Daemon::configure(&format!("[[rule]]\nmatch = '/scaled'\n{rule}"));
+    eventually("it has given back what it does not need", || {
+        cgroup.memory_limit() < Some(96 * MIB)
+    });
+    assert!(cgroup.memory_limit() > Some(64 * MIB) && cgroup.oom_kills() == 0);
+
+    drop(holder);
+    eventually("it is at its floor", || cgroup.memory_limit() == Some(32 * MIB));
+}
+
+#[test]
+fn a_dry_run_logs_the_same_decisions_and_writes_nothing() {
+    let rule =
+        "[[rule]]\nmatch = '/scaled'\nlimits.memory = '64Mi'\nautoscale.max.memory = '128Mi'";
+    let mut daemon = Daemon::start_with(rule, "--dry-run");
+    let cgroup = Cgroup::create("/scaled");
+    daemon.wait_for_log("would resize /scaled");
+
+    let _holder = cgroup.start("workload hold --mib 150");
+
+    daemon.wait_for_log("to memory=128Mi");
+    daemon.wait_for_log("ceiling reached");
+    assert_eq!(cgroup.memory_limit(), None);
+    assert!(!cgroup.file("memory.high").exists() || cgroup.read("memory.high") == "max");
+    assert!(cgwarden("events --kind resized --json").succeeds().json().is_empty());
+}
+
+mod v2 {
+    use std::time::{Duration, Instant};
+
+    use cgwarden_tests::{Signal, machine, number, repetitions};
+
+    use super::super::cushioned;
+    use super::*;
+
+    const SPRINT: &str = "--set memory=64Mi -- workload spike --mib 400 --hold 1ms";
+
+    #[test]
+    fn growth_at_full_speed_is_rescued_every_time_and_killed_without_autoscaling() {
+        let _daemon = Daemon::start("");
+        let runs = repetitions(3, if machine().kernel == (6, 12) { 100 } else { 10 });
+        for _ in 0..runs {
+            cgwarden(&format!("run --autoscale memory=512Mi {SPRINT}")).succeeds();
+            cgwarden(&format!("run {SPRINT}")).exits(137).complains("by the OOM killer");
+        }
+
+        let rescues = cgwarden("events --kind resized --json").succeeds().json();
+        let by_alarm =
+            rescues.iter().filter(|event| event["readings"]["alarm_to_limit_ns"].is_u64()).count();
+        assert!(by_alarm >= runs, "eBPF raised only {by_alarm} of {} alarms", rescues.len());
+        println!(
+            "0 of {runs} killed, with {} rescues, {by_alarm} of them on an alarm",
+            rescues.len()
+        );
+    }
+
+    #[test]
+    fn run_rescues_without_a_daemon() {
+        cgwarden(&format!("run --autoscale memory=512Mi {SPRINT}")).succeeds();
+    }
+
+    #[test]
+    fn a_leak_is_killed_at_its_ceiling_and_what_levels_off_below_is_not_throttled() {
+        let (mut daemon, cgroup) = cushioned("", "128Mi");
+
+        let level = cgroup.start("workload hold --mib 122");
+        eventually("nothing holds it back", || cgroup.read("memory.high") == "max");
+        assert_eq!((cgroup.memory_limit(), cgroup.oom_kills()), (Some(128 * MIB), 0));
+        drop(level);
+
+        let leak = cgwarden("run --set memory=64Mi --autoscale memory=128Mi -- workload hog");
+        leak.exits(137).complains("not rescued: ceiling reached");
+        daemon.wait_for_log("not rescued at a limit of 128Mi: ceiling reached");
+    }
+
+    #[test]
+    fn clean_cache_is_no_reason_to_grow_and_tmpfs_is() {
+        let (_daemon, cgroup) = cushioned("", "256Mi");
+        cgwarden_tests::run("dd if=/dev/zero of=/data/big bs=1M count=100 conv=fsync").succeeds();
+        std::fs::write("/proc/sys/vm/drop_caches", "1").unwrap();
+
+        cgroup.run("dd if=/data/big of=/dev/null bs=1M").succeeds();
+        assert!(cgroup.field("memory.events", "high") > 0);
+        assert_eq!(cgroup.memory_limit(), Some(64 * MIB));
+
+        cgroup.run("dd if=/dev/zero of=/dev/shm/big bs=1M count=100").succeeds();
+        assert!(cgroup.memory_limit() > Some(100 * MIB) && cgroup.oom_kills() == 0);
+    }
+
+    #[test]
+    fn with_no_room_in_the_ledger_the_stall_ends_and_the_reason_is_given() {
+        let (mut daemon, cgroup) = cushioned("node.capacity.memory = '80Mi'", "256Mi");
+
+        cgroup.run("workload hog").exits(137);
+
+        daemon.wait_for_log("not rescued at a limit of 80Mi: the ledger has no room");
+    }
+
+    #[test]
+    fn no_throttle_outlasts_the_daemon_s_whole_cgroup() {
+        let home = Cgroup::new("daemon");
+        let mut daemon = Daemon::start(
+            "[[rule]]\nmatch = '/scaled'\nlimits.memory = '64Mi'\nautoscale.max.memory = '1Gi'",
+        );
+        home.adopt(daemon.pid());
+        let cgroup = Cgroup::create("/scaled");
+        eventually("it has a cushion", || cgroup.read("memory.high") != "max");
+        daemon.signal(Signal::STOP);
+        let holder = cgroup.spawn("workload hold --mib 60");
+        eventually("it is held back", || cgroup.field("memory.events", "high") > 0);
+
+        let killed = Instant::now();
+        home.kill();
+
+        eventually("the throttle is lifted", || cgroup.read("memory.high") == "max");
+        let _running = holder.ready();
+        assert!(killed.elapsed() < Duration::from_secs(10));
+    }
+
+    #[test]
+    fn no_throttle_outlasts_a_daemon_that_hangs_or_is_paused() {
+        let (mut daemon, cgroup) = cushioned("", "1Gi");
+        let is_throttled = || cgroup.read("memory.high") != "max";
+
+        daemon.signal(Signal::STOP);
+        eventually("the guardian lifts it", || !is_throttled());
+        daemon.signal(Signal::CONT);
+        eventually("it is back", is_throttled);
+
+        cgwarden("pause").succeeds();
+        eventually("the pause lifts it", || !is_throttled());
+    }
+
+    #[test]
+    fn a_rescue_waits_for_no_disk_and_survives_a_crash_before_it_is_stored() {
+        std::fs::create_dir_all("/var/lib/cgwarden").unwrap();
+        cgwarden_tests::run(
+            "sh -c 'mkdir -p /data/state && mount --bind /data/state /var/lib/cgwarden'",
+        )
+        .succeeds();
+        let (mut daemon, cgroup) = cushioned("", "512Mi");
+        cgwarden("pause").succeeds();
+        cgwarden("resume").succeeds();
+        eventually("it has a cushion", || cgroup.read("memory.high") != "max");
+
+        cgwarden_tests::run("fsfreeze --freeze /data").succeeds();
+        let mut holder = cgroup.spawn("workload hold --mib 200");
+        let rescued =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| holder.wait_for("ready")));
+        daemon.signal(Signal::KILL);
+        cgwarden_tests::run("fsfreeze --unfreeze /data").succeeds();
+        assert!(rescued.is_ok());
+
+        eventually("the daemon has gone", || !daemon.is_running());
+        daemon.restart();
+        let charged =
+            || number(&cgwarden("queues --json").succeeds().json()[0]["usage"], "memory_bytes");
+        eventually("the ledger has the limit", || Some(charged()) == cgroup.memory_limit());
+    }
+}
