@@ -10,9 +10,10 @@ mod rules;
 mod scalars;
 #[cfg(test)]
 mod tests;
+mod text;
+pub mod yarn;
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cgwarden_common::model::Printable;
@@ -29,7 +30,6 @@ use crate::policy::{Catalog, Rule};
 /// Where the file is unless another is named. It need not exist.
 pub const DEFAULT_PATH: &str = "/etc/cgwarden/config.toml";
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// How many mistakes an error spells out.
 const SHOWN: usize = 3;
 
@@ -77,7 +77,7 @@ impl Config {
     /// Reads the file at `named`, or else the default one if there is any.
     pub fn load(named: Option<&Path>) -> Result<Self, ConfigError> {
         let path = named.unwrap_or(Path::new(DEFAULT_PATH)).to_owned();
-        match read_text(&path) {
+        match text::read(&path) {
             Ok(text) => {
                 Self::parse(&text).map_err(|mistakes| ConfigError::Invalid { path, mistakes })
             }
@@ -123,16 +123,9 @@ impl Config {
 
 fn locate(mut findings: Vec<(usize, String)>, text: &str) -> Vec<Mistake> {
     findings.sort_by_key(|(offset, _)| *offset);
-    let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let line_at = |offset| 1 + line_ends.partition_point(|end| *end < offset);
-    findings.into_iter().map(|(at, message)| Mistake { line: line_at(at), message }).collect()
-}
-
-/// A file's text, of which no more than the limit is ever read.
-fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("it is larger than 1 MiB"));
-    }
-    String::from_utf8(bytes).map_err(|error| io::Error::other(format!("{error}. Save it as UTF-8")))
+    let lines = text::Lines::of(text);
+    findings
+        .into_iter()
+        .map(|(at, message)| Mistake { line: lines.number_at(at), message })
+        .collect()
 }

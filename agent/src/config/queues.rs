@@ -77,10 +77,14 @@ impl Tree<'_> {
 /// Every number of thousandths in range has a float of its own, so the comparison is exact.
 fn parse_weight(text: &str) -> Result<Weight, String> {
     let number = text.parse().ok().filter(|number| (0.0..=MAX_WEIGHT).contains(number));
-    let weight = number.map(|number: f64| Weight((number * 1e3).round() as u32));
+    let weight = number.map(nearest_weight);
     weight.filter(|weight| Some(weight_as_number(*weight)) == number).ok_or_else(|| {
         format!("`{text}` is not a weight. Write 0 to {MAX_WEIGHT}, with at most three decimals")
     })
+}
+
+pub fn nearest_weight(number: f64) -> Weight {
+    Weight((number * 1e3).round() as u32)
 }
 
 /// A weight as the file has it.

@@ -2,6 +2,7 @@
 
 mod check;
 mod effective;
+mod import;
 
 use anyhow::Result;
 
@@ -18,10 +19,12 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     Check(check::Args),
+    Import(import::Args),
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<Status> {
     match args.action {
         Action::Check(args) => check::run(&args, globals),
+        Action::Import(args) => import::run(&args, globals),
     }
 }

@@ -1,0 +1,80 @@
+//! Turning YARN's files into a configuration.
+//!
+//! What YARN itself would refuse is a mistake, and stops the import. What it accepts but has no
+//! counterpart here, or changes on the way, becomes a note.
+
+mod allocations;
+mod profiles;
+mod properties;
+mod render;
+mod report;
+mod shares;
+mod source;
+mod types;
+mod units;
+
+use std::io;
+use std::path::PathBuf;
+
+use self::properties::Properties;
+pub use self::report::Remark;
+use self::report::Report;
+use self::source::{Document, Source};
+use self::types::Types;
+use super::Config;
+
+#[derive(Debug, Default, serde::Serialize)]
+pub struct Import {
+    /// The configuration, unless there are mistakes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toml: Option<String>,
+    pub notes: Vec<Remark>,
+    pub mistakes: Vec<Remark>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{} holds none of {}. Name the files instead", .0.display(), source::NAMES.join(", "))]
+    EmptyFolder(PathBuf),
+}
+
+/// Imports files, and those in folders that have YARN's names. A later one overrides an earlier.
+pub fn import(paths: &[PathBuf]) -> Result<Import, ImportError> {
+    let report = Report::default();
+    let sources = Source::gather(paths, &report)?;
+    let toml = convert(&sources, &report);
+    let (notes, mistakes) = report.finish();
+    Ok(match toml.filter(|_| mistakes.is_empty()) {
+        Some(toml) => Import { toml: Some(render::header(&notes) + &toml), notes, mistakes },
+        None => Import { mistakes, ..Import::default() },
+    })
+}
+
+fn convert(sources: &[Source], report: &Report) -> Option<String> {
+    let documents: Vec<_> = sources.iter().map(|source| Some((source, source.parse()?))).collect();
+    let documents: Vec<_> = documents.into_iter().collect::<Option<_>>()?;
+
+    let mut properties = Properties::default();
+    let (mut profile_files, mut allocation_files) = (Vec::new(), Vec::new());
+    for (source, document) in &documents {
+        match document {
+            Document::Properties(xml) => properties.add(source.root(xml)),
+            Document::Allocations(xml) => allocation_files.push(source.root(xml)),
+            Document::Profiles(members) => profile_files.push((*source, members)),
+        }
+    }
+    let mut types = Types::read(&mut properties, !allocation_files.is_empty(), report);
+    let profiles = profiles::read(&profile_files, &mut properties, &mut types);
+    let queues = allocations::read(&allocation_files, &types);
+    properties.note_the_rest();
+
+    let toml = render::tables(&types, &profiles, &queues);
+    if !report.has_mistakes() {
+        for mistake in Config::parse(&toml).err().into_iter().flatten() {
+            report.nowhere().refuse(mistake.message);
+        }
+    }
+    Some(toml)
+}

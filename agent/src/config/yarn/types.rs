@@ -1,0 +1,186 @@
+//! The resource types, with their bounds and the node's amount of each.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use cgwarden_common::model::Resource;
+
+use super::properties::{Properties, Property};
+use super::report::{Place, Report};
+use super::units::{self, Unit};
+use crate::policy::{Bounds, Suggestion};
+
+pub const MEMORY: &str = "memory-mb";
+pub const VCORES: &str = "vcores";
+const TYPES: &str = "yarn.resource-types";
+const NODE: &str = "yarn.nodemanager.resource-type.";
+
+/// By their names in YARN.
+pub struct Types(pub BTreeMap<String, Type>);
+
+pub struct Type {
+    pub resource: Resource,
+    /// The unit that YARN holds it in.
+    pub unit: Unit,
+    pub capacity: Option<u64>,
+    pub bounds: Bounds,
+    /// Whether the maximum is only YARN's default.
+    pub has_stock_maximum: bool,
+}
+
+/// What YARN knows of memory and vcores without being told.
+struct BuiltIn {
+    name: &'static str,
+    resource: Resource,
+    unit: Unit,
+    /// How the older properties end.
+    ending: &'static str,
+    node_property: &'static str,
+    least: u64,
+    most: u64,
+}
+
+const BUILT_IN: [BuiltIn; 2] = [
+    BuiltIn {
+        name: MEMORY,
+        resource: Resource::Memory,
+        unit: Unit::MEBI,
+        ending: "mb",
+        node_property: "yarn.nodemanager.resource.memory-mb",
+        least: 1 << 30,
+        most: 8 << 30,
+    },
+    BuiltIn {
+        name: VCORES,
+        resource: Resource::Cpu,
+        unit: Unit::ONE,
+        ending: "vcores",
+        node_property: "yarn.nodemanager.resource.cpu-vcores",
+        least: 1_000,
+        most: 4_000,
+    },
+];
+
+impl Types {
+    pub fn read(properties: &mut Properties, fair_scheduler: bool, report: &Report) -> Self {
+        let mut types = Self(BTreeMap::new());
+        for known in &BUILT_IN {
+            let mut kind = Type::new(known.resource.clone(), known.unit);
+            kind.read_settings(known.name, Some(known), properties);
+            kind.fill_in_stock_bounds(known, fair_scheduler, report.nowhere());
+            types.0.insert(known.name.to_owned(), kind);
+        }
+        if let Some(Property { value, place }) = properties.take(TYPES) {
+            for name in value.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+                types.declare(name, place, properties);
+            }
+        }
+        for (name, place) in properties.names_after(NODE) {
+            types.declare(&name, place, properties);
+        }
+        types
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Type, String> {
+        self.0.get(name).ok_or_else(|| {
+            let suggestion = Suggestion::new(name, self.0.keys());
+            format!("there is no resource type `{name}`. {suggestion} Others belong in {TYPES}")
+        })
+    }
+
+    fn declare(&mut self, name: &str, place: Place, properties: &mut Properties) {
+        let Some(resource) = place.accept(name.parse::<Resource>()) else { return };
+        let is_taken =
+            self.0.contains_key(name) || self.0.values().any(|kind| kind.resource == resource);
+        if is_taken || resource == Resource::Pids {
+            return place.refuse(format_args!("`{name}` is a type already. Remove or rename it"));
+        }
+        let unit = properties.take(&format!("{TYPES}.{name}.units"));
+        let unit = unit.and_then(|unit| unit.place.accept(unit.value.parse()));
+        // Every type is countable.
+        properties.take(&format!("{TYPES}.{name}.type"));
+
+        let mut kind = Type::new(resource, unit.unwrap_or(Unit::ONE));
+        kind.read_settings(name, None, properties);
+        if kind.unit.is_fraction() {
+            let unit = kind.unit.name;
+            place.note(format_args!("{name} is counted in its unit: 1 stands for YARN's 1{unit}"));
+        }
+        if kind.capacity.is_none() {
+            place.note(format_args!("the node states no {name}, so its capacity is 0"));
+            kind.capacity = Some(0);
+        }
+        self.0.insert(name.to_owned(), kind);
+    }
+}
+
+impl Type {
+    fn new(resource: Resource, unit: Unit) -> Self {
+        Self { resource, unit, capacity: None, bounds: Bounds::default(), has_stock_maximum: false }
+    }
+
+    /// An amount in a bound or a queue, where a bare number is in the type's unit.
+    pub fn amount(&self, text: &str, place: Place) -> Option<u64> {
+        let (count, unit) = place.accept(units::split(text))?;
+        self.convert(count, unit.unwrap_or(self.unit), place)
+    }
+
+    /// An amount on a node or in a profile, where YARN ignores the unit that was declared.
+    pub fn absolute_amount(&self, text: &str, place: Place) -> Option<u64> {
+        match place.accept(units::split(text))? {
+            (count @ 1.., None) if self.resource != Resource::Memory && self.unit != Unit::ONE => {
+                let (name, unit) = (&self.resource, self.unit.name);
+                place.note(format_args!("as in YARN, {count} of {name} is not {count}{unit}"));
+                self.convert(count, Unit::ONE, place)
+            }
+            (count, unit) => self.convert(count, unit.unwrap_or(self.unit), place),
+        }
+    }
+
+    fn convert(&self, count: u64, unit: Unit, place: Place) -> Option<u64> {
+        let ours = match self.resource {
+            Resource::Cpu => Unit::MILLI,
+            _ if self.unit.is_fraction() => self.unit,
+            _ => Unit::ONE,
+        };
+        let (amount, is_exact) = place.accept(unit.convert(count, ours))?;
+        if !is_exact {
+            let (name, rounded) = (&self.resource, self.resource.spell(amount));
+            place.note(format_args!("{count}{} of {name} is rounded down to {rounded}", unit.name));
+        }
+        Some(amount)
+    }
+
+    fn read_settings(&mut self, name: &str, known: Option<&BuiltIn>, properties: &mut Properties) {
+        let mut names = vec![format!("{NODE}{name}")];
+        names.extend(known.map(|known| known.node_property.to_owned()));
+        // With -1 YARN measures the node, as we do.
+        let stated = properties.take_first(&names).filter(|property| property.value != "-1");
+        self.capacity = stated.and_then(|it| self.absolute_amount(&it.value, it.place));
+
+        let [minimum, step, maximum] = ["minimum", "increment", "maximum"].map(|bound| {
+            let mut names = vec![format!("{TYPES}.{name}.{bound}-allocation")];
+            names
+                .extend(known.map(|it| format!("yarn.scheduler.{bound}-allocation-{}", it.ending)));
+            let property = properties.take_first(&names);
+            let property = property.filter(|it| it.value.parse() != Ok(i64::MAX));
+            property.and_then(|it| self.amount(&it.value, it.place))
+        });
+        let minimum = minimum.or(known.map(|known| known.least)).and_then(NonZeroU64::new);
+        self.bounds = Bounds { minimum, step: step.and_then(NonZeroU64::new), maximum };
+    }
+
+    fn fill_in_stock_bounds(&mut self, known: &BuiltIn, fair_scheduler: bool, place: Place) {
+        let Bounds { minimum, step, maximum } = &mut self.bounds;
+        // The other schedulers round to a multiple of the minimum.
+        *step = step.or(if fair_scheduler { NonZeroU64::new(known.least) } else { *minimum });
+        if maximum.is_none() {
+            *maximum = Some(known.most.max(minimum.map_or(0, NonZeroU64::get)));
+            self.has_stock_maximum = true;
+            place.note(format_args!(
+                "no file gives a maximum {}, so it is YARN's default",
+                known.name
+            ));
+        }
+    }
+}
