@@ -41,9 +41,9 @@ pub struct OomKill {
     pub pid: u32,
     /// Its name.
     pub command: String,
-    /// The cgroup whose limit was hit; absent when the whole node ran out.
+    /// The cgroup whose limit was hit, if its path is known.
     pub limiting_cgroup: Option<CgroupPath>,
-    /// That limit.
+    /// That limit; absent when the whole node ran out.
     #[serde(rename = "limit_bytes")]
     pub limit: Option<Bytes>,
 }

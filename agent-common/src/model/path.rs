@@ -1,19 +1,20 @@
 //! The path of a cgroup, as `/proc/PID/cgroup` shows it.
 
 use std::ffi::OsStr;
-use std::fmt;
+use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Printable;
 
 /// An absolute, normalised path within a cgroup hierarchy. It is cheap to clone, sorts in tree
-/// order, and is safe to display. In JSON, bytes that are not UTF-8 become U+FFFD.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde_with::DeserializeFromStr)]
+/// order, and is safe to display. In JSON, a byte that is not UTF-8 is a newline and two hex
+/// digits. The kernel allows no newline in a name, so every other path stays as it is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CgroupPath(Arc<Path>);
 
 /// Why some text is not a cgroup's path.
@@ -105,8 +106,43 @@ impl fmt::Display for CgroupPath {
 
 impl Serialize for CgroupPath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0.to_string_lossy())
+        serializer.collect_str(&Escaped(self.0.as_os_str().as_bytes()))
     }
+}
+
+impl<'de> Deserialize<'de> for CgroupPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = unescape(&String::deserialize(deserializer)?).ok_or_else(|| {
+            de::Error::custom("a newline in a cgroup's path must be followed by two hex digits")
+        })?;
+        Path::new(OsStr::from_bytes(&bytes)).try_into().map_err(de::Error::custom)
+    }
+}
+
+/// Bytes as text, from which [`unescape`] gets them back.
+struct Escaped<'a>(&'a [u8]);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.0.utf8_chunks() {
+            for c in chunk.valid().chars() {
+                if c == '\n' { f.write_str("\n0a") } else { f.write_char(c) }?;
+            }
+            chunk.invalid().iter().try_for_each(|byte| write!(f, "\n{byte:02x}"))?;
+        }
+        Ok(())
+    }
+}
+
+fn unescape(text: &str) -> Option<Vec<u8>> {
+    let mut pieces = text.split('\n');
+    let mut bytes = Vec::from(pieces.next()?);
+    for piece in pieces {
+        let (hex, rest) = piece.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(hex, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    Some(bytes)
 }
 
 #[cfg(test)]
@@ -135,5 +171,23 @@ mod tests {
         assert!(path("/a/b").is_within(&path("/a")));
         assert!(!path("/ab").is_within(&path("/a")));
         assert!(path("/a/z") < path("/a-b"));
+    }
+
+    #[test]
+    fn json_carries_every_name_and_leaves_ordinary_ones_alone() {
+        let names: [(&[u8], _); 4] = [
+            (br"a\x2db", r#""/a\\x2db""#),
+            ("é\u{fffd}".as_bytes(), "\"/é\u{fffd}\""),
+            (b"a\xfe\xffb", r#""/a\nfe\nffb""#),
+            (b"a\nfe", r#""/a\n0afe""#),
+        ];
+        for (name, json) in names {
+            let path = CgroupPath::root().child(OsStr::from_bytes(name));
+            assert_eq!(serde_json::to_string(&path).unwrap(), json);
+            assert_eq!(serde_json::from_str::<CgroupPath>(json).unwrap(), path);
+        }
+        for bad in [r#""/a\n""#, r#""/a\nzz""#, r#""/a/\n2e\n2e""#] {
+            assert!(serde_json::from_str::<CgroupPath>(bad).is_err(), "{bad}");
+        }
     }
 }

@@ -60,6 +60,11 @@ impl Client {
         self.get("/v1/agent", &()).await
     }
 
+    /// The last snapshot of all cgroups, without a new pass.
+    pub async fn latest(&self) -> Result<Snapshot, ClientError> {
+        self.get("/v1/snapshot", &SnapshotQuery { cgroup: None, fresh: false }).await
+    }
+
     /// Measures `cgroups` and their descendants now, or all cgroups when none is named.
     pub async fn measure(&self, cgroups: &[CgroupPath]) -> Result<Snapshot, ClientError> {
         let cgroup = if let [only] = cgroups { Some(only.clone()) } else { None };

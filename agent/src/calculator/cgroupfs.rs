@@ -23,6 +23,8 @@ struct Polled {
     path: CgroupPath,
     meter: Meter,
     readings: Readings,
+    /// Whether the last refresh found fewer readings than these, and was set aside.
+    fell_short: bool,
 }
 
 impl Cgroupfs {
@@ -38,7 +40,18 @@ impl Cgroupfs {
 }
 
 impl Polled {
+    /// Files vanish when a cgroup is removed after the walk, and its record needs the readings
+    /// from before. They also vanish with a controller, so the second time they are believed.
     fn refresh(&mut self, is_root: bool, everything: bool) {
+        let earlier = self.readings;
+        self.read(is_root, everything || self.fell_short);
+        self.fell_short = !self.fell_short && known(&self.readings) < known(&earlier);
+        if self.fell_short {
+            self.readings = earlier;
+        }
+    }
+
+    fn read(&mut self, is_root: bool, everything: bool) {
         let Self { meter, readings, .. } = self;
         let cpu = meter.cpu_time().map(|usage| Cpu::new(usage, Source::Cgroupfs));
         if is_root {
@@ -64,6 +77,28 @@ impl Polled {
     }
 }
 
+/// How many of the readings that have a file of their own are there.
+fn known(readings: &Readings) -> usize {
+    let Readings { cpu, bandwidth, memory, cpu_split, memory_split, pressure, .. } = readings;
+    let groups = [
+        cpu.is_some(),
+        bandwidth.is_some(),
+        cpu_split.is_some(),
+        memory_split.is_some(),
+        pressure.is_some(),
+    ];
+    let memory = memory.map(|it| {
+        [
+            true,
+            it.working_set.is_some(),
+            it.peak.is_some(),
+            it.limit.is_some(),
+            it.oom_kills.is_some(),
+        ]
+    });
+    groups.into_iter().chain(memory.into_iter().flatten()).filter(|&is_known| is_known).count()
+}
+
 impl Calculator for Cgroupfs {
     fn pass(&mut self) -> Result<Pass, CalculatorError> {
         let everything = self.slow_lane.take() | std::mem::take(&mut self.thorough);
@@ -82,6 +117,7 @@ impl Calculator for Cgroupfs {
                         meter: Meter::new(hierarchy, &path),
                         path,
                         readings: Readings::default(),
+                        fell_short: false,
                     });
                 polled.refresh(id == ROOT_ID, everything);
                 match spare_files.checked_sub(polled.meter.open_files()) {

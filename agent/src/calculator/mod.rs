@@ -5,6 +5,7 @@
 
 mod census;
 mod cgroupfs;
+mod digest;
 mod ebpf;
 mod hybrid;
 pub mod procfs;

@@ -112,10 +112,11 @@ fn print_table(records: &[Record]) -> std::io::Result<()> {
 fn note(record: &Record) -> String {
     let victim = record.oom_victims.first().map(|kill| {
         let victim = Printable::from(&*kill.command);
-        match &kill.limiting_cgroup {
-            Some(cgroup) if *cgroup == record.last.cgroup => format!("{victim} killed"),
-            Some(cgroup) => format!("{victim} killed at the limit of {cgroup}"),
-            None => format!("{victim} killed as the node ran out"),
+        match (&kill.limiting_cgroup, kill.limit) {
+            (Some(cgroup), _) if *cgroup == record.last.cgroup => format!("{victim} killed"),
+            (Some(cgroup), _) => format!("{victim} killed at the limit of {cgroup}"),
+            (None, Some(limit)) => format!("{victim} killed at a cgroup's limit of {limit}"),
+            (None, None) => format!("{victim} killed as the node ran out"),
         }
     });
     let incomplete = record.incomplete.then(|| "incomplete".to_owned());

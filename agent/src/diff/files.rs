@@ -38,6 +38,17 @@ impl Bracket {
     }
 }
 
+impl Kernel {
+    /// A sentence to append to a fault, or nothing.
+    pub(super) fn cause_of_missed_time(self) -> &'static str {
+        if self.traces_real_time {
+            ""
+        } else {
+            ". This kernel does not trace real-time tasks (SCHED_FIFO, SCHED_RR, SCHED_DEADLINE)"
+        }
+    }
+}
+
 impl Look {
     /// Either bracket may be right: a CPU that stalls between the tracepoint and the kernel's own
     /// charge puts the other one off by that one delta.
@@ -61,12 +72,7 @@ impl CpuAgainstFiles {
         let fault = if source != Source::Ebpf || first.source != source {
             None
         } else if least_missed > 0 {
-            let cause = match kernel.traces_real_time {
-                true => "",
-                false => {
-                    ". This kernel does not trace real-time tasks (SCHED_FIFO, SCHED_RR, SCHED_DEADLINE)"
-                }
-            };
+            let cause = kernel.cause_of_missed_time();
             Some(format!(
                 "eBPF missed at least {} of the CPU time in the cgroup files{cause}",
                 clamped(least_missed)

@@ -82,16 +82,54 @@ impl Report {
         let procfs = CpuAgainstProcfs::judge(start, end, kernel.tick);
         let memory = MemoryAgainstFiles::judge(start, end);
 
-        // procfs sees too little to vouch for the files against themselves, though it can fault them.
-        let is_from_files = cpu.as_ref().is_some_and(|cpu| cpu.source == Source::Cgroupfs);
-        let by_procfs = procfs
-            .as_ref()
-            .map(|p| p.verdict)
-            .filter(|&v| !is_from_files || v == Verdict::Disagree);
-        let verdicts =
-            [cpu.as_ref().map(|c| c.verdict), by_procfs, memory.as_ref().map(|m| m.verdict)];
-        let verdict = verdicts.into_iter().flatten().max().unwrap_or(Verdict::Inconclusive);
+        let verdicts = [
+            cpu.as_ref().map(|c| c.verdict),
+            procfs.as_ref().map(|p| p.verdict),
+            memory.as_ref().map(|m| m.verdict),
+        ];
+        let verdict = match verdicts.into_iter().flatten().max() {
+            // The other comparisons can fault a reading from the files, but not vouch for it.
+            Some(Verdict::Agree) if verdicts.contains(&Some(Verdict::SameSource)) => {
+                Verdict::SameSource
+            }
+            verdict => verdict.unwrap_or(Verdict::Inconclusive),
+        };
         Self { cgroup, cgroup_id, verdict, cpu, procfs, memory }
+    }
+
+    /// Faults the readings that came from eBPF `then` and come from the files `now`. While eBPF
+    /// runs, `hybrid` moves one only when it has caught it wrong, and so hides it from a comparison.
+    pub fn fault_moves(&mut self, then: &Readings, now: &Readings, kernel: Kernel) {
+        let has_moved = |source: fn(&Readings) -> Option<Source>| {
+            (source(then), source(now)) == (Some(Source::Ebpf), Some(Source::Cgroupfs))
+        };
+        let fault = |what: &str, cause: &str| {
+            Some(format!(
+                "eBPF drifted from the cgroup files, so {what} is now read from them{cause}"
+            ))
+        };
+        if let Some(cpu) = self.cpu.as_mut().filter(|_| has_moved(|it| Some(it.cpu?.source))) {
+            cpu.fault = fault("CPU time", kernel.cause_of_missed_time());
+            (cpu.verdict, self.verdict) = (Verdict::Disagree, Verdict::Disagree);
+        }
+        if let Some(memory) =
+            self.memory.as_mut().filter(|_| has_moved(|it| Some(it.memory?.source)))
+        {
+            (memory.source, memory.fault) = (Source::Cgroupfs, fault("memory", ""));
+            (memory.verdict, self.verdict) = (Verdict::Disagree, Verdict::Disagree);
+        }
+    }
+
+    /// The readings that could not be checked, as they came from the files themselves.
+    pub fn unchecked(&self) -> impl Iterator<Item = &'static str> {
+        let verdicts = [
+            ("CPU time", self.cpu.as_ref().map(|cpu| cpu.verdict)),
+            ("memory", self.memory.as_ref().map(|memory| memory.verdict)),
+        ];
+        verdicts
+            .into_iter()
+            .filter(|(_, it)| *it == Some(Verdict::SameSource))
+            .map(|(what, _)| what)
     }
 
     /// Whether it disagrees only in ways that a rare race can feign: a process that was moved or
@@ -99,6 +137,9 @@ impl Report {
     pub fn is_doubtful(&self) -> bool {
         self.verdict == Verdict::Disagree
             && self.cpu.as_ref().is_none_or(|cpu| cpu.verdict != Verdict::Disagree)
+            && self.memory.as_ref().is_none_or(|memory| {
+                (memory.source, memory.verdict) != (Source::Cgroupfs, Verdict::Disagree)
+            })
     }
 
     /// Why the sources disagree, if they do.

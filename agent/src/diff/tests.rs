@@ -130,3 +130,18 @@ fn only_a_fault_against_the_cpu_files_is_beyond_doubt() {
     assert!(!judge(look(0, 0), look(0, 900 * MS)).is_doubtful());
     assert!(judge(look(0, 0), look(0, 0).with_memory(8192, 4096, 8192)).is_doubtful());
 }
+
+#[test]
+fn cpu_time_on_the_files_is_never_ok_and_its_move_there_is_a_fault() {
+    let on_files = look(0, 0).with_cpu(|cpu| cpu.source = Source::Cgroupfs).with_memory(1, 1, 1);
+    let [then, now] = [&look(0, 0), &on_files].map(|look| look.brackets[0].subject);
+    let mut report = judge(on_files.clone(), on_files);
+
+    report.fault_moves(&now, &now, KERNEL);
+    assert_eq!(report.verdict, Verdict::SameSource);
+    assert_eq!(Vec::from_iter(report.unchecked()), ["CPU time"]);
+
+    report.fault_moves(&then, &now, KERNEL);
+    assert_eq!(report.verdict, Verdict::Disagree);
+    assert!(!report.is_doubtful() && report.faults().any(|fault| fault.contains("SCHED_FIFO")));
+}

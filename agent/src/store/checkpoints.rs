@@ -27,9 +27,7 @@ pub struct Checkpoint {
 impl Store {
     pub fn checkpoints(&self) -> Result<Vec<Checkpoint>, StoreError> {
         self.query("SELECT * FROM checkpoints", [], |row| {
-            let mut sample: Sample = row.get::<_, Json<_>>("sample")?.0;
-            // JSON cannot hold every path byte for byte.
-            sample.cgroup = row.get::<_, StoredPath>("cgroup")?.0;
+            let sample = row.get::<_, Json<_>>("sample")?.0;
             Ok(Checkpoint { boot_id: row.get("boot_id")?, sample })
         })
     }

@@ -104,12 +104,36 @@ pub struct EventPage {
     pub expired: u64,
 }
 
+impl Event {
+    pub fn of_kill(kill: &OomKill) -> Self {
+        let victim = Printable::from(&*kill.command);
+        let mut reason = format!("the OOM killer killed {victim} (pid {})", kill.pid);
+        if let Some(limit) = kill.limit {
+            let cgroup =
+                kill.limiting_cgroup.as_ref().map_or("a cgroup".into(), ToString::to_string);
+            reason += &format!(", as {cgroup} reached its limit of {limit}");
+        }
+        let cgroup = Some(kill.cgroup.clone());
+        Self { kind: EventKind::OomKill, cgroup, reason, readings: json!(kill) }
+    }
+
+    pub fn log(&self) {
+        let cgroup = self.cgroup.as_ref().map(tracing::field::display);
+        tracing::info!(kind = self.kind.to_string(), cgroup, "{}", self.reason);
+    }
+}
+
 impl Store {
     /// Stores an event under the next sequence number, and logs it.
     pub fn record(&self, event: Event) -> Result<(), StoreError> {
+        event.log();
+        self.record_unlogged(event)
+    }
+
+    /// For a writer that tries again, and so logs each event itself.
+    pub fn record_unlogged(&self, event: Event) -> Result<(), StoreError> {
         let Event { kind, cgroup, reason, readings } = event;
-        let (kind, shown) = (kind.to_string(), cgroup.as_ref().map(tracing::field::display));
-        tracing::info!(kind, cgroup = shown, "{reason}");
+        let kind = kind.to_string();
         let (at, cgroup) = (Timestamp::now().to_string(), cgroup.map(StoredPath));
         self.execute(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
@@ -121,6 +145,11 @@ impl Store {
     /// Stores the event of an OOM kill, unless another agent that saw it has. Call it within
     /// [`Self::atomically`].
     pub fn record_kill(&self, kill: &OomKill) -> Result<(), StoreError> {
+        if self.has_kill(kill)? { Ok(()) } else { self.record(Event::of_kill(kill)) }
+    }
+
+    /// Whether some agent has stored the event of this kill.
+    pub fn has_kill(&self, kill: &OomKill) -> Result<bool, StoreError> {
         // Each agent converts the kernel's clock by itself, so their times differ a little.
         let twins = self.query(
             "SELECT 1 FROM events WHERE kind = 'oom_kill' AND readings ->> 'pid' = ?
@@ -128,16 +157,7 @@ impl Store {
             params![kill.pid, self.boot_id, kill.at.as_second()],
             |_| Ok(()),
         )?;
-        if !twins.is_empty() {
-            return Ok(());
-        }
-        let victim = Printable::from(&*kill.command);
-        let mut reason = format!("the OOM killer killed {victim} (pid {})", kill.pid);
-        if let (Some(cgroup), Some(limit)) = (&kill.limiting_cgroup, kill.limit) {
-            reason += &format!(", as {cgroup} reached its limit of {limit}");
-        }
-        let cgroup = Some(kill.cgroup.clone());
-        self.record(Event { kind: EventKind::OomKill, cgroup, reason, readings: json!(kill) })
+        Ok(!twins.is_empty())
     }
 
     pub(super) fn events(&self, query: &EventQuery) -> Result<EventPage, StoreError> {

@@ -3,7 +3,11 @@
 mod churn;
 mod memory;
 
-use cgwarden_tests::{Cgroup, cgwarden};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use cgwarden_tests::{Cgroup, Daemon, cgwarden, stat};
 
 #[test]
 fn a_machine_without_cgroups_has_nothing_to_compare() {
@@ -30,6 +34,22 @@ fn it_works_without_a_daemon() {
         .prints("OK: the sources agree on 1 of 1");
 }
 
+#[test]
+fn names_that_are_not_utf8_stay_apart() {
+    let parent = Cgroup::new("bytes");
+    let dirs = [b"a\xfe", b"a\xff"].map(|name| parent.dir("cpuacct").join(OsStr::from_bytes(name)));
+    dirs.iter().try_for_each(fs::create_dir).unwrap();
+
+    let stat = stat(&format!("{parent} --virtual"));
+    let diff = cgwarden(&format!("diff {parent} --duration 10ms --json"));
+    dirs.iter().try_for_each(fs::remove_dir).unwrap();
+
+    for cgroup in [format!("{parent}/a\nfe"), format!("{parent}/a\nff")] {
+        assert_eq!(stat.row(&cgroup)["processes"], 0);
+        assert_eq!(diff.row(&cgroup)["verdict"], "agree");
+    }
+}
+
 mod linux_5_10 {
     use super::*;
 
@@ -41,5 +61,18 @@ mod linux_5_10 {
         let diff = cgwarden(&format!("diff {cgroup} --calculator ebpf --duration 500ms"));
 
         diff.exits(1).prints("DISAGREE").prints("SCHED_FIFO").prints("but its processes");
+    }
+
+    #[test]
+    fn hybrid_does_not_hide_real_time_by_moving_it_to_the_files() {
+        let cgroup = Cgroup::new("fifo");
+        let _spinner = cgroup.start("workload spin --fifo");
+        let diff = || cgwarden(&format!("diff {cgroup} --duration 500ms"));
+
+        diff().exits(1).prints("DISAGREE").prints("SCHED_FIFO").complains("read from their files");
+
+        let mut daemon = Daemon::start("accounting.detail_interval = '200ms'");
+        daemon.wait_for_log("does not trace real-time tasks");
+        diff().exits(2).prints("same source").complains(&format!("{cgroup}: its CPU time is read"));
     }
 }

@@ -1,6 +1,6 @@
 //! From the kernel's pages and raw counters to the resource model.
 
-use cgwarden_common::maps::{Reading, has};
+use cgwarden_common::maps::{Key, Reading, has};
 use cgwarden_common::model::{
     Arrivals, Bandwidth, Cpu, Limit, Memory, Nanos, Notice, OomKill, Readings, Source,
 };
@@ -67,17 +67,14 @@ pub fn notice(event: &Event, at: Timestamp, tree: &Tree) -> Option<Notice> {
             let cgroup = tree.path_in_scope(reclaim.key).filter(|path| !path.is_root())?;
             Some(Notice::Reclaim { cgroup, usage: pages(reclaim.usage_pages) })
         }
-        Event::Victim(victim) => {
-            let limiting_cgroup = tree.path(victim.limiting);
-            Some(Notice::OomKill(OomKill {
-                at,
-                cgroup: tree.path_in_scope(victim.key)?,
-                pid: victim.pid.try_into().ok()?,
-                command: String::from_utf8_lossy(until_nul(&victim.comm)).into_owned(),
-                limit: limiting_cgroup.is_some().then(|| pages(victim.limit_pages)),
-                limiting_cgroup,
-            }))
-        }
+        Event::Victim(victim) => Some(Notice::OomKill(OomKill {
+            at,
+            cgroup: tree.path_in_scope(victim.key)?,
+            pid: victim.pid.try_into().ok()?,
+            command: String::from_utf8_lossy(until_nul(&victim.comm)).into_owned(),
+            limit: (victim.limiting != Key::NONE).then(|| pages(victim.limit_pages)),
+            limiting_cgroup: tree.path(victim.limiting),
+        })),
         Event::Created(_) | Event::Removed(_) | Event::Renamed(_) => None,
     }
 }

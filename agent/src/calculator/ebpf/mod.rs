@@ -8,6 +8,7 @@ use std::os::fd::BorrowedFd;
 use cgwarden_common::model::{Health, Nanos, Notice};
 
 use self::tree::Tree;
+use super::digest::Digest;
 use super::{Accounting, Calculator, CalculatorError, Pass};
 use crate::kernel::bpf::{Alarms, BpfError, Event, Features, Losses, Programs, Sizes};
 use crate::kernel::cgroupfs::{Hierarchies, Meter};
@@ -27,7 +28,8 @@ pub struct Ebpf {
     /// Events that wait for the next pass, by which their cgroups will have paths.
     reports: Vec<(Nanos, Event)>,
     has_news: bool,
-    losses: Losses,
+    lost_events: Digest,
+    lost_accounts: Digest,
     /// Until the first sweep no new cgroup finds its parent's account, which is no loss.
     early_misses: u64,
 }
@@ -54,7 +56,8 @@ impl Ebpf {
             tree: Tree::new(mount_ids),
             reports: Vec::new(),
             has_news: false,
-            losses: Losses::default(),
+            lost_events: Digest::default(),
+            lost_accounts: Digest::default(),
             early_misses: 0,
         })
     }
@@ -140,21 +143,20 @@ impl Ebpf {
         Ok(())
     }
 
-    fn new_losses(&mut self) -> Result<Vec<Notice>, BpfError> {
-        let before = std::mem::replace(&mut self.losses, self.programs.losses()?);
-        let (events, accounts) =
-            (self.losses.events - before.events, self.losses.accounts - before.accounts);
+    fn report_losses(&mut self, losses: Losses) -> Vec<Notice> {
+        let events = self.lost_events.news(losses.events);
+        let accounts = self.lost_accounts.news(losses.accounts);
         let reasons = [
-            (events > 0).then(|| format!("the event ring overran, and {events} events were lost")),
-            (accounts > 0).then(|| {
+            events.map(|events| format!("the event ring overran, and {events} events were lost")),
+            accounts.map(|accounts| {
                 format!("the maps ({} entries) had no room for {accounts} cgroups", self.capacity)
             }),
         ];
-        Ok(reasons
+        reasons
             .into_iter()
             .flatten()
             .map(|reason| Notice::Degraded { cgroup: None, reason })
-            .collect())
+            .collect()
     }
 }
 
@@ -166,7 +168,6 @@ impl Calculator for Ebpf {
         self.sweep(is_first)?;
         if is_first {
             self.early_misses = self.programs.losses()?.accounts;
-            self.losses.accounts = self.early_misses;
         }
         if self.tree.lacks_names() {
             self.sweep(true)?;
@@ -181,7 +182,9 @@ impl Calculator for Ebpf {
         self.seed()?;
 
         let now = Moment::now();
-        let mut notices = self.new_losses()?;
+        let mut losses = self.programs.losses()?;
+        losses.accounts -= self.early_misses;
+        let mut notices = self.report_losses(losses);
         notices.extend(
             self.reports
                 .drain(..)
@@ -192,8 +195,8 @@ impl Calculator for Ebpf {
             self.tree.report(|node| convert::readings(node, &accounted[node.reading.key.slot()]));
 
         let mut health = Health::default();
-        health.lost_events = self.losses.events;
-        health.map_full = self.losses.accounts - self.early_misses + self.tree.never_fitted();
+        health.lost_events = losses.events;
+        health.map_full = losses.accounts + self.tree.never_fitted();
         health.map_entries = Some(accounts);
         health.map_capacity = Some(self.capacity.into());
         Ok(Pass { observations, notices, health })

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use cgwarden_common::model::{Bytes, Nanos, Readings};
+use cgwarden_common::model::{Bytes, Cpu, Nanos, Readings};
 
 use crate::diff::{Bracket, Files};
 use crate::kernel::cgroupfs::Meter;
@@ -38,6 +38,18 @@ pub struct Audit {
 }
 
 impl Audit {
+    /// Fixes how far the files may be ahead, at the first reading by eBPF: were that left to the
+    /// first audit, all that was missed until then would pass for the error of the seed.
+    ///
+    /// A seed errs only on the low side, so one later reading of the `files` bounds its error.
+    pub fn begin(&mut self, cpu: Cpu, is_seeded: bool, files: impl FnOnce() -> Option<Nanos>) {
+        if self.allowed_lead.is_none() {
+            let error = |files: Nanos| i128::from(files.saturating_sub(cpu.usage).0) + LONGEST_TICK;
+            let error = if is_seeded { files().map(error) } else { Some(0) };
+            self.allowed_lead = error.map(|error| 0..=error + 999);
+        }
+    }
+
     /// How far CPU time has drifted from the files, once that is certain.
     pub fn cpu_drift(
         &mut self,
@@ -46,11 +58,7 @@ impl Audit {
         after: Evidence,
     ) -> Option<Nanos> {
         let lead = Bracket { before: before.files, subject, after: after.files }.lead_of_files()?;
-        let allowed =
-            self.allowed_lead.get_or_insert_with(|| match subject.cpu.and_then(|cpu| cpu.seed) {
-                Some(Nanos(0)) => 0..=999,
-                _ => *lead.start()..=lead.end() + LONGEST_TICK,
-            });
+        let allowed = self.allowed_lead.as_ref()?;
         let (missed, surplus) = (lead.start() - allowed.end(), allowed.start() - lead.end());
         self.cpu_strikes = if surplus > 0 { self.cpu_strikes + 1 } else { 0 };
         // The tracepoint fires before the charge, so no stall puts the files ahead.
@@ -81,7 +89,7 @@ impl Audit {
 
 #[cfg(test)]
 mod tests {
-    use cgwarden_common::model::{Cpu, Memory, Source};
+    use cgwarden_common::model::{Memory, Source};
 
     use super::*;
 
@@ -96,8 +104,9 @@ mod tests {
                 inactive_file: None,
             };
             let mut subject = Readings::default();
-            subject.cpu =
-                Some(Cpu { seed: Some(Nanos(seed)), ..Cpu::new(Nanos(ebpf * MS), Source::Ebpf) });
+            let cpu = Cpu::new(Nanos(ebpf * MS), Source::Ebpf);
+            subject.cpu = Some(cpu);
+            audit.begin(cpu, seed > 0, || files.files.cpu);
             audit.cpu_drift(files, subject, files).map(|drift| drift.0.div_ceil(MS))
         })
     }

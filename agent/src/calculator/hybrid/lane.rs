@@ -1,6 +1,8 @@
 //! What the files add to one cgroup's readings from eBPF, and which of those they replace.
 
-use cgwarden_common::model::{Bytes, CgroupPath, Cpu, Nanos, Notice, Readings, SelfCheck, Source};
+use cgwarden_common::model::{
+    Bytes, CgroupPath, Cpu, Memory, Nanos, Notice, Readings, SelfCheck, Source,
+};
 
 use super::audit::{Audit, Evidence};
 use crate::calculator::{Life, Observation};
@@ -14,6 +16,8 @@ pub struct Lane {
     distrusts_memory: bool,
     /// The CPU time last reported, with what eBPF had counted by then.
     reported: Option<(Cpu, Option<Nanos>)>,
+    /// The last reading of memory from the files, once they are trusted in place of eBPF.
+    memory: Option<Memory>,
     details: Readings,
     /// The CPU time and memory when `details` were read.
     details_as_of: Option<(Option<Nanos>, Option<Bytes>)>,
@@ -27,6 +31,7 @@ impl Lane {
             distrusts_cpu: false,
             distrusts_memory: false,
             reported: None,
+            memory: None,
             details: Readings::default(),
             details_as_of: None,
         }
@@ -74,6 +79,10 @@ impl Lane {
         let meter = || Meter::new(hierarchy, &self.path);
         let readings = &mut seen.readings;
         let counted = readings.cpu;
+        if let Some(cpu) = counted {
+            let is_seeded = seen.born.is_none() || cpu.seed != Some(Nanos(0));
+            self.audit.begin(cpu, is_seeded, || meter().cpu_time());
+        }
         if self.distrusts_cpu || (counted.is_none() && hierarchy.has(Controller::CpuAcct)) {
             let arrivals = counted.and_then(|cpu| cpu.arrivals);
             let from_files = meter()
@@ -82,7 +91,8 @@ impl Lane {
             readings.cpu = from_files.or(self.reported.map(|(cpu, _)| cpu));
         }
         if self.distrusts_memory {
-            readings.memory = meter().memory();
+            self.memory = meter().memory().or(self.memory);
+            readings.memory = self.memory;
         }
         let state =
             Some((readings.cpu.map(|cpu| cpu.usage), readings.memory.map(|memory| memory.usage)));
@@ -105,14 +115,17 @@ impl Lane {
     /// eBPF has counted since.
     pub fn finish(&self, seen: &mut Observation) {
         let counted = seen.readings.cpu.map(|cpu| cpu.usage);
-        if let Some((last, counted_then)) =
-            self.reported.filter(|(last, _)| last.source != Source::Ebpf)
-        {
+        let needs_files = self.distrusts_cpu || counted.is_none();
+        let on_files = self.reported.filter(|(last, _)| needs_files && last.source != Source::Ebpf);
+        if let Some((last, counted_then)) = on_files {
             let since = counted.zip(counted_then).map(|(now, then)| now.saturating_sub(then));
             seen.readings.cpu = Some(Cpu { usage: last.usage + since.unwrap_or_default(), ..last });
-            if let Life::Ending(removal) | Life::Ended(removal) = &mut seen.life {
-                removal.witnessed = false;
-            }
+        }
+        if self.distrusts_memory {
+            seen.readings.memory = self.memory;
+        }
+        if let Life::Ending(removal) | Life::Ended(removal) = &mut seen.life {
+            removal.witnessed &= on_files.is_none() && !self.distrusts_memory;
         }
         self.keep_monotonic(seen);
     }
@@ -123,4 +136,25 @@ pub fn is_on_files(seen: &Observation) -> bool {
     let Readings { cpu, memory, .. } = seen.readings;
     [cpu.map(|cpu| cpu.source), memory.map(|memory| memory.source)]
         .contains(&Some(Source::Cgroupfs))
+}
+
+#[cfg(test)]
+mod tests {
+    use cgwarden_common::maps::Key;
+
+    use super::*;
+    use crate::calculator::Removal;
+
+    #[test]
+    fn distrusted_memory_ends_on_the_files_and_incomplete() {
+        let ended = |witnessed| Life::Ended(Removal { at: Nanos(1), witnessed });
+        let mut seen = Observation::polled(Key::new(0, 2), CgroupPath::root(), Readings::default());
+        (seen.life, seen.readings.memory) =
+            (ended(true), Some(Memory::new(Bytes(1), Source::Ebpf)));
+        let memory = Some(Memory::new(Bytes(2), Source::Cgroupfs));
+
+        Lane { distrusts_memory: true, memory, ..Lane::new(&seen) }.finish(&mut seen);
+
+        assert_eq!((seen.life, seen.readings.memory), (ended(false), memory));
+    }
 }

@@ -97,12 +97,6 @@ impl Hybrid {
         let Ok(ebpf) = &mut self.ebpf else { return Ok(None) };
         let mut pass = ebpf.pass()?;
 
-        if is_slow {
-            pass.notices.extend(
-                witnessed.and_then(|seen| seen.judge(&pass.observations, &mut self.findings)),
-            );
-            self.spot_check.pick_next(&self.hierarchies, &pass.observations);
-        }
         for observation in &mut pass.observations {
             let hierarchy = &self.hierarchies.accounted()[observation.key.slot()];
             let lane = self.lanes.entry(observation.key).or_insert_with(|| Lane::new(observation));
@@ -117,9 +111,16 @@ impl Hybrid {
             lane.complete(observation, hierarchy, is_slow || thorough);
             pass.health.cgroups_on_files += u64::from(lane::is_on_files(observation));
         }
+        // By now the readings say which cgroups are on the files.
+        if is_slow {
+            let judge = |seen| self.spot_check.judge(seen, &pass.observations, &mut self.findings);
+            pass.notices.extend(witnessed.and_then(judge));
+            self.spot_check.pick_next(&self.hierarchies, &pass.observations);
+        }
         self.splits.refresh(ebpf, &self.hierarchies, &mut pass, is_slow)?;
         for ended in pass.observations.iter().filter(|seen| matches!(seen.life, Life::Ended(_))) {
             self.lanes.remove(&ended.key);
+            self.spot_check.forget(ended.key);
         }
         pass.health.self_check = Some(self.findings);
         Ok(Some(pass))

@@ -5,6 +5,7 @@ use cgwarden_common::maps::{Key, Split};
 use cgwarden_common::model::{Bytes, CgroupPath, MemorySplit, Notice, Source};
 use rustc_hash::FxHashMap;
 
+use crate::calculator::digest::Digest;
 use crate::calculator::{Ebpf, Life, Pass};
 use crate::kernel::bpf::BpfError;
 use crate::kernel::cgroupfs::{Hierarchies, Meter};
@@ -15,6 +16,9 @@ pub struct Splits {
     patterns: Vec<Pattern>,
     /// Every cgroup with the memory controller.
     states: FxHashMap<Key, State>,
+    /// How many have asked and found no room.
+    refused: u64,
+    refusals: Digest,
 }
 
 enum State {
@@ -26,7 +30,7 @@ enum State {
 
 impl Splits {
     pub fn new(patterns: Vec<Pattern>) -> Self {
-        Self { patterns, states: FxHashMap::default() }
+        Self { patterns, states: FxHashMap::default(), refused: 0, refusals: Digest::default() }
     }
 
     /// Only the outermost match is followed, as only it is sized by a rule.
@@ -46,7 +50,6 @@ impl Splits {
             return Ok(());
         }
         let programs = ebpf.programs();
-        let mut anchors = FxHashMap::default();
         for seen in &pass.observations {
             if seen.life != Life::Live {
                 if self
@@ -61,10 +64,7 @@ impl Splits {
             if seen.readings.memory.is_some() && !self.states.contains_key(&seen.key) {
                 let asks = self.asks(&seen.path);
                 let is_followed = asks && programs.follow_split(seen.key);
-                if asks && !is_followed {
-                    let reason = "too many cgroups ask for a fresh split, so this one's comes from memory.stat".into();
-                    pass.notices.push(Notice::Degraded { cgroup: Some(seen.path.clone()), reason });
-                }
+                self.refused += u64::from(asks && !is_followed);
                 self.states
                     .insert(seen.key, if is_followed { State::Unanchored } else { State::Ignored });
             }
@@ -74,15 +74,19 @@ impl Splits {
             ) {
                 let anchor = Meter::new(&hierarchies.accounted()[seen.key.slot()], &seen.path)
                     .memory_split();
-                anchors.extend(anchor.map(|anchor| (seen.key, anchor)));
+                // What changes between these two reads is lost until the next anchor.
+                if let Some((anchor, counters)) = anchor.zip(programs.split(seen.key)) {
+                    self.states.insert(seen.key, State::Anchored(anchor, counters));
+                }
             }
         }
+        pass.notices.extend(self.refusals.news(self.refused).map(|count| {
+            let reason = format!("there is no room to follow the split of {count} cgroups, so it comes from memory.stat");
+            Notice::Degraded { cgroup: None, reason }
+        }));
 
         let mut fresh = FxHashMap::default();
         programs.splits(|key, counters| {
-            if let Some(anchor) = anchors.remove(&key) {
-                self.states.insert(key, State::Anchored(anchor, counters));
-            }
             if let Some(State::Anchored(anchor, then)) = self.states.get(&key) {
                 fresh.insert(key, advance(anchor, then, &counters));
             }

@@ -3,6 +3,7 @@
 
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Cpu, Nanos, Notice, SelfCheck, Source};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::calculator::{Life, Observation};
 use crate::kernel::cgroupfs::{Hierarchies, ROOT_ID};
@@ -12,6 +13,8 @@ use crate::kernel::processes::{Members, Process};
 #[derive(Default)]
 pub struct SpotCheck {
     current: Option<Suspect>,
+    /// The cgroups whose drift has been reported.
+    reported: FxHashSet<Key>,
 }
 
 /// A cgroup, its reading by eBPF, and its own processes just after that.
@@ -34,7 +37,7 @@ impl SpotCheck {
         let last = self.current.take().map_or(Key::NONE, |suspect| suspect.key);
         let candidates =
             observations.iter().filter(|seen| seen.life == Life::Live && seen.key.id() != ROOT_ID);
-        let candidates = candidates.filter_map(|seen| Some((seen, seen.readings.cpu?)));
+        let candidates = candidates.filter_map(|seen| Some((seen, counted_by_ebpf(seen)?)));
         self.current =
             candidates.min_by_key(|(seen, _)| (seen.key <= last, seen.key)).map(|(seen, cpu)| {
                 let processes =
@@ -48,7 +51,7 @@ impl SpotCheck {
         let suspect = self.current.as_ref().filter(|suspect| !suspect.processes.is_empty())?;
         let now =
             Members::read(&hierarchies.accounted()[suspect.key.slot()], &suspect.path).processes;
-        let before: rustc_hash::FxHashMap<_, _> =
+        let before: FxHashMap<_, _> =
             suspect.processes.iter().map(|p| (p.id, p.cpu_time())).collect();
         // User and system time are each rounded to a tick.
         let growth = |now: &Process| {
@@ -60,21 +63,32 @@ impl SpotCheck {
             at_least: now.iter().filter_map(growth).sum(),
         })
     }
-}
 
-impl Testimony {
-    pub fn judge(self, observations: &[Observation], findings: &mut SelfCheck) -> Option<Notice> {
-        let seen = observations.iter().find(|seen| seen.key == self.key)?;
-        let cpu = seen.readings.cpu.filter(|cpu| cpu.source == Source::Ebpf)?;
+    pub fn judge(
+        &mut self,
+        Testimony { key, cpu_before, at_least }: Testimony,
+        observations: &[Observation],
+        findings: &mut SelfCheck,
+    ) -> Option<Notice> {
+        let seen = observations.iter().find(|seen| seen.key == key)?;
+        let cpu = counted_by_ebpf(seen)?;
         // A member that was moved in may have been away.
-        (cpu.arrivals?.moves == self.cpu_before.arrivals?.moves).then_some(())?;
+        (cpu.arrivals?.moves == cpu_before.arrivals?.moves).then_some(())?;
         findings.procfs_checks += 1;
-        let drift = self.at_least.saturating_sub(cpu.usage.saturating_sub(self.cpu_before.usage));
-        (drift > findings.procfs_drift).then(|| {
-            findings.procfs_drift = drift;
+        let drift = at_least.saturating_sub(cpu.usage.saturating_sub(cpu_before.usage));
+        findings.procfs_drift = findings.procfs_drift.max(drift);
+        (drift > Nanos(0) && self.reported.insert(key)).then(|| {
             let reason =
                 format!("eBPF counted at least {drift} less CPU time than its processes in procfs");
             Notice::Degraded { cgroup: Some(seen.path.clone()), reason }
         })
     }
+
+    pub fn forget(&mut self, key: Key) {
+        self.reported.remove(&key);
+    }
+}
+
+fn counted_by_ebpf(seen: &Observation) -> Option<Cpu> {
+    seen.readings.cpu.filter(|cpu| cpu.source == Source::Ebpf)
 }

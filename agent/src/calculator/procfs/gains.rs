@@ -24,9 +24,12 @@ pub struct Gains {
 
 impl Gains {
     /// Returns each pid's gain since the last scan. A newcomer gains all that it has.
+    ///
+    /// A scan can miss a process that is being moved. If that `still_exists`, its gain waits.
     pub fn update<'a>(
         &mut self,
         scan: impl IntoIterator<Item = &'a Process>,
+        still_exists: impl Fn(ProcessId) -> bool,
     ) -> FxHashMap<i32, Nanos> {
         let seen = |p: &Process| Seen {
             id: p.id,
@@ -38,6 +41,11 @@ impl Gains {
         let mut now: FxHashMap<_, _> =
             scan.into_iter().map(|process| (process.id.pid, seen(process))).collect();
         let earlier = &self.by_pid;
+        for (&pid, old) in earlier {
+            if !now.contains_key(&pid) && still_exists(old.id) {
+                now.insert(pid, *old);
+            }
+        }
 
         let survives = |old: &Seen| now.get(&old.id.pid).is_some_and(|new| new.id == old.id);
         let mut debts: FxHashMap<i32, Nanos> = FxHashMap::default();
@@ -65,6 +73,28 @@ impl Gains {
     }
 }
 
+/// Reads again each process that `scan` read before its parent. It may have been reaped in
+/// between, and its time would then show in both.
+pub fn parents_first(
+    scan: impl IntoIterator<Item = Process>,
+    read: impl Fn(i32) -> Option<Process>,
+) -> Vec<Process> {
+    let mut scan: Vec<_> = scan.into_iter().collect();
+    let mut turns: FxHashMap<_, _> = scan.iter().map(|process| process.id.pid).zip(0..).collect();
+    let mut last_turn = scan.len();
+    // A parent is older than its children.
+    scan.sort_unstable_by_key(|process| (process.id.start_ticks, process.id.pid));
+    let settle = |process: Process| {
+        if turns.get(&process.parent) <= turns.get(&process.id.pid) {
+            return Some(process);
+        }
+        last_turn += 1;
+        turns.insert(process.id.pid, last_turn);
+        read(process.id.pid).filter(|again| again.id == process.id)
+    };
+    scan.into_iter().filter_map(settle).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::process;
@@ -74,7 +104,7 @@ mod tests {
     fn totals<const N: usize>(scans: [&[Process]; N]) -> [u64; N] {
         let (mut gains, mut total) = (Gains::default(), 0);
         scans.map(|scan| {
-            total += gains.update(scan).into_values().sum::<Nanos>().0;
+            total += gains.update(scan, |_| false).into_values().sum::<Nanos>().0;
             total
         })
     }
@@ -113,5 +143,19 @@ mod tests {
         let mut successor = process(2, 1, 7, 0);
         successor.id.start_ticks += 1;
         assert_eq!(totals([&[process(2, 1, 900, 0)], &[successor]]), [900, 907]);
+    }
+
+    #[test]
+    fn a_process_that_one_scan_misses_is_no_newcomer() {
+        let mut gains = Gains::default();
+        let scans: [&[_]; 3] = [&[process(2, 1, 900, 0)], &[], &[process(2, 1, 907, 0)]];
+        assert_eq!(scans.map(|scan| gains.update(scan, |_| true)[&2].0), [900, 0, 7]);
+    }
+
+    #[test]
+    fn a_child_that_was_read_just_before_its_parent_reaped_it_is_dropped() {
+        let (parent, child) = (process(1, 0, 10, 30), process(2, 1, 30, 0));
+        assert_eq!(parents_first([parent.clone(), child.clone()], |_| None).len(), 2);
+        assert_eq!(parents_first([child, parent.clone()], |_| None), [parent]);
     }
 }

@@ -6,16 +6,19 @@ mod dump;
 mod gains;
 mod tree;
 
+use std::collections::BTreeSet;
+
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Cpu, Memory, Nanos, ProcessTotals, Readings, Source};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::dump::{DumpRow, dump};
 use self::gains::Gains;
+pub use self::gains::parents_first;
 pub use self::tree::ProcessTree;
 use super::{Calculator, CalculatorError, Observation, Pass};
 use crate::kernel::cgroupfs::{Controller, Hierarchies};
-use crate::kernel::processes::{Process, listed};
+use crate::kernel::processes::{Process, ProcessId, listed};
 
 pub struct Procfs {
     hierarchies: Hierarchies,
@@ -36,26 +39,31 @@ impl Procfs {
 impl Calculator for Procfs {
     fn pass(&mut self) -> Result<Pass, CalculatorError> {
         let mut cgroups = Vec::new();
-        let mut scan: FxHashMap<i32, Option<Process>> = FxHashMap::default();
+        let mut all_pids = BTreeSet::new();
         for (slot, hierarchy) in (0..).zip(self.hierarchies.accounted()) {
             if hierarchy.has(Controller::CpuAcct) || hierarchy.has(Controller::Memory) {
+                let mut placed = FxHashSet::default();
                 for (path, id) in hierarchy.walk(self.hierarchies.subtree()) {
-                    let pids = listed(&hierarchy.dir(&path), "cgroup.procs").unwrap_or_default();
-                    for &pid in &pids {
-                        scan.entry(pid).or_insert_with(|| Process::read(pid));
-                    }
+                    let mut pids =
+                        listed(&hierarchy.dir(&path), "cgroup.procs").unwrap_or_default();
+                    // One that is moved during the walk may be listed twice.
+                    pids.retain(|&pid| placed.insert(pid));
+                    all_pids.extend(pids.iter().copied());
                     cgroups.push((Key::new(slot, id), path, pids));
                 }
             }
         }
-        let gains = self.gains.update(scan.values().flatten());
+        let scan = parents_first(all_pids.into_iter().filter_map(Process::read), Process::read);
+        let still_exists = |id: ProcessId| Process::read(id.pid).is_some_and(|now| now.id == id);
+        let gains = self.gains.update(&scan, still_exists);
+        let scan: FxHashMap<_, _> = scan.iter().map(|process| (process.id.pid, process)).collect();
 
         let mut earlier = std::mem::take(&mut self.cpu_time);
         let mut from_children: FxHashMap<(usize, CgroupPath), Sum> = FxHashMap::default();
         let mut pass = Pass::default();
         for (key, path, pids) in cgroups.into_iter().rev() {
             let mut sum = from_children.remove(&(key.slot(), path.clone())).unwrap_or_default();
-            for process in pids.iter().filter_map(|pid| scan.get(pid)?.as_ref()) {
+            for process in pids.iter().filter_map(|pid| scan.get(pid)) {
                 sum.add(Sum::of(process, gains.get(&process.id.pid).copied().unwrap_or_default()));
             }
             if let Some(parent) = path.parent() {
@@ -125,6 +133,6 @@ pub fn totals<'a>(
 
 #[cfg(test)]
 fn process(pid: i32, parent: i32, own: u64, reaped: u64) -> Process {
-    let id = crate::kernel::processes::ProcessId { pid, start_ticks: pid.unsigned_abs().into() };
+    let id = ProcessId { pid, start_ticks: pid.unsigned_abs().into() };
     Process { id, parent, user_time: Nanos(own), reaped_time: Nanos(reaped), ..Process::default() }
 }

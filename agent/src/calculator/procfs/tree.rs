@@ -51,7 +51,7 @@ impl ProcessTree {
             members.extend(found);
         }
         self.members = members.iter().map(|member| member.id).collect();
-        self.cpu_time += self.gains.update(&members).into_values().sum();
+        self.cpu_time += self.gains.update(&members, |_| false).into_values().sum();
         let readings =
             Sum { totals: totals(&members, false), gain: Nanos(0) }.readings(self.cpu_time);
         (members, readings)

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use cgwarden_common::model::{CgroupPath, Snapshot};
+use cgwarden_common::model::{CgroupPath, Health, Snapshot};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::time::{Instant, sleep};
 
 use super::session::{Globals, Measuring, Session};
-use super::{Status, output, values};
+use super::{Status, output, stat, values};
 use crate::calculator::witness::{self, Roster};
 use crate::diff::{Bracket, Files, Finding, Kernel, Look, Report, Verdict};
 use crate::kernel::cgroupfs::Controller;
@@ -51,16 +51,18 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let session = Session::observing(globals, &args.measuring, &args.cgroups).await?;
     let roots = session.roots(&args.cgroups);
-    let mut reports = compare(&session, &roots, "watching", args.duration).await?;
+    let (mut reports, mut health) = compare(&session, &roots, "watching", args.duration).await?;
 
     // One that has gone by the second measurement did not exist throughout, and is left out.
     let doubtful: BTreeMap<_, _> = reports.extract_if(.., |_, r| r.is_doubtful()).collect();
     if !doubtful.is_empty() {
-        let second = compare(&session, &roots, "watching again", args.duration).await?;
+        let second;
+        (second, health) = compare(&session, &roots, "watching again", args.duration).await?;
         reports.extend(second.into_iter().filter(|(cgroup, _)| doubtful.contains_key(cgroup)));
     }
 
     let reports: Vec<_> = reports.into_values().collect();
+    warn(&health, &reports);
     let mut gaps = survey::gaps(&session.hierarchies, &reports, args.walk_all).await?;
     let explain = |report: Report| {
         let gap = gaps.remove(&report.cgroup);
@@ -83,32 +85,53 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     })
 }
 
-/// Reports on each cgroup that exists throughout.
+fn warn(health: &Health, reports: &[Report]) {
+    for warning in stat::warnings(health) {
+        output::remark(format_args!("warning: {warning}"));
+    }
+    // Without eBPF this goes for every cgroup, as the summary says.
+    for report in reports.iter().filter(|_| health.self_check.is_some()) {
+        for what in report.unchecked() {
+            let cgroup = &report.cgroup;
+            output::remark(format_args!("warning: {cgroup}: its {what} is read from the files"));
+        }
+    }
+}
+
+/// Reports on each cgroup that exists throughout, and on the accounting at the end.
 async fn compare(
     session: &Session,
     roots: &[CgroupPath],
     activity: &'static str,
     duration: Duration,
-) -> Result<BTreeMap<CgroupPath, Report>> {
+) -> Result<(BTreeMap<CgroupPath, Report>, Health)> {
+    // Measuring makes `hybrid` check itself, so only an older snapshot shows what that moves.
+    let untouched = session.client.latest().await?;
     let subjects = session.client.measure(roots).await?;
     let start = look(session, roots, &subjects).await?;
     wait(activity, duration).await?;
     let end = look(session, roots, &subjects).await?;
+    let health = session.client.latest().await?.health;
 
     let kernel = Kernel { tick: host::ticks(1), traces_real_time: host::traces_real_time() };
     let reports =
         subjects.cgroups.iter().zip(start.iter().zip(&end)).filter_map(|(sample, (start, end))| {
-            let report = Report::new(
-                sample.cgroup.clone(),
-                sample.cgroup_id,
-                start.as_ref()?,
-                end.as_ref()?,
-                kernel,
-            );
+            let (start, end) = (start.as_ref()?, end.as_ref()?);
+            let mut report =
+                Report::new(sample.cgroup.clone(), sample.cgroup_id, start, end, kernel);
+            if health.fallback.is_none() {
+                let first =
+                    untouched.get(&sample.cgroup).filter(|it| it.cgroup_id == sample.cgroup_id);
+                report.fault_moves(
+                    &first.unwrap_or(sample).readings,
+                    &end.brackets[1].subject,
+                    kernel,
+                );
+            }
             (report.cpu.is_some() || report.memory.is_some())
                 .then(|| (sample.cgroup.clone(), report))
         });
-    Ok(reports.collect())
+    Ok((reports.collect(), health))
 }
 
 /// A look at each of `subjects`, unless it has gone.

@@ -150,7 +150,7 @@ pub fn summary(findings: &[Finding], verdict: Verdict, duration: Duration) -> St
         Verdict::Agree => format!("OK: the sources agree on {agree} of {} cgroups over {duration} ({checked}){caveat}", findings.len()),
         Verdict::Disagree => format!("FAILED: the sources disagree on {disagree} of {} cgroups over {duration}", findings.len()),
         Verdict::SameSource => {
-            "nothing to compare: every reading came from the cgroup files, and a source cannot vouch for itself".to_owned()
+            "nothing to compare: CPU time or memory came from the cgroup files, and a source cannot vouch for itself".to_owned()
         }
         Verdict::Inconclusive if findings.is_empty() => {
             "nothing to compare: no cgroup but the root, whose files are another measure, existed throughout".to_owned()

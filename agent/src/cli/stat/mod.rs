@@ -141,15 +141,18 @@ fn add_processes(snapshot: &mut Snapshot, subject: &Subject, args: &Args) -> Vec
     }
     let members: Vec<_> = snapshot.cgroups.iter().map(|sample| subject.processes(sample)).collect();
     let own: Vec<ProcessTotals> = members.iter().map(|own| procfs::totals(own, args.pss)).collect();
-    for index in 0..own.len() {
-        let descendants = snapshot.subtree(&snapshot.cgroups[index].cgroup).len();
-        snapshot.cgroups[index].readings.processes =
-            own[index..][..descendants].iter().copied().reduce(|a, b| a + b);
+    let mut rows = snapshot.cgroups.iter_mut().zip(own).collect::<Vec<_>>();
+    let mut rest = rows.as_mut_slice();
+    while let [(sample, own), later @ ..] = rest {
+        let below = later.iter().take_while(|(other, _)| other.cgroup.is_within(&sample.cgroup));
+        sample.readings.processes = Some(below.fold(*own, |sum, (_, other)| sum + *other));
+        rest = later;
     }
     members.iter().filter(|_| args.dump).map(procfs::dump).collect()
 }
 
-fn warnings(health: &Health) -> Vec<String> {
+/// What a reader of the numbers should know about the accounting.
+pub(super) fn warnings(health: &Health) -> Vec<String> {
     let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
     let on_files = match &health.fallback {
         Some(reason) => Some(format!("polling the cgroup files in place of eBPF: {reason}")),

@@ -5,7 +5,7 @@ use std::io;
 use anyhow::{Context, Result};
 use cgwarden_common::model::{CgroupPath, Health, Printable, Sample, Snapshot};
 
-use crate::calculator::procfs::{DumpRow, ProcessTree};
+use crate::calculator::procfs::{DumpRow, ProcessTree, parents_first};
 use crate::cli::output;
 use crate::cli::output::Column::{Number, Text};
 use crate::kernel::cgroupfs::{Controller, Hierarchies};
@@ -31,7 +31,8 @@ impl Family {
     }
 
     pub fn measure(&mut self) -> Snapshot {
-        (self.members, self.sample.readings) = self.tree.refresh(Process::all());
+        let scan = parents_first(Process::all(), Process::read);
+        (self.members, self.sample.readings) = self.tree.refresh(scan);
         let Moment { wall, monotonic } = Moment::now();
         Snapshot {
             taken_at: wall,

@@ -1,9 +1,9 @@
-//! Writes a pass to the store, in one transaction. What cannot be written waits for the next pass.
+//! Writes a pass to the store, in one transaction. What cannot be written waits for a later one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cgwarden_common::model::{CgroupPath, Nanos, Notice, Sample, Snapshot};
+use cgwarden_common::model::{CgroupPath, Nanos, Notice, Record, Sample, Snapshot};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 use tokio::sync::broadcast::Receiver;
@@ -17,6 +17,10 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 /// How many notices may wait for a store that cannot be written.
 const MAX_WAITING: usize = 20_000;
 
+/// After a failure the next attempt waits, twice as long each time.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+
 pub struct Scribe {
     store: Store,
     retention: Retention,
@@ -25,7 +29,8 @@ pub struct Scribe {
     waiting: Vec<Notice>,
     /// The passes whose notices found no room.
     lost_passes: u64,
-    is_failing: bool,
+    /// While the store fails: when it last did, and how long to leave it alone.
+    failure: Option<(Instant, Duration)>,
 }
 
 /// What a cgroup's checkpoint says, as far as that decides when to renew it.
@@ -47,6 +52,17 @@ fn key(sample: &Sample) -> (CgroupPath, u64) {
     (sample.cgroup.clone(), sample.cgroup_id)
 }
 
+fn event(notice: &Notice) -> Option<Event> {
+    match notice {
+        Notice::OomKill(kill) => Some(Event::of_kill(kill)),
+        Notice::Degraded { cgroup, reason } => {
+            let (cgroup, reason) = (cgroup.clone(), reason.clone());
+            Some(Event { kind: EventKind::Degraded, cgroup, reason, readings: json!({}) })
+        }
+        Notice::Ended(_) | Notice::Reclaim { .. } => None,
+    }
+}
+
 impl Scribe {
     pub fn new<'a>(
         store: Store,
@@ -60,26 +76,36 @@ impl Scribe {
             last_round: Instant::now(),
             waiting: Vec::new(),
             lost_passes: 0,
-            is_failing: false,
+            failure: None,
         }
     }
 
     /// Stores the notices that have come, and the checkpoints that are due: all, if this is the last.
     pub fn write(&mut self, now: &Snapshot, notices: &mut Receiver<Arc<[Notice]>>, is_last: bool) {
         self.collect(notices);
+        if !is_last && self.failure.is_some_and(|(at, pause)| at.elapsed() < pause) {
+            return;
+        }
         let is_round = is_last || self.last_round.elapsed() >= CHECKPOINT_INTERVAL;
         let living = now.cgroups.iter().filter(|sample| !sample.cgroup.is_root());
         let due: Vec<_> = living.filter(|sample| self.is_due(sample, is_round)).collect();
         if !is_round && due.is_empty() && self.waiting.is_empty() && self.lost_passes == 0 {
             return;
         }
+        // This goes first and by itself, since it may free the room that the rest needs.
+        let expired = self.store.atomically(|| self.store.expire(self.retention, now.taken_at));
         let written = self.store.atomically(|| self.transact(now, &due, is_round));
-        match &written {
-            Ok(()) => self.advance(&due, is_round),
-            Err(_) if self.is_failing && !is_last => {}
-            Err(error) => tracing::error!("records and events are not being stored: {error}"),
+        if written.is_ok() {
+            self.advance(&due, is_round);
         }
-        self.is_failing = written.is_err();
+        let last_pause = self.failure.take().map(|(_, pause)| pause);
+        if let Err(error) = written.and(expired) {
+            if last_pause.is_none() || is_last {
+                tracing::error!("records and events are not being stored: {error}");
+            }
+            let pause = last_pause.map_or(FIRST_PAUSE, |pause| LONGEST_PAUSE.min(pause * 2));
+            self.failure = Some((Instant::now(), pause));
+        }
     }
 
     fn collect(&mut self, notices: &mut Receiver<Arc<[Notice]>>) {
@@ -89,6 +115,7 @@ impl Scribe {
                 Ok(batch) => {
                     // A cgroup whose cache fills its limit reclaims all day, which is no news.
                     let news = batch.iter().filter(|it| !matches!(it, Notice::Reclaim { .. }));
+                    batch.iter().filter_map(event).for_each(|event| event.log());
                     self.waiting.extend(news.cloned());
                 }
                 Err(TryRecvError::Lagged(lost)) => self.lost_passes += lost,
@@ -107,29 +134,32 @@ impl Scribe {
 
     fn transact(&self, now: &Snapshot, due: &[&Sample], is_round: bool) -> Result<(), StoreError> {
         let store = &self.store;
-        let degraded = |cgroup, reason, readings| {
-            store.record(Event { kind: EventKind::Degraded, cgroup, reason, readings })
-        };
         // The notices may be newer than the snapshot, so they come second.
         due.iter().try_for_each(|sample| store.checkpoint(sample))?;
         for notice in &self.waiting {
-            match notice.clone() {
-                Notice::Ended(record) => store.keep(*record)?,
-                Notice::OomKill(kill) => store.record_kill(&kill)?,
-                Notice::Degraded { cgroup, reason } => degraded(cgroup, reason, json!({}))?,
-                Notice::Reclaim { .. } => {}
+            match notice {
+                Notice::Ended(record) => store.keep(Record::clone(record))?,
+                Notice::OomKill(kill) if store.has_kill(kill)? => {}
+                _ => event(notice).map_or(Ok(()), |event| store.record_unlogged(event))?,
             }
         }
-        if let lost @ 1.. = self.lost_passes {
-            let reason = format!("the records and events of {lost} passes could not be stored");
-            degraded(None, reason, json!({ "lost_passes": lost }))?;
-        }
+        self.loss().map_or(Ok(()), |event| store.record_unlogged(event))?;
         // These went without a record, as a cgroup does that is renamed.
         for ((cgroup, id), _) in self.noted.iter().filter(|(_, noted)| is_round && !noted.seen) {
             store.drop_checkpoint(cgroup, *id)?;
         }
-        store.expire(self.retention, now.taken_at)?;
         store.set_heartbeat(now.taken_at)
+    }
+
+    /// The event that owns to the lost passes.
+    fn loss(&self) -> Option<Event> {
+        let lost = Some(self.lost_passes).filter(|&lost| lost > 0)?;
+        Some(Event {
+            kind: EventKind::Degraded,
+            cgroup: None,
+            reason: format!("the records and events of {lost} passes could not be stored"),
+            readings: json!({ "lost_passes": lost }),
+        })
     }
 
     /// Takes note of what has been stored.
@@ -140,6 +170,7 @@ impl Scribe {
                 self.noted.remove(&key(&record.last));
             }
         }
+        self.loss().iter().for_each(Event::log);
         self.lost_passes = 0;
         if is_round {
             self.noted.retain(|_, noted| std::mem::take(&mut noted.seen));

@@ -175,6 +175,11 @@ impl Programs {
         let _ = self.splits.remove(&bytemuck::cast(key));
     }
 
+    /// The change in one split since it was first followed.
+    pub fn split(&self, key: Key) -> Option<Split> {
+        self.splits.get(&bytemuck::cast(key), 0).ok().map(|per_cpu| batch::sum(&per_cpu))
+    }
+
     /// Gives `each` the change in every followed split since it was first followed.
     pub fn splits(&mut self, each: impl FnMut(Key, Split)) -> Result<(), BpfError> {
         self.split_batch

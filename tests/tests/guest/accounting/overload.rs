@@ -31,10 +31,7 @@ fn with_full_maps_totals_stay_right_and_the_rest_moves_to_the_files() {
 
 #[test]
 fn with_an_overrun_ring_totals_stay_right_and_the_losses_are_counted() {
-    let mut daemon = Daemon::start_with(
-        "accounting = { ring_size = '4Ki', map_entries = 160 }",
-        "--calculator ebpf",
-    );
+    let mut daemon = Daemon::start("accounting = { ring_size = '4Ki', map_entries = 160 }");
     let parent = Cgroup::new("overrun");
 
     daemon.signal(Signal::STOP);

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use cgwarden_tests::{Cgroup, MIB, Signal, events, history, number, record, repetitions, run};
+use cgwarden_tests::{
+    Cgroup, Daemon, MIB, Signal, events, history, number, record, repetitions, run,
+};
 use serde_json::json;
 
 use super::ebpf_daemon;
 
 #[test]
 fn every_short_life_has_a_record_and_they_add_up_to_the_parent() {
-    let mut daemon = ebpf_daemon();
+    let mut daemon = Daemon::start("");
     let parent = Cgroup::new("churn");
     let count = repetitions(200, 2000);
 
@@ -38,7 +40,17 @@ fn churn(parent: &Cgroup, count: usize) {
 
 #[test]
 fn an_oom_kill_names_its_victim_and_the_limit_though_the_cgroup_goes_at_once() {
+    let _daemon = Daemon::start("");
+    assert_oom_kills_are_described();
+}
+
+#[test]
+fn an_oom_kill_is_described_by_ebpf_alone() {
     let _daemon = ebpf_daemon();
+    assert_oom_kills_are_described();
+}
+
+fn assert_oom_kills_are_described() {
     for is_own_limit in [true, false] {
         let parent = Cgroup::new("oom");
         let job = parent.child("job");
@@ -65,7 +77,7 @@ fn an_oom_kill_names_its_victim_and_the_limit_though_the_cgroup_goes_at_once() {
 
 #[test]
 fn a_plain_sigkill_is_no_oom_kill() {
-    let _daemon = ebpf_daemon();
+    let _daemon = Daemon::start("");
     let job = Cgroup::new("killed");
     job.set_memory_limit(32 * MIB);
 
@@ -75,5 +87,6 @@ fn a_plain_sigkill_is_no_oom_kill() {
     let record = record(&job);
     assert_eq!((&record["oom_kills"], &record["oom_victims"]), (&json!(0), &json!([])));
     assert_eq!(record["memory_limit_bytes"], 32 * MIB);
+    assert_eq!(record["memory_source"], "ebpf");
     assert_eq!((history("--oom"), events("--kind oom_kill")), (vec![], vec![]));
 }
