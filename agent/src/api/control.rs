@@ -11,7 +11,7 @@ use super::error::ApiError;
 use super::{Client, ClientError};
 use crate::controller::Controller;
 use crate::controller::manager::{
-    Decision, Launch, ManageError, Manager, Outcome, Resize, Summary,
+    ContainerReport, Decision, Launch, ManageError, Manager, Outcome, Resize, Summary,
 };
 use crate::policy::ledger::QueueReport;
 
@@ -33,6 +33,7 @@ pub fn routes(controller: &Controller) -> Router<Controller> {
     without_accounting(controller.manager.clone())
         .route("/v1/launch", post(launch))
         .route("/v1/finish", post(finish))
+        .route("/v1/containers", get(containers))
 }
 
 fn without_accounting<S: Clone + Send + Sync + 'static>(manager: Manager) -> Router<S> {
@@ -75,6 +76,10 @@ async fn queues(State(manager): State<Manager>) -> Reply<Vec<QueueReport>> {
     Ok(Json(manager.queues().await?))
 }
 
+async fn containers(State(agent): State<Controller>) -> Reply<Vec<ContainerReport>> {
+    Ok(Json(agent.manager.containers(agent.observer.latest()).await?))
+}
+
 impl From<ManageError> for ApiError {
     fn from(error: ManageError) -> Self {
         let status = match error {
@@ -108,6 +113,10 @@ impl Client {
 
     pub async fn resize(&self, request: &Resize) -> Result<Decision, ClientError> {
         self.post("/v1/resize", request).await
+    }
+
+    pub async fn containers(&self) -> Result<Vec<ContainerReport>, ClientError> {
+        self.get("/v1/containers", &()).await
     }
 
     pub async fn queues(&self) -> Result<Vec<QueueReport>, ClientError> {

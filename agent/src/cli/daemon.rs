@@ -14,6 +14,7 @@ use crate::controller::guardian::Guardian;
 use crate::controller::manager::{Manager, Role, Setup};
 use crate::controller::{About, Controller, Observer, ObserverError, Recorder, Reloader};
 use crate::kernel::cgroupfs::Hierarchies;
+use crate::kernel::residency;
 use crate::store::{Lock, StoreError};
 
 /// Account this node for good, and apply the configuration's rules
@@ -45,6 +46,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         lock => lock.ok(),
     };
 
+    for (aim, outcome) in [
+        ("lock its pages", residency::lock_pages()),
+        ("lower its OOM score", residency::avoid_oom_killer()),
+    ] {
+        outcome.unwrap_or_else(|error| tracing::warn!("the daemon cannot {aim}: {error}"));
+    }
+
     let (configs, config) = watch::channel(Arc::new(config));
     let role = if args.dry_run { Role::DryRunDaemon } else { Role::Daemon };
     let manager = Manager::new(Setup {
@@ -73,6 +81,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     tokio::select! {
         served = axum::serve(socket, api::router(controller)) => served?,
         () = manager.keep_up(snapshots) => bail!(ObserverError::Stopped),
+        failed = manager.enforce(guardian) => failed?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

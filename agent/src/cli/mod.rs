@@ -1,6 +1,7 @@
 //! The command line: a file for each command.
 
 mod config;
+mod containers;
 mod daemon;
 mod diff;
 mod doctor;
@@ -58,6 +59,7 @@ enum Command {
     Daemon(daemon::Args),
     Run(run::Args),
     Resize(resize::Args),
+    Containers(containers::Args),
     Queues(queues::Args),
     /// Stop all control on this node, until `resume`
     Pause,
@@ -117,6 +119,7 @@ impl Command {
             Self::Daemon(args) => daemon::run(args, globals).await?.into(),
             Self::Run(args) => run::run(args, globals).await,
             Self::Resize(args) => resize::run(args, globals).await?.into(),
+            Self::Containers(args) => containers::run(args, globals).await?.into(),
             Self::Queues(args) => queues::run(args, globals).await?.into(),
             Self::Pause => pause::run(true, globals).await?.into(),
             Self::Resume => pause::run(false, globals).await?.into(),

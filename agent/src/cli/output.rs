@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use cgwarden_common::model::{Printable, Sample};
+use clap::ValueEnum;
 use comfy_table::{CellAlignment, ColumnConstraint, presets};
 use serde::Serialize;
 
@@ -43,6 +44,11 @@ pub fn even_if_unread(printed: io::Result<()>) -> io::Result<()> {
 /// A cell for a reading that may be absent.
 pub fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| ABSENT.to_owned(), |value| value.to_string())
+}
+
+/// A cell for one of a few choices, as it is typed.
+pub fn word(choice: &impl ValueEnum) -> String {
+    cell(choice.to_possible_value().as_ref().map(|value| value.get_name()))
 }
 
 /// A cell for a cgroup's name, which is absent unless it says more than the end of the path.

@@ -1,10 +1,11 @@
 //! The `[[rule]]` tables.
 
-use cgwarden_common::model::Size;
+use cgwarden_common::model::{Limit, Resource, Size};
 
 use super::entry::Entry;
 use super::{Config, amounts};
 use crate::policy::autoscale::Scaling;
+use crate::policy::enforcement::{Enforcement, Mode};
 use crate::policy::queue::{QueueName, Queues};
 use crate::policy::{Catalog, Conduct, Rule, Suggestion};
 
@@ -14,8 +15,19 @@ pub fn read(tables: Entry, config: &Config) -> Vec<Rule> {
 }
 
 fn rule(table: Entry, Config { node, catalog, queues, .. }: &Config) -> Option<Rule> {
-    let [pattern, profile, requests, limits, queue, class, autoscale] =
-        table.fields(["match", "profile", "requests", "limits", "queue", "class", "autoscale"]);
+    let [pattern, profile, requests, limits, queue, class, autoscale, mode, grace, ratio] = table
+        .fields([
+            "match",
+            "profile",
+            "requests",
+            "limits",
+            "queue",
+            "class",
+            "autoscale",
+            "enforcement",
+            "grace",
+            "virtual_ratio",
+        ]);
     if table.is_table() && !pattern.is_present() {
         table.report("the rule selects nothing. Add a line such as match = '/batch/*'");
     }
@@ -37,7 +49,10 @@ fn rule(table: Entry, Config { node, catalog, queues, .. }: &Config) -> Option<R
         .as_ref()
         .filter(|_| autoscale.is_present())
         .and_then(|size| scaling(autoscale, size, catalog));
-    let conduct = Conduct { autoscale, ..Conduct::default() };
+    let conduct = Conduct { autoscale, enforcement: enforcement(mode, grace, ratio) };
+    if let Some(size) = &size {
+        mode.accept(check_memory(&conduct, size));
+    }
     Some(Rule { pattern: pattern?, size: size?, queue: name?, class, conduct })
 }
 
@@ -45,6 +60,36 @@ fn scaling(table: Entry, size: &Size, catalog: &Catalog) -> Option<Scaling> {
     let [min, max, window] = table.fields(["min", "max", "window"]);
     let [min, max] = [min, max].map(|amounts| amounts::read(&amounts.entries(), catalog));
     table.accept(Scaling::new(size, &min, max, window.duration().unwrap_or(Scaling::USUAL_WINDOW)))
+}
+
+fn enforcement(mode: Entry, grace: Entry, ratio: Entry) -> Enforcement {
+    let chosen = if mode.is_present() { mode.choice() } else { Some(Mode::Strict) };
+    if grace.is_present() && chosen == Some(Mode::Strict) {
+        grace.report("the kernel gives no grace. Set enforcement to `elastic` or `poll`");
+    }
+    if ratio.is_present() && chosen.is_some_and(|mode| mode != Mode::Poll) {
+        ratio.report("virtual memory is checked only with enforcement = 'poll'");
+    }
+    let grace = grace.duration().unwrap_or(Enforcement::USUAL_GRACE);
+    match chosen.unwrap_or_default() {
+        Mode::Strict => Enforcement::Strict,
+        Mode::Elastic => Enforcement::Elastic { grace },
+        Mode::Poll => Enforcement::Poll { grace, virtual_ratio: ratio.read(str::parse) },
+    }
+}
+
+/// The agent's own modes need a limit to hold a container to, and one that stays put.
+fn check_memory(Conduct { autoscale, enforcement }: &Conduct, size: &Size) -> Result<(), String> {
+    match enforcement.mode() {
+        Mode::Strict => Ok(()),
+        mode if autoscale.as_ref().is_some_and(|it| it.max.get(&Resource::Memory).is_some()) => {
+            Err(format!("memory is autoscaled only under `strict`. Leave out that, or `{mode}`"))
+        }
+        mode if size.limits.get(&Resource::Memory).and_then(Limit::amount).is_none() => {
+            Err(format!("`{mode}` needs a memory limit. Add one such as limits.memory = '1Gi'"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn leaf(name: QueueName, queues: &Queues) -> Result<QueueName, String> {

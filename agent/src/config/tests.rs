@@ -54,6 +54,16 @@ fn a_mistake_is_reported_once_with_its_line() {
         ("[[rule]]\nmatch = '/a'\nqueue = 'elt'\n[queue.etl]", 3, "mean `etl`?"),
         ("[[rule]]\nmatch = '/a'\nqueue = 'a'\n[queue.a.b]", 3, "has queues in it"),
         ("[[rule]]\nmatch = '/a'\n[queue.default.b]", 1, "has queues in it"),
+        ("[[rule]]\nmatch = '/a'\nenforcement = 'pol'\ngrace = '1s'", 3, "mean `poll`?"),
+        ("[[rule]]\nmatch = '/a'\nenforcement = 'Poll'", 3, "needs a memory limit"),
+        ("[[rule]]\nmatch = '/a'\ngrace = '1s'", 3, "no grace"),
+        ("[[rule]]\nmatch = '/a'\nvirtual_ratio = 2.1", 3, "only with"),
+        (
+            "[[rule]]\nmatch = '/a'\nenforcement = 'elastic'\nlimits.memory = '1Gi'\n\
+             autoscale.max.memory = '2Gi'",
+            3,
+            "only under `strict`",
+        ),
         ("[profile.a]\ncpu = '1m'\n[[rule]]\nmatch = '/a'\nprofile = 'a'", 2, "from 10m"),
         ("[profile.a]\ncpu = 5\n[resource.cpu]\nmaximum = 4", 2, "at most 4"),
         ("[profile.a]\ngpu = 1", 2, "node.capacity"),

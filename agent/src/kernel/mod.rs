@@ -6,5 +6,6 @@ pub mod charges;
 pub mod footprint;
 pub mod host;
 pub mod processes;
+pub mod residency;
 pub mod signals;
 pub mod wakeup;

@@ -91,13 +91,34 @@ impl Spec {
         self.size.resolved().requests.iter().map(promised).collect()
     }
 
+    /// The limit of `resource`, if it is the kernel that holds the container to it.
+    pub fn kernel_limit(&self, resource: &Resource) -> Option<Limit<u64>> {
+        self.size.limits.get(resource).filter(|_| self.conduct.enforcement.writes_limit(resource))
+    }
+
+    /// The part of its size that the kernel is told.
+    fn written(&self) -> Size {
+        let enforcement = &self.conduct.enforcement;
+        let promised = self.promised();
+        Size {
+            requests: promised.iter().filter(|(of, _)| enforcement.needs_controller(of)).collect(),
+            limits: self
+                .size
+                .limits
+                .iter()
+                .filter(|(of, _)| enforcement.writes_limit(of))
+                .collect(),
+        }
+    }
+
     /// What to write to a cgroup that has `old`: what differs, and what is `named`.
     pub fn writes_since(&self, old: &Self, named: &Size) -> Size {
-        let (promised, was_promised) = (self.promised(), old.promised());
-        let lifted = old.size.limits.iter().map(|(resource, _)| (resource, Limit::Unlimited));
-        let limits = lifted.chain(self.size.limits.iter()).collect::<Resources<_>>();
+        let (new, old) = (self.written(), old.written());
+        let (promised, was_promised) = (&new.requests, &old.requests);
+        let lifted = old.limits.iter().map(|(resource, _)| (resource, Limit::Unlimited));
+        let limits = lifted.chain(new.limits.iter()).collect::<Resources<_>>();
         let limits = limits.iter().filter(|(of, limit)| {
-            named.limits.get(of).is_some() || old.size.limits.get(of) != Some(*limit)
+            named.limits.get(of).is_some() || old.limits.get(of) != Some(*limit)
         });
 
         let usual = |(of, _): (Resource, u64)| {
@@ -167,6 +188,23 @@ mod tests {
         let new = Spec { class: Class::Opportunistic, ..old.clone() };
         assert_eq!(new.writes_since(&old, &Size::default()), size("cpu=0,memory=0", ""));
         assert_eq!(new.promised(), "cpu=0,memory=0,gpu=1".parse().unwrap());
+    }
+
+    #[test]
+    fn only_strict_writes_the_memory_limit_and_poll_writes_no_memory_at_all() {
+        let strict = spec("", "pids=9,memory=1Gi");
+        let under = |enforcement| Spec {
+            conduct: Conduct { enforcement, ..Conduct::default() },
+            ..strict.clone()
+        };
+        let grace = Enforcement::USUAL_GRACE;
+        let elastic = under(Enforcement::Elastic { grace });
+        let poll = under(Enforcement::Poll { grace, virtual_ratio: None });
+        let first = |spec: &Spec| spec.writes_since(&Spec::default(), &spec.size);
+        assert_eq!(first(&elastic), size("pids=9,memory=1Gi", "pids=9"));
+        assert_eq!(first(&poll), size("pids=9", "pids=9"));
+        assert_eq!(elastic.writes_since(&strict, &Size::default()), size("", "memory=max"));
+        assert_eq!(strict.writes_since(&elastic, &Size::default()), size("", "memory=1Gi"));
     }
 
     #[test]

@@ -48,6 +48,8 @@ pub enum EventKind {
     Paused,
     Resumed,
     OomKill,
+    Killed,
+    Enforcement,
     Degraded,
     Gap,
 }

@@ -10,6 +10,7 @@ mod autoscale;
 mod bench;
 mod calculators;
 mod diff;
+mod enforcement;
 mod errors;
 mod ledger;
 mod limits;

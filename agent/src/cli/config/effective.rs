@@ -5,11 +5,10 @@ use std::io;
 use std::num::NonZeroU64;
 
 use cgwarden_common::model::{Printable, Resource, Resources, Size};
-use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::cli::output::Column::{self, Number, Text};
-use crate::cli::output::{self, cell};
+use crate::cli::output::{self, cell, word};
 use crate::config::{Config, weight_as_number};
 use crate::policy::Bounds;
 use crate::policy::queue::{Class, Policy, QueueName};
@@ -123,8 +122,4 @@ fn section<const N: usize>(
     }
     output::line("")?;
     output::table(columns, rows)
-}
-
-fn word(choice: &impl ValueEnum) -> String {
-    cell(choice.to_possible_value().as_ref().map(|value| value.get_name()))
 }

@@ -10,6 +10,7 @@
 mod apply;
 mod autoscale;
 mod decision;
+mod enforcement;
 mod finish;
 mod launch;
 mod name;
@@ -31,6 +32,7 @@ use tokio::task::spawn_blocking;
 
 pub use self::autoscale::Autoscaler;
 pub use self::decision::{Decision, Outcome};
+pub use self::enforcement::ContainerReport;
 pub use self::finish::Summary;
 pub use self::launch::Launch;
 pub use self::name::{Name, Target};

@@ -116,6 +116,7 @@ impl Rollout {
             let types = owed.named().types();
             let is_possible = |of: &Resource| {
                 matches!(of, Resource::Declared(_))
+                    || !rule.conduct.enforcement.needs_controller(of)
                     || can_enforce(node.hierarchies(), &sample.cgroup, of)
             };
             let (possible, lacking): (BTreeSet<_>, BTreeSet<_>) =

@@ -27,14 +27,19 @@ const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
 const PATROL_INTERVAL: Nanos = Nanos(5_000_000_000);
 
 impl Manager {
-    /// Goes on until there are no more snapshots.
-    pub async fn keep_up(&self, mut snapshots: watch::Receiver<Arc<Snapshot>>) {
-        let node = loop {
+    /// Waits until the store can be opened.
+    pub(super) async fn node_once_open(&self) -> Arc<Node> {
+        loop {
             match self.node().await {
                 Ok(node) => break node,
                 Err(_) => tokio::time::sleep(REOPEN_INTERVAL).await,
             }
-        };
+        }
+    }
+
+    /// Goes on until there are no more snapshots.
+    pub async fn keep_up(&self, mut snapshots: watch::Receiver<Arc<Snapshot>>) {
+        let node = self.node_once_open().await;
         let mut configs = self.setup.config.clone();
         configs.mark_changed();
         let (mut rollout, mut next_patrol) = (Rollout::default(), Nanos(0));
@@ -142,7 +147,7 @@ impl Node {
             .and_then(|it| Some((Resource::Memory, it.limit?.amount().map(|amount| amount.0))));
         let foreign = |(resource, seen): (Resource, Option<u64>)| {
             let (given, seen) = (
-                managed.stored.spec.size.limits.get(&resource)?,
+                managed.stored.spec.kernel_limit(&resource)?,
                 seen.map_or(Limit::Unlimited, Limit::At),
             );
             if seen == given || managed.drift.get(&resource) == Some(seen) {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use cgwarden_common::model::CgroupPath;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Controller, Dir, FileError, Hierarchies, Version};
+use super::{Controller, Dir, FileError, Hierarchies, Step, Version};
 
 /// How long killed processes get to die.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -122,19 +122,23 @@ impl Hierarchies {
         }
         // On a hybrid host a process may have left the cgroup2 directory and stayed in the others.
         let by_signal = at_once.is_none() || self.dirs(cgroup).count() > 1;
-        if by_signal && let Some(dir) = self.dirs(cgroup).find(|dir| dir.has("pids.max")) {
-            // Forks could otherwise outrun the signals.
-            dir.write("pids.max", "0")?;
-        }
-        patiently(cgroup, || {
+        // Forks could otherwise outrun the signals.
+        let pids = self.dirs(cgroup).find(|dir| by_signal && dir.has("pids.max"));
+        let no_forks = pids.map(|dir| Step::towards(&dir, "pids.max", 0)).transpose()?.flatten();
+        no_forks.iter().try_for_each(Step::apply)?;
+        let emptied = patiently(cgroup, || {
             let members = self.members(cgroup)?;
             for pid in members.iter().filter(|_| by_signal) {
                 // Whatever this misses is listed again in the next round.
                 let _ = kill_process(*pid, Signal::KILL);
             }
             Ok(members.is_empty())
-        })?;
-        Ok(found)
+        });
+        // The cgroup may be used again, or its maker may have removed it already.
+        match no_forks.iter().try_for_each(Step::undo) {
+            Err(error) if !error.is_gone() => Err(error.into()),
+            _ => emptied.map(|()| found),
+        }
     }
 
     /// Removes `cgroup` and its descendants, which must have no live process.

@@ -4,6 +4,7 @@
 
 mod churn;
 mod cpu;
+mod mapping;
 mod memory;
 mod sharing;
 mod spike;
@@ -35,6 +36,8 @@ enum Family {
     Spike(spike::Workload),
     /// Make cgroups, run briefly in each, and remove it
     Churn(churn::Workload),
+    /// Reserve address space, and touch none of it
+    Map(mapping::Workload),
     /// Do nothing until killed
     Idle,
 }
@@ -47,6 +50,7 @@ fn main() -> Result<()> {
         Family::Sharing(workload) => workload.run()?,
         Family::Spike(workload) => workload.run()?,
         Family::Churn(workload) => workload.run()?,
+        Family::Map(workload) => workload.run(),
         Family::Idle => {
             ready();
             stay();

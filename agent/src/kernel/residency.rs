@@ -1,0 +1,26 @@
+//! Keeping this process responsive while the node is short of memory.
+
+use std::{fs, io};
+
+use rustix::mm::{MlockAllFlags, mlockall};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+/// Keeps each page in memory once it has been touched.
+pub fn lock_pages() -> io::Result<()> {
+    // Under a limit on locked memory this could succeed, and make a later allocation fail.
+    let is_unbounded = getrlimit(Resource::Memlock).current.is_none()
+        || capabilities(None)?.effective.contains(CapabilitySet::IPC_LOCK);
+    if !is_unbounded {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it lacks CAP_IPC_LOCK"));
+    }
+    Ok(mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?)
+}
+
+/// Makes this process the OOM killer's last choice. At -1000 a leak of its own could not be ended.
+pub fn avoid_oom_killer() -> io::Result<()> {
+    const FILE: &str = "/proc/self/oom_score_adj";
+    const LAST_CHOICE: i32 = -999;
+    let is_lower = fs::read_to_string(FILE)?.trim().parse().is_ok_and(|it: i32| it <= LAST_CHOICE);
+    if is_lower { Ok(()) } else { fs::write(FILE, LAST_CHOICE.to_string()) }
+}
