@@ -1,5 +1,7 @@
 //! What a cgroup is to the system that made it.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -16,6 +18,9 @@ pub struct Identity {
     /// The Kubernetes pod that it is, or is part of.
     #[serde(flatten)]
     pub pod: Option<Pod>,
+    /// What the API server calls that pod and container, once it has said.
+    #[serde(flatten)]
+    pub names: Option<PodNames>,
     /// The id of the container that it is, or monitors.
     pub container_id: Option<String>,
     /// The runtime of that container, where the path names one.
@@ -35,6 +40,7 @@ impl Identity {
             name: name.into(),
             role,
             pod: None,
+            names: None,
             container_id: None,
             runtime: None,
             unit: None,
@@ -75,6 +81,27 @@ pub struct Pod {
     /// Whether the kubelet runs it from a file, so that its mirror in the API has another UID.
     #[serde(rename = "pod_static")]
     pub is_static: bool,
+}
+
+/// The names of a pod, or of a container in one.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodNames {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub pod: String,
+    /// The container's name. The pod's own cgroup and its sandbox have none.
+    pub container: Option<String>,
+    /// The container's image.
+    pub image: Option<String>,
+}
+
+impl fmt::Display for PodNames {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.pod)?;
+        self.container.iter().try_for_each(|container| write!(f, "/{container}"))
+    }
 }
 
 /// A pod's class of service, spelled as in Kubernetes.

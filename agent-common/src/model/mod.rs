@@ -14,7 +14,7 @@ mod snapshot;
 mod text;
 mod units;
 
-pub use identity::{Identity, Pod, Qos, Role, Runtime};
+pub use identity::{Identity, Pod, PodNames, Qos, Role, Runtime};
 pub use notice::{Notice, OomKill, Record};
 pub use path::{CgroupPath, PathError};
 pub use quantity::QuantityError;
