@@ -10,6 +10,9 @@ use super::session::{Globals, Measuring, Session};
 
 /// List the managed containers, and the enforcement that is in force for each
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden containers
+  cgwarden containers --json")]
 pub struct Args {
     #[command(flatten)]
     measuring: Measuring,

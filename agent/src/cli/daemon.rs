@@ -19,6 +19,10 @@ use crate::store::{Lock, StoreError};
 
 /// Account this node for good, and apply the configuration's rules
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden daemon
+  cgwarden daemon --config new.toml --dry-run
+  cgwarden daemon --log-format json")]
 pub struct Args {
     /// Log and record every decision, and change no cgroup
     #[arg(long)]

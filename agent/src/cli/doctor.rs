@@ -14,6 +14,9 @@ use crate::kernel::{host, processes};
 
 /// Show what this kernel offers, what is missing, and how to mend it
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden doctor
+  cgwarden doctor --json")]
 pub struct Args {}
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]

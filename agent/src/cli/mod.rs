@@ -1,12 +1,17 @@
 //! The command line: a file for each command.
 
+mod completions;
 mod config;
 mod containers;
 mod daemon;
 mod diff;
 mod doctor;
 mod events;
+#[cfg(test)]
+mod examples;
 mod history;
+mod logging;
+mod manual;
 mod output;
 mod past;
 mod pause;
@@ -18,35 +23,29 @@ mod sizing;
 mod stat;
 mod values;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
+use self::logging::Logging;
 use self::session::Globals;
 use crate::controller::guardian;
 
 /// Account, check, limit and resize cgroups through eBPF.
 #[derive(Parser)]
 #[command(name = "cgwarden", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  cgwarden doctor
+  cgwarden stat /system.slice
+  cgwarden run --name build --set cpu=2,memory=1Gi -- make
+  cgwarden help resize")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
     globals: Globals,
-    /// The least severe messages to log: error, warn, info, debug or trace [default: info for the
-    /// daemon, else warn]
-    #[arg(
-        long,
-        global = true,
-        env = "CGWARDEN_LOG",
-        value_name = "LEVEL",
-        help_heading = "Global options"
-    )]
-    log_level: Option<LevelFilter>,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Subcommand)]
@@ -62,10 +61,17 @@ enum Command {
     Containers(containers::Args),
     Queues(queues::Args),
     /// Stop all control on this node, until `resume`
+    #[command(after_help = "Examples:
+  cgwarden pause")]
     Pause,
     /// Let control go on after a `pause`
+    #[command(after_help = "Examples:
+  cgwarden resume")]
     Resume,
     Config(config::Args),
+    Completions(completions::Args),
+    #[command(hide = true)]
+    Manual(manual::Args),
     #[command(name = guardian::COMMAND, hide = true)]
     Guardian,
 }
@@ -89,20 +95,18 @@ impl From<Status> for ExitCode {
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let Cli { command, globals, log_level } = match Cli::try_parse() {
+    let Cli { command, globals, logging } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return reject(&error),
     };
-    let usual_level =
-        if matches!(command, Command::Daemon(_)) { LevelFilter::INFO } else { LevelFilter::WARN };
-    start_logging(log_level.unwrap_or(usual_level));
+    logging.start(&command);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(command.run(&globals))) {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            output::remark(format_args!("cgwarden: {error:#}"));
+            logging.last_word(&error);
             Status::Unable.into()
         }
     }
@@ -125,6 +129,8 @@ impl Command {
             Self::Resume => pause::run(false, globals).await?.into(),
             Self::Guardian => guardian::keep_watch().map(|()| Status::Yes)?.into(),
             Self::Config(args) => config::run(args, globals)?.into(),
+            Self::Completions(args) => completions::run(&args)?.into(),
+            Self::Manual(args) => manual::run(&args)?.into(),
         })
     }
 }
@@ -138,17 +144,4 @@ fn reject(error: &clap::Error) -> ExitCode {
         return run::FAILED.into();
     }
     error.exit()
-}
-
-fn start_logging(level: LevelFilter) {
-    // aya warns about kernel features that it probes for and we do not use.
-    let libraries = if level >= LevelFilter::DEBUG { level } else { level.min(LevelFilter::ERROR) };
-    let filter = Targets::new().with_default(libraries).with_target("cgwarden", level);
-    let colour =
-        io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(colour)
-        .with_target(false);
-    tracing_subscriber::registry().with(lines).with(filter).init();
 }

@@ -30,6 +30,11 @@ pub fn json_lines<T: Serialize>(objects: impl IntoIterator<Item = T>) -> io::Res
     out.flush()
 }
 
+/// Whether the user has not asked for `NO_COLOR`.
+pub fn allows_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -13,6 +13,9 @@ use crate::policy::ledger::QueueReport;
 
 /// Show each queue's usage and fair share, and why each request waits
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden queues
+  cgwarden queues --json")]
 pub struct Args {}
 
 pub async fn run(Args {}: Args, globals: &Globals) -> Result<Status> {

@@ -1,10 +1,12 @@
 //! `cgwarden resize`.
 
 use anyhow::{Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::session::{Globals, Session};
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{Status, output};
+use crate::api::Client;
 use crate::controller::manager::{Action, Outcome, Resize, Target, Wish};
 
 /// Change the size of a running container
@@ -55,6 +57,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     );
 
     let Session { client, hierarchies } = Session::controlling(globals, None).await?;
+    // Without a daemon this process makes the writes, so it sees them through before it stops.
+    let _held = match client {
+        Client::InProcess(_) => Some(signal(SignalKind::terminate())?),
+        Client::Daemon(_) => None,
+    };
     let cgroup = container.cgroup(&hierarchies);
     let request = Resize { container, action, wish, if_version, wait, dry_run };
     let decision = explaining_delay(&client, &cgroup, client.resize(&request)).await?;

@@ -13,6 +13,9 @@ use crate::config::{Config, ConfigError, DEFAULT_PATH, Mistake};
 
 /// Report every mistake in a configuration
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden config check
+  cgwarden config check new.toml --show")]
 pub struct Args {
     /// The file [default: that of --config]
     file: Option<PathBuf>,

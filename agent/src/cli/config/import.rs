@@ -10,6 +10,9 @@ use crate::config::yarn;
 
 /// Print a configuration made from YARN's files, and list what is not carried over
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden config import /etc/hadoop/conf > config.toml
+  cgwarden config import resource-types.xml fair-scheduler.xml")]
 pub struct Args {
     /// Hadoop's configuration folder, or any of yarn-site.xml, resource-types.xml,
     /// node-resources.xml, resource-profiles.json and fair-scheduler.xml

@@ -11,6 +11,9 @@ use super::session::Globals;
 
 /// Check a configuration, or make one from YARN's files
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden config check new.toml
+  cgwarden config import /etc/hadoop/conf")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

@@ -28,6 +28,10 @@ const NOT_FOUND: u8 = 127;
 /// Exits as the command did, or with 125 when cgwarden fails, 126 when the command cannot be
 /// executed, and 127 when it is not found. The summary goes to standard error.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cgwarden run --name build --set cpu=2,memory=1Gi -- make -j8
+  cgwarden run --profile small --queue etl -- ./job
+  cgwarden run --set memory=64Mi --autoscale memory=512Mi -- ./job")]
 pub struct Args {
     /// The container's name [default: run-PID]
     #[arg(long)]

@@ -45,3 +45,15 @@ fn the_next_command_undoes_a_resize_that_was_killed() {
 
     assert_eq!(limits(&cgroup), (Some(1000), None));
 }
+
+#[test]
+fn a_resize_that_is_asked_to_stop_finishes_first() {
+    let cgroup = Cgroup::new("stop");
+    let mut resize = hindered_resize(&cgroup, "fsfreeze --freeze /data");
+    resize.wait_until("it is half applied", |_| limits(&cgroup) == (Some(2000), None));
+
+    resize.signal(Signal::TERM);
+    run("fsfreeze --unfreeze /data").succeeds();
+
+    resize.wait().succeeds().prints("resized");
+}

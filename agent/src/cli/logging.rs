@@ -1,0 +1,60 @@
+//! The log, which goes to standard error.
+
+use std::io::{self, IsTerminal};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::{Command, output};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Logging {
+    /// The least severe messages to log: error, warn, info, debug or trace [default: info for the
+    /// daemon, else warn]
+    #[arg(long, global = true, env = "CGWARDEN_LOG", value_name = "LEVEL")]
+    log_level: Option<LevelFilter>,
+    /// How to write the log
+    #[arg(long, global = true, env = "CGWARDEN_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(ignore_case = true, value_enum, default_value_t)]
+    log_format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Logging {
+    pub(super) fn start(&self, command: &Command) {
+        let level = match command {
+            Command::Daemon(_) => self.log_level.unwrap_or(LevelFilter::INFO),
+            _ => self.log_level.unwrap_or(LevelFilter::WARN),
+        };
+        // aya warns about kernel features that it probes for and we do not use.
+        let libraries =
+            if level >= LevelFilter::DEBUG { level } else { level.min(LevelFilter::ERROR) };
+        let filter = Targets::new().with_default(libraries).with_target("cgwarden", level);
+        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+        let lines = match self.log_format {
+            Format::Text => {
+                lines.with_ansi(io::stderr().is_terminal() && output::allows_colour()).boxed()
+            }
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(filter).init();
+    }
+
+    /// Reports the error that ends the command. Whatever parses the log must get this line too.
+    pub fn last_word(&self, error: &anyhow::Error) {
+        match self.log_format {
+            Format::Json if tracing::enabled!(tracing::Level::ERROR) => {
+                tracing::error!("{error:#}");
+            }
+            _ => output::remark(format_args!("cgwarden: {error:#}")),
+        }
+    }
+}
