@@ -4,9 +4,14 @@ mod client;
 mod control;
 mod error;
 mod history;
+mod metrics;
+mod public;
 mod routes;
+mod serve;
 mod socket;
 
 pub use self::client::{Client, ClientError};
+pub use self::public::{listen, public};
 pub use self::routes::router;
+pub use self::serve::{Allowance, serve};
 pub use self::socket::{DEFAULT_SOCKET, Socket};

@@ -18,7 +18,8 @@ pub fn router(controller: Controller) -> Router {
         .route("/v1/snapshot", get(snapshot))
         .merge(super::control::routes(&controller))
         .merge(super::history::routes(controller.manager.archive()))
-        .with_state(controller)
+        .with_state(controller.clone())
+        .merge(super::public(controller))
 }
 
 async fn about(State(controller): State<Controller>) -> Json<About> {

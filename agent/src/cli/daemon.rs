@@ -9,7 +9,8 @@ use tokio::sync::watch;
 
 use super::Status;
 use super::session::{Globals, Measuring};
-use crate::api::{self, Socket};
+use crate::api::{self, Allowance, Socket};
+use crate::config::Listen;
 use crate::controller::guardian::Guardian;
 use crate::controller::manager::{Manager, Role, Setup};
 use crate::controller::{About, Controller, Observer, ObserverError, Recorder, Reloader};
@@ -27,6 +28,10 @@ pub struct Args {
     /// Log and record every decision, and change no cgroup
     #[arg(long)]
     dry_run: bool,
+    /// Serve metrics and health on this IP:PORT, or `off` [default: the configuration's, else
+    /// 127.0.0.1:9747]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Listen>,
     #[command(flatten)]
     measuring: Measuring,
 }
@@ -49,6 +54,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         // Any other trouble with the folder is reported below, and does not stop the accounting.
         lock => lock.ok(),
     };
+    let port = api::listen(args.listen.or(config.metrics.listen)).await?;
 
     for (aim, outcome) in [
         ("lock its pages", residency::lock_pages()),
@@ -76,14 +82,19 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let (notices, snapshots) = (observer.notices(), observer.snapshots());
     let about = About::new(accounting.calculator, globals.scope());
     let controller = Controller::new(about, observer, manager.clone(), guardian.clone());
+    tokio::spawn(controller.ooms.follow(&controller.observer));
     controller.autoscaler.start()?;
 
     let socket = Socket::bind(&globals.socket)?;
     let recording = recorder.start(controller.observer.clone(), notices);
     tokio::spawn(reloader.run(hangups, configs));
+    if let Some(port) = port {
+        tracing::info!("serving metrics on http://{}/metrics", port.local_addr()?);
+        tokio::spawn(api::serve(port, api::public(controller.clone()), Allowance::PUBLIC));
+    }
     tracing::info!(calculator = %accounting.calculator, socket = %globals.socket.display(), "started");
     tokio::select! {
-        served = axum::serve(socket, api::router(controller)) => served?,
+        () = api::serve(socket, api::router(controller), Allowance::SOCKET) => {}
         () = manager.keep_up(snapshots) => bail!(ObserverError::Stopped),
         failed = manager.enforce(guardian) => failed?,
         _ = terminate.recv() => {}

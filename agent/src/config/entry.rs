@@ -93,6 +93,10 @@ impl<'a> Entry<'a> {
         self.accept(parse(text.trim()))
     }
 
+    pub fn flag(self) -> Option<bool> {
+        self.shaped("true or false, without quotes", DeValue::as_bool)
+    }
+
     fn child(self, key: &'a str, offset: usize, value: &'a Spanned<DeValue<'a>>) -> Self {
         Self { key, offset, value: Some(value.get_ref()), ..self }
     }

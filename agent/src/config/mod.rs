@@ -4,6 +4,7 @@ mod accounting;
 mod amounts;
 mod catalog;
 mod entry;
+mod metrics;
 mod node;
 mod queues;
 mod rules;
@@ -20,6 +21,7 @@ use cgwarden_common::model::Printable;
 use toml::de::{DeTable, DeValue};
 
 use self::entry::{Entry, Findings};
+pub use self::metrics::{Listen, Metrics};
 pub use self::node::Node;
 pub use self::queues::weight_as_number;
 pub use self::scalars::parse_duration;
@@ -37,6 +39,7 @@ const SHOWN: usize = 3;
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub accounting: Accounting,
+    pub metrics: Metrics,
     pub node: Node,
     pub catalog: Catalog,
     pub queues: Queues,
@@ -108,15 +111,22 @@ impl Config {
     }
 
     fn read(document: Entry) -> Self {
-        let [accounting, node, resources, profiles, queues, rules] =
-            document.fields(["accounting", "node", "resource", "profile", "queue", "rule"]);
+        let [accounting, metrics, node, resources, profiles, queues, rules] = document.fields([
+            "accounting",
+            "metrics",
+            "node",
+            "resource",
+            "profile",
+            "queue",
+            "rule",
+        ]);
         let mut catalog = Catalog::default();
         let (node, root_policy) = node::read(node, &mut catalog);
         catalog::read_bounds(resources, &mut catalog);
         catalog::read_profiles(profiles, &mut catalog);
         let queues = queues::read(queues, root_policy, &catalog);
-        let accounting = accounting::read(accounting);
-        let config = Self { accounting, node, catalog, queues, rules: Vec::new() };
+        let (accounting, metrics) = (accounting::read(accounting), metrics::read(metrics));
+        let config = Self { accounting, metrics, node, catalog, queues, rules: Vec::new() };
         Self { rules: rules::read(rules, &config), ..config }
     }
 }

@@ -3,6 +3,7 @@
 pub mod guardian;
 pub mod manager;
 mod observer;
+mod ooms;
 mod recorder;
 mod reload;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use self::guardian::Guardian;
 use self::manager::{Autoscaler, Manager};
 pub use self::observer::{Observer, ObserverError};
+pub use self::ooms::{OomCount, OomTally};
 pub use self::recorder::Recorder;
 pub use self::reload::Reloader;
 use crate::calculator;
@@ -23,12 +25,13 @@ pub struct Controller {
     pub observer: Observer,
     pub manager: Manager,
     pub autoscaler: Autoscaler,
+    pub ooms: OomTally,
 }
 
 impl Controller {
     pub fn new(about: About, observer: Observer, manager: Manager, guardian: Guardian) -> Self {
         let autoscaler = Autoscaler::new(manager.clone(), observer.clone(), guardian);
-        Self { about, observer, manager, autoscaler }
+        Self { about, observer, manager, autoscaler, ooms: OomTally::default() }
     }
 }
 

@@ -43,6 +43,7 @@ pub struct Observer {
     snapshots: watch::Receiver<Arc<Snapshot>>,
     notices: broadcast::Sender<Arc<[Notice]>>,
     alarms: Arc<Mutex<Option<Alarms>>>,
+    interval: Duration,
 }
 
 impl Observer {
@@ -85,7 +86,7 @@ impl Observer {
         std::thread::Builder::new()
             .name("observer".into())
             .spawn(move || runtime.block_on(worker.run(inbox, wakeup, interval)))?;
-        Ok(Self { requests, snapshots, notices, alarms })
+        Ok(Self { requests, snapshots, notices, alarms, interval })
     }
 
     /// A snapshot that was begun after this call.
@@ -102,6 +103,11 @@ impl Observer {
 
     pub fn latest(&self) -> Arc<Snapshot> {
         self.snapshots.borrow().clone()
+    }
+
+    /// By how much the next pass is overdue.
+    pub fn lateness(&self) -> Duration {
+        host::monotonic().saturating_sub(self.latest().monotonic + self.interval.into()).into()
     }
 
     /// Changes after each pass. Under eBPF one follows soon after a cgroup is made or removed.

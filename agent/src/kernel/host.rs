@@ -35,6 +35,15 @@ pub fn monotonic() -> Nanos {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().into()
 }
 
+/// The CPU time of this process, to which that of the kernel programs is not charged.
+pub fn own_cpu_time() -> Nanos {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default().into()
+}
+
+pub fn own_resident_set() -> Option<Bytes> {
+    Some(pages(procfs::process::Process::myself().ok()?.statm().ok()?.resident))
+}
+
 /// One moment on both clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {

@@ -1,8 +1,10 @@
 //! What the agent did, declined to do or saw, each with its reason.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use cgwarden_common::model::{CgroupPath, OomKill, Printable};
+use clap::ValueEnum;
 use jiff::Timestamp;
 use rusqlite::types::FromSqlError;
 use rusqlite::{Row, named_params, params};
@@ -29,7 +31,7 @@ const KEPT: i64 = 100_000;
 /// How many events are read at once.
 const PAGE: u32 = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum EventKind {
@@ -52,6 +54,17 @@ pub enum EventKind {
     Enforcement,
     Degraded,
     Gap,
+}
+
+/// How many events of each kind this process has logged, with room for more kinds.
+static LOGGED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+
+impl EventKind {
+    /// Every kind, with how often it has happened in this process.
+    pub fn tally() -> impl Iterator<Item = (Self, u64)> {
+        let count = |kind| LOGGED[kind as usize].load(Ordering::Relaxed);
+        Self::value_variants().iter().map(move |&kind| (kind, count(kind)))
+    }
 }
 
 impl fmt::Display for EventKind {
@@ -119,7 +132,9 @@ impl Event {
         Self { kind: EventKind::OomKill, cgroup, reason, readings: json!(kill) }
     }
 
+    /// Logs and counts it, which is done once for each event.
     pub fn log(&self) {
+        LOGGED[self.kind as usize].fetch_add(1, Ordering::Relaxed);
         let cgroup = self.cgroup.as_ref().map(tracing::field::display);
         tracing::info!(kind = self.kind.to_string(), cgroup, "{}", self.reason);
     }

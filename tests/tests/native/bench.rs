@@ -15,7 +15,7 @@ fn fault_cost(fresh_split: Option<&str>) -> u64 {
         fs::write(&config, format!("accounting.fresh_split = [{patterns}]"))
             .expect("it is writable");
         let line = format!(
-            "cgwarden daemon --config {config:?} --socket {socket:?} --state-dir {:?}",
+            "cgwarden daemon --listen off --config {config:?} --socket {socket:?} --state-dir {:?}",
             folder.path()
         );
         let mut daemon = Process::spawn(command(&line));

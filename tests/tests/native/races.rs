@@ -16,7 +16,7 @@ fn cpu_time_is_exact_with_every_core_busy_and_cgroups_coming_and_going() {
         socket.display(),
         folder.path()
     );
-    let mut daemon = Process::spawn(command(&format!("cgwarden daemon {flags}")));
+    let mut daemon = Process::spawn(command(&format!("cgwarden daemon --listen off {flags}")));
     daemon.wait_until("the daemon listens", |_| UnixStream::connect(&socket).is_ok());
 
     let top = subtree.child("top");

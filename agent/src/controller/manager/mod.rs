@@ -105,6 +105,14 @@ impl Setup {
     }
 }
 
+/// The state of control at a glance.
+#[derive(Debug)]
+pub struct Overview {
+    pub paused: bool,
+    pub containers: usize,
+    pub queues: Vec<QueueReport>,
+}
+
 /// A handle to the control of a node. It touches nothing until it is asked to do something.
 #[derive(Clone)]
 pub struct Manager {
@@ -161,6 +169,13 @@ impl Manager {
 
     pub async fn queues(&self) -> Result<Vec<QueueReport>, ManageError> {
         Ok(self.node().await?.state().ledger.report())
+    }
+
+    /// Absent unless this is a daemon that has taken control. It waits for nothing.
+    pub fn overview(&self) -> Option<Overview> {
+        let state = self.node.get()?.state();
+        let containers = state.containers.values().filter(|it| it.stored.version > 0).count();
+        Some(Overview { paused: state.paused, containers, queues: state.ledger.report() })
     }
 
     async fn node(&self) -> Result<Arc<Node>, ManageError> {

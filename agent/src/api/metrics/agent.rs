@@ -1,0 +1,105 @@
+//! The series of the agent itself: its health, its deeds and its cost.
+
+use std::fmt;
+
+use cgwarden_common::model::{Health, SelfCheck};
+
+use super::Scrape;
+use super::sheet::{Family, Sheet};
+use crate::calculator::Kind;
+use crate::kernel::host;
+use crate::store::EventKind;
+
+pub fn write(sheet: &mut Sheet, scrape: &Scrape, exported: usize) -> fmt::Result {
+    let Scrape { snapshot, control, calculator, .. } = scrape;
+    let in_force = if snapshot.health.fallback.is_some() { Kind::Cgroupfs } else { *calculator };
+    let labels = [
+        ("version", env!("CARGO_PKG_VERSION").to_owned()),
+        ("configured_calculator", calculator.to_string()),
+        ("calculator", in_force.to_string()),
+    ];
+    sheet.family(
+        Family("cgwarden_agent_info", "What runs, and how it measures."),
+        [(labels, true)],
+    )?;
+    sheet.single(
+        Family("cgwarden_agent_last_pass_timestamp_seconds", "When these readings were taken."),
+        snapshot.taken_at,
+    )?;
+    let cgroups = snapshot.cgroups.len();
+    sheet.single(Family("cgwarden_agent_cgroups", "Cgroups that are accounted."), cgroups)?;
+    sheet.single(
+        Family("cgwarden_agent_omitted_cgroups", "Those that have no series, for max_cgroups."),
+        cgroups - exported,
+    )?;
+    health(sheet, &snapshot.health)?;
+
+    sheet.single(
+        Family("cgwarden_agent_in_control", "Whether it can limit and resize."),
+        control.is_some(),
+    )?;
+    sheet.single(
+        Family("cgwarden_agent_paused", "Whether control is paused."),
+        control.as_ref().map(|it| it.paused),
+    )?;
+    sheet.single(
+        Family("cgwarden_managed_containers", "Containers that have been given a size."),
+        control.as_ref().map(|it| it.containers),
+    )?;
+    sheet.family(
+        Family("cgwarden_events_total", "Resizes, refusals, kills and all other events."),
+        EventKind::tally().map(|(kind, count)| ([("kind", kind.to_string())], count)),
+    )?;
+
+    sheet.single(
+        Family("cgwarden_agent_cpu_seconds_total", "The CPU time of its process."),
+        host::own_cpu_time(),
+    )?;
+    sheet.single(
+        Family("cgwarden_agent_resident_memory_bytes", "The resident set of its process."),
+        host::own_resident_set(),
+    )
+}
+
+fn health(sheet: &mut Sheet, health: &Health) -> fmt::Result {
+    sheet.single(
+        Family("cgwarden_agent_drain_seconds", "How long the last pass took."),
+        health.drain_time,
+    )?;
+    for (name, help, value) in [
+        (
+            "cgwarden_agent_lost_events_total",
+            "Events for which the ring buffer had no room.",
+            Some(health.lost_events),
+        ),
+        (
+            "cgwarden_agent_map_full_total",
+            "Cgroups that found the maps full.",
+            Some(health.map_full),
+        ),
+        ("cgwarden_agent_map_entries", "Cgroups in the maps.", health.map_entries),
+        ("cgwarden_agent_map_max_entries", "How many the maps can hold.", health.map_capacity),
+        (
+            "cgwarden_agent_cgroups_on_files",
+            "Cgroups for which the files stand in for eBPF.",
+            Some(health.cgroups_on_files),
+        ),
+    ] {
+        sheet.single(Family(name, help), value)?;
+    }
+
+    let checks = || {
+        health.self_check.into_iter().flat_map(|it| {
+            let SelfCheck { file_checks, file_drift, procfs_checks, procfs_drift, .. } = it;
+            [("cgroupfs", file_checks, file_drift), ("procfs", procfs_checks, procfs_drift)]
+        })
+    };
+    sheet.family(
+        Family("cgwarden_agent_self_checks_total", "Checks of eBPF against another source."),
+        checks().map(|(source, count, _)| ([("source", source)], count)),
+    )?;
+    sheet.family(
+        Family("cgwarden_agent_self_check_drift_seconds", "The largest gap in CPU time found."),
+        checks().map(|(source, _, drift)| ([("source", source)], drift)),
+    )
+}

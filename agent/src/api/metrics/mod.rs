@@ -1,0 +1,90 @@
+//! `/metrics`, in Prometheus's text format.
+//!
+//! A scrape measures nothing: it reads the last snapshot. The text runs to megabytes, so it is never
+//! whole in memory, but is written on another thread as fast as the client reads.
+
+mod agent;
+mod cadvisor;
+mod cgroups;
+mod queues;
+mod sheet;
+mod subject;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use cgwarden_common::model::Snapshot;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
+use prometheus_client::registry::Registry;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use self::sheet::Sheet;
+use self::subject::Subjects;
+use crate::calculator::Kind;
+use crate::config::Metrics;
+use crate::controller::manager::Overview;
+use crate::controller::{Controller, OomCount};
+
+/// All that one scrape shows.
+#[derive(Debug)]
+struct Scrape {
+    settings: Metrics,
+    calculator: Kind,
+    snapshot: Arc<Snapshot>,
+    ooms: Vec<OomCount>,
+    /// Absent while the agent has no control of the node.
+    control: Option<Overview>,
+}
+
+pub async fn scrape(State(agent): State<Controller>) -> impl IntoResponse {
+    let scrape = Scrape {
+        settings: agent.manager.setup().config.borrow().metrics,
+        calculator: agent.about.calculator,
+        snapshot: agent.observer.latest(),
+        ooms: agent.ooms.counts(),
+        control: agent.manager.overview(),
+    };
+    let (sender, mut chunks) = mpsc::channel(4);
+    // It fails only when the client has gone.
+    spawn_blocking(|| scrape.write(&mut Chunks(sender)));
+    let body = Body::from_stream(futures_util::stream::poll_fn(move |cx| chunks.poll_recv(cx)));
+    ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], body)
+}
+
+impl Scrape {
+    fn write(self, text: &mut impl fmt::Write) -> fmt::Result {
+        let mut registry = Registry::default();
+        registry.register_collector(Box::new(self));
+        prometheus_text::encode(text, &registry)
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let sheet = &mut Sheet(encoder);
+        let subjects = Subjects::of(&self.snapshot, self.settings.max_cgroups);
+        agent::write(sheet, self, subjects.living.len())?;
+        queues::write(sheet, self.control.as_ref().map_or(&[], |it| &it.queues))?;
+        cgroups::write(sheet, &subjects, &self.ooms)?;
+        if self.settings.cadvisor { cadvisor::write(sheet, &subjects) } else { Ok(()) }
+    }
+}
+
+/// Passes on the encoder's buffer each time that it fills.
+struct Chunks(mpsc::Sender<Result<Bytes, Infallible>>);
+
+impl fmt::Write for Chunks {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.blocking_send(Ok(Bytes::copy_from_slice(text.as_bytes()))).map_err(|_| fmt::Error)
+    }
+}

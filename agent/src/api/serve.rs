@@ -1,0 +1,182 @@
+//! Serves a router to clients that may be slow, greedy or many.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::map_request_with_state;
+use axum::serve::Listener;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::error::ApiError;
+
+/// The most that a request's line and headers may take together.
+const HEAD_BYTES: usize = 16 << 10;
+
+/// The most that is held for a client that is slow to read.
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// What a listener's clients are allowed.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    /// How many are served at once. The others wait in the kernel's queue.
+    pub connections: usize,
+    pub body_bytes: usize,
+    /// For how long a request's head may be in coming, and then its body.
+    pub patience: Duration,
+    /// For how long a connection may last, the response included. It then carries one request.
+    pub lifetime: Option<Duration>,
+}
+
+impl Allowance {
+    /// For anyone who can reach a port.
+    pub const PUBLIC: Self = Self {
+        connections: 32,
+        body_bytes: 1 << 10,
+        patience: Duration::from_secs(5),
+        lifetime: Some(Duration::from_secs(30)),
+    };
+
+    /// For root. Each `run` that waits in a queue holds a connection for as long as it takes, and
+    /// must not keep out the one that makes room.
+    pub const SOCKET: Self = Self {
+        connections: 16_384,
+        body_bytes: 1 << 20,
+        patience: Duration::from_secs(30),
+        lifetime: None,
+    };
+}
+
+/// Goes on for good.
+pub async fn serve(mut listener: impl Listener, router: Router, allowance: Allowance) {
+    let router = router
+        .layer(DefaultBodyLimit::disable())
+        .layer(map_request_with_state(allowance, receive_body));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(allowance.patience)
+        .max_header_size(HEAD_BYTES)
+        .max_buf_size(BUFFER_BYTES)
+        .keep_alive(allowance.lifetime.is_none());
+    let seats = Arc::new(Semaphore::new(allowance.connections));
+    while let Ok(seat) = Arc::clone(&seats).acquire_owned().await {
+        let (stream, _) = listener.accept().await;
+        let connection =
+            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(async move {
+            // How a connection ends is the client's affair, and would let it fill the log.
+            let _ = timeout(allowance.lifetime.unwrap_or(Duration::MAX), connection).await;
+            drop(seat);
+        });
+    }
+}
+
+/// Takes in the whole body, so that no route waits on a client.
+async fn receive_body(
+    State(Allowance { body_bytes, patience, .. }): State<Allowance>,
+    request: Request,
+) -> Result<Request, ApiError> {
+    let too_large = || {
+        let error = format!("a request's body may have at most {body_bytes} bytes");
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error)
+    };
+    let (head, body) = request.into_parts();
+    if body.size_hint().lower() > body_bytes as u64 {
+        return Err(too_large());
+    }
+    match timeout(patience, Limited::new(body, body_bytes).collect()).await {
+        Ok(Ok(body)) => Ok(Request::from_parts(head, Body::from(body.to_bytes()))),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(ApiError::new(StatusCode::BAD_REQUEST, error)),
+        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to come")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use axum::routing::{get, post};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    const BRIEF: Duration = Duration::from_millis(50);
+    const PATIENT: Allowance =
+        Allowance { patience: Duration::from_secs(60), lifetime: None, ..Allowance::PUBLIC };
+
+    async fn start(allowance: Allowance) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let router = Router::new()
+            .route("/echo", post(async |body: String| body))
+            .route("/never", get(std::future::pending::<()>));
+        tokio::spawn(serve(listener, router, allowance));
+        address
+    }
+
+    async fn send(address: SocketAddr, request: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(request.as_bytes()).await.unwrap();
+        stream
+    }
+
+    /// All that comes until the server closes or resets the connection.
+    async fn answer(mut stream: TcpStream) -> String {
+        let mut answer = Vec::new();
+        let _ = timeout(Duration::from_secs(30), stream.read_to_end(&mut answer)).await.unwrap();
+        String::from_utf8(answer).unwrap()
+    }
+
+    fn echo(rest: &str) -> String {
+        format!("POST /echo HTTP/1.1\r\nconnection: close\r\n{rest}")
+    }
+
+    #[tokio::test]
+    async fn what_is_too_large_is_refused_without_waiting_for_the_rest() {
+        let address = start(Allowance { body_bytes: 4, ..PATIENT }).await;
+        for (rest, status) in [
+            ("content-length: 4\r\n\r\nfour", " 200 "),
+            ("content-length: 5\r\n\r\n", " 413 "),
+            ("transfer-encoding: chunked\r\n\r\n5\r\nfive!\r\n", " 413 "),
+            (&format!("cookie: {}", "x".repeat(HEAD_BYTES)), " 431 "),
+        ] {
+            let answer = answer(send(address, &echo(rest)).await).await;
+            assert!(answer.contains(status), "{answer}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_client_that_stalls_is_cut_off() {
+        let address = start(Allowance { patience: BRIEF, ..PATIENT }).await;
+        assert_eq!(answer(send(address, "").await).await, "");
+        assert_eq!(answer(send(address, "GET /never HT").await).await, "");
+        let half = send(address, &echo("content-length: 4\r\n\r\nha")).await;
+        assert!(answer(half).await.contains(" 408 "));
+    }
+
+    #[tokio::test]
+    async fn a_connection_ends_with_its_lifetime() {
+        let address = start(Allowance { lifetime: Some(BRIEF), ..PATIENT }).await;
+        assert_eq!(answer(send(address, "GET /never HTTP/1.1\r\n\r\n").await).await, "");
+    }
+
+    #[tokio::test]
+    async fn one_connection_too_many_waits_for_a_seat() {
+        let address = start(Allowance { connections: 1, ..PATIENT }).await;
+        let first = send(address, "GET /never HTTP/1.1\r\n\r\n").await;
+        let second = send(address, &echo("\r\n")).await;
+        assert!(timeout(BRIEF, second.peek(&mut [0])).await.is_err());
+        drop(first);
+        assert!(answer(second).await.contains(" 200 "));
+    }
+}
