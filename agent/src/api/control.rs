@@ -86,6 +86,7 @@ impl From<ManageError> for ApiError {
             ManageError::NotRoot => StatusCode::FORBIDDEN,
             ManageError::Mistake(_) | ManageError::Scaling(_) => StatusCode::BAD_REQUEST,
             ManageError::UnknownName(_)
+            | ManageError::UnknownPod(_)
             | ManageError::NotLaunched(_)
             | ManageError::Hierarchy(_) => StatusCode::NOT_FOUND,
             _ => StatusCode::INTERNAL_SERVER_ERROR,

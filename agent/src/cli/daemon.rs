@@ -13,9 +13,10 @@ use crate::api::{self, Allowance, Socket};
 use crate::config::Listen;
 use crate::controller::guardian::Guardian;
 use crate::controller::manager::{Manager, Role, Setup};
-use crate::controller::{About, Controller, Observer, ObserverError, Recorder, Reloader};
+use crate::controller::{About, Controller, Observer, ObserverError, Recorder, Reloader, herald};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::residency;
+use crate::owner::kubernetes::Cluster;
 use crate::store::{Lock, StoreError};
 
 /// Account this node for good, and apply the configuration's rules
@@ -32,6 +33,9 @@ pub struct Args {
     /// 127.0.0.1:9747]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Listen>,
+    /// The name of this Kubernetes node. With it, pods are named, charged and can be resized
+    #[arg(long, env = "CGWARDEN_NODE", value_name = "NAME")]
+    node: Option<String>,
     #[command(flatten)]
     measuring: Measuring,
 }
@@ -65,11 +69,16 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 
     let (configs, config) = watch::channel(Arc::new(config));
     let role = if args.dry_run { Role::DryRunDaemon } else { Role::Daemon };
+    let cluster = match args.node {
+        Some(node) => Some(Cluster::join(node.trim().to_ascii_lowercase()).await?),
+        None => None,
+    };
     let manager = Manager::new(Setup {
         hierarchies: hierarchies.clone(),
         state_dir: globals.state_dir.clone(),
         role,
         config,
+        cluster: cluster.clone(),
     });
     if let Err(error) = manager.take_control().await {
         tracing::error!(
@@ -78,7 +87,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     }
     let guardian = Guardian::start(&hierarchies)?;
     let recorder = Recorder::open(Arc::clone(manager.setup()));
-    let observer = Observer::resume(&hierarchies, &accounting, recorder.births())?;
+    let observer =
+        Observer::resume(&hierarchies, &accounting, recorder.births(), manager.setup().pods())?;
     let (notices, snapshots) = (observer.notices(), observer.snapshots());
     let about = About::new(accounting.calculator, globals.scope());
     let controller = Controller::new(about, observer, manager.clone(), guardian.clone());
@@ -87,6 +97,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 
     let socket = Socket::bind(&globals.socket)?;
     let recording = recorder.start(controller.observer.clone(), notices);
+    if let Some(cluster) = cluster.filter(|_| role == Role::Daemon) {
+        herald::start(Arc::clone(manager.setup()), cluster)?;
+    }
     tokio::spawn(reloader.run(hangups, configs));
     if let Some(port) = port {
         tracing::info!("serving metrics on http://{}/metrics", port.local_addr()?);

@@ -18,10 +18,11 @@ use crate::controller::manager::{Action, Outcome, Resize, Target, Wish};
 #[command(after_help = "Examples:
   cgwarden resize build --set cpu=2,memory=4Gi --wait
   cgwarden resize /system.slice/nginx.service --profile large
+  cgwarden resize shop/web-0/app --set memory=1Gi
   cgwarden resize build --class opportunistic
   cgwarden resize build --undo")]
 pub struct Args {
-    /// A name given to `run`, or a cgroup's path
+    /// A name given to `run`, a cgroup's path, or namespace/pod/container
     container: Target,
     #[command(flatten)]
     sizing: Sizing,
@@ -64,7 +65,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     };
     let cgroup = container.cgroup(&hierarchies);
     let request = Resize { container, action, wish, if_version, wait, dry_run };
-    let decision = explaining_delay(&client, &cgroup, client.resize(&request)).await?;
+    let decision = match cgroup {
+        Some(cgroup) => explaining_delay(&client, &cgroup, client.resize(&request)).await?,
+        None => client.resize(&request).await?,
+    };
 
     let accepted = require_accepted(&decision, dry_run);
     match &accepted {

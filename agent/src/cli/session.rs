@@ -142,6 +142,7 @@ impl Session {
             state_dir: globals.state_dir.clone(),
             role: Role::Command,
             config: watch::channel(Arc::clone(&config)).1,
+            cluster: None,
         });
         let Some(measuring) = measuring else {
             return Ok(Self { client: Client::of_manager(manager), hierarchies });

@@ -4,6 +4,7 @@ mod accounting;
 mod amounts;
 mod catalog;
 mod entry;
+mod kubernetes;
 mod metrics;
 mod node;
 mod queues;
@@ -26,6 +27,7 @@ pub use self::node::Node;
 pub use self::queues::weight_as_number;
 pub use self::scalars::parse_duration;
 use crate::policy::accounting::Accounting;
+use crate::policy::pod::PodPolicy;
 use crate::policy::queue::Queues;
 use crate::policy::{Catalog, Rule};
 
@@ -43,6 +45,7 @@ pub struct Config {
     pub node: Node,
     pub catalog: Catalog,
     pub queues: Queues,
+    pub pods: PodPolicy,
     /// The rules, of which the first that matches wins.
     pub rules: Vec<Rule>,
 }
@@ -111,23 +114,18 @@ impl Config {
     }
 
     fn read(document: Entry) -> Self {
-        let [accounting, metrics, node, resources, profiles, queues, rules] = document.fields([
-            "accounting",
-            "metrics",
-            "node",
-            "resource",
-            "profile",
-            "queue",
-            "rule",
-        ]);
+        let keys =
+            ["accounting", "metrics", "node", "resource", "profile", "queue", "kubernetes", "rule"];
+        let [accounting, metrics, node, resources, profiles, queues, pods, rules] =
+            document.fields(keys);
         let mut catalog = Catalog::default();
         let (node, root_policy) = node::read(node, &mut catalog);
         catalog::read_bounds(resources, &mut catalog);
         catalog::read_profiles(profiles, &mut catalog);
         let queues = queues::read(queues, root_policy, &catalog);
         let (accounting, metrics) = (accounting::read(accounting), metrics::read(metrics));
-        let config = Self { accounting, metrics, node, catalog, queues, rules: Vec::new() };
-        Self { rules: rules::read(rules, &config), ..config }
+        let config = Self { accounting, metrics, node, catalog, queues, ..Self::default() };
+        Self { pods: kubernetes::read(pods, &config), rules: rules::read(rules, &config), ..config }
     }
 }
 

@@ -92,7 +92,7 @@ fn check_memory(Conduct { autoscale, enforcement }: &Conduct, size: &Size) -> Re
     }
 }
 
-fn leaf(name: QueueName, queues: &Queues) -> Result<QueueName, String> {
+pub fn leaf(name: QueueName, queues: &Queues) -> Result<QueueName, String> {
     if queues.leaves().any(|leaf| *leaf == name) {
         return Ok(name);
     }

@@ -1,6 +1,7 @@
 //! The running agent: observe, decide, apply, publish.
 
 pub mod guardian;
+pub mod herald;
 pub mod manager;
 mod observer;
 mod ooms;

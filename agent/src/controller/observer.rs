@@ -14,6 +14,7 @@ use crate::kernel::bpf::Alarms;
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host::{self, Moment};
 use crate::kernel::wakeup::Wakeup;
+use crate::policy::pod::Pods;
 
 /// News brings the next pass forward, but a storm of it gets no more than about 5% of a core.
 const MIN_GAP: Duration = Duration::from_millis(20);
@@ -52,14 +53,15 @@ impl Observer {
         hierarchies: &Hierarchies,
         accounting: &Accounting,
     ) -> Result<Self, ObserverError> {
-        Self::resume(hierarchies, accounting, Births::default())
+        Self::resume(hierarchies, accounting, Births::default(), watch::channel(Arc::default()).1)
     }
 
-    /// Starts with what an earlier agent knew.
+    /// Starts with what an earlier agent knew, and names the cgroups of `pods`.
     pub fn resume(
         hierarchies: &Hierarchies,
         accounting: &Accounting,
         births: Births,
+        mut pods: watch::Receiver<Arc<Pods>>,
     ) -> Result<Self, ObserverError> {
         let mut calculator = calculator::open(hierarchies, accounting)?;
         let mut census =
@@ -76,9 +78,11 @@ impl Observer {
             let _context = runtime.enter();
             calculator.wakeup().map(Wakeup::on).transpose()?.unwrap_or_default()
         };
+        pods.mark_changed();
         let worker = Worker {
             calculator,
             census,
+            pods,
             publisher,
             notices: notices.clone(),
             unsent: early_notices,
@@ -135,6 +139,7 @@ fn measure(
 struct Worker {
     calculator: Box<dyn Calculator>,
     census: Census,
+    pods: watch::Receiver<Arc<Pods>>,
     publisher: watch::Sender<Arc<Snapshot>>,
     notices: broadcast::Sender<Arc<[Notice]>>,
     /// Those of the first pass, which nobody could subscribe to in time.
@@ -167,6 +172,9 @@ impl Worker {
     }
 
     fn pass(&mut self) -> Result<Arc<Snapshot>, CalculatorError> {
+        if self.pods.has_changed().unwrap_or(false) {
+            self.census.learn_of(self.pods.borrow_and_update().clone());
+        }
         let (snapshot, notices) = measure(self.calculator.as_mut(), &mut self.census)?;
         let notices: Arc<[Notice]> = self.unsent.drain(..).chain(notices).collect();
         if !notices.is_empty() {

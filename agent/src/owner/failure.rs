@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::systemd::BusError;
 use crate::kernel::cgroupfs::FileError;
 use crate::policy::Refusal;
+use crate::policy::pod::PodRefusal;
 
 /// Why a cgroup did not get its size.
 #[derive(Debug, thiserror::Error)]
@@ -23,4 +24,10 @@ pub enum Failure {
         path.display()
     )]
     Unconfirmed { path: PathBuf, value: String },
+}
+
+impl From<PodRefusal> for Failure {
+    fn from(refusal: PodRefusal) -> Self {
+        Self::Refused(refusal.into())
+    }
 }

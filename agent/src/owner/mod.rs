@@ -4,6 +4,7 @@
 mod checks;
 mod direct;
 mod failure;
+pub mod kubernetes;
 mod plan;
 mod shrink;
 mod systemd;

@@ -9,9 +9,10 @@ use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Size};
 use serde::{Deserialize, Serialize};
 
 use super::checks::{check_ancestors, check_own};
+use super::kubernetes::PodChange;
 use super::shrink::Shrink;
 use super::{Failure, Owner, direct, systemd};
-use crate::kernel::cgroupfs::{Controller, Hierarchies, Step};
+use crate::kernel::cgroupfs::{Control, Controller, Hierarchies, Step};
 use crate::policy::Refusal;
 use crate::policy::shrink::Footprint;
 
@@ -52,6 +53,8 @@ pub struct Plan {
     /// The memory in use, if its limit is to be lowered.
     pub footprint: Option<Footprint>,
     shrink: Option<Shrink>,
+    /// What is asked of Kubernetes, and the files that will show it.
+    pod: Option<(PodChange, Vec<(Resource, Control)>)>,
 }
 
 impl Plan {
@@ -98,6 +101,34 @@ impl Plan {
         Ok(plan)
     }
 
+    /// Plans for the kubelet to make `change`. The agent itself writes nothing but `memory.reclaim`.
+    pub fn for_pod(
+        all: &Hierarchies,
+        cgroup: &CgroupPath,
+        size: &Size,
+        change: PodChange,
+    ) -> Result<Self, Failure> {
+        let control = |of: Resource| match Control::find(all, cgroup, &of) {
+            Some(control) => Ok((of, control)),
+            None => Err(Refusal::NoController(of)),
+        };
+        let controls: Vec<_> = size.types().into_iter().map(control).collect::<Result<_, _>>()?;
+        let memory = controls.iter().find(|(of, _)| *of == Resource::Memory);
+        let shrink = match memory.zip(size.limits.get(&Resource::Memory)) {
+            Some(((_, control), limit)) => Shrink::plan(control.clone(), limit)?,
+            None => None,
+        };
+        let footprint = shrink.as_ref().map(|shrink| shrink.planned_at);
+        // Where reclaim would take a write to `memory.high`, it is left to the kubelet.
+        let shrink = shrink.filter(|shrink| shrink.throttle.is_none());
+        Ok(Self { footprint, shrink, pod: Some((change, controls)), ..Self::default() })
+    }
+
+    /// Whether a crash could leave it half done. A pod's spec is a journal of its own.
+    pub fn needs_journal(&self) -> bool {
+        self.pod.is_none()
+    }
+
     /// Makes the changes, and reads each back. This blocks while the kernel reclaims and the owner
     /// acts, until about `deadline`. After a failure the caller undoes [`Self::writes`].
     pub fn apply(&self, deadline: Instant) -> Result<(), Failure> {
@@ -105,9 +136,10 @@ impl Plan {
         if let Some(shrink) = &self.shrink {
             shrink.make_room(deadline)?;
         }
-        match &self.writes.unit {
-            Some(changes) => changes.apply(self.shrink.as_ref(), deadline),
-            None => direct::apply(&self.writes.steps, self.shrink.as_ref(), deadline),
+        match (&self.pod, &self.writes.unit) {
+            (Some((change, controls)), _) => Ok(change.apply(controls, deadline)?),
+            (_, Some(changes)) => changes.apply(self.shrink.as_ref(), deadline),
+            _ => direct::apply(&self.writes.steps, self.shrink.as_ref(), deadline),
         }
     }
 }

@@ -6,6 +6,7 @@ mod catalog;
 pub mod enforcement;
 mod fairness;
 pub mod ledger;
+pub mod pod;
 pub mod queue;
 mod refusal;
 mod rule;

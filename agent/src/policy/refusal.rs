@@ -5,6 +5,7 @@ use std::time::Duration;
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size, SizeError};
 
 use super::ledger::{Infeasible, Wait};
+use super::pod::PodRefusal;
 use super::queue::QueueName;
 use super::shrink::Footprint;
 use super::{CatalogError, Suggestion};
@@ -18,8 +19,13 @@ pub enum Refusal {
     Root,
     #[error("it is outside {0}, to which --subtree confines the agent")]
     OutOfScope(CgroupPath),
-    #[error("it belongs to Kubernetes, which would not know of the change. Resize the pod instead")]
+    #[error(
+        "it belongs to Kubernetes, which would not know of the change. Resize the pod instead, or \
+         ask a daemon that runs with --node"
+    )]
     Kubernetes,
+    #[error(transparent)]
+    Pod(#[from] PodRefusal),
     #[error(
         "it is no unit of the system's systemd. It may belong to a user's or a container's, which \
          would undo the change. Use `systemctl --user set-property` there, or resize the unit above"

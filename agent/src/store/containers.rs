@@ -22,7 +22,9 @@ pub(super) const SCHEMA: &str = "
 pub enum Origin {
     #[default]
     Rule,
-    /// The autoscaler has moved on from a rule's size.
+    /// An annotation of its pod.
+    Annotation,
+    /// The autoscaler has moved on from one of those sizes.
     Autoscale,
     Run,
     Resize,

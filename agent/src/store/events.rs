@@ -40,6 +40,7 @@ pub enum EventKind {
     Resized,
     Queued,
     Cancelled,
+    Adopted,
     Released,
     Drift,
     Unrescued,
@@ -177,7 +178,7 @@ impl Store {
         Ok(!twins.is_empty())
     }
 
-    pub(super) fn events(&self, query: &EventQuery) -> Result<EventPage, StoreError> {
+    pub fn events(&self, query: &EventQuery) -> Result<EventPage, StoreError> {
         let span = "SELECT (SELECT min(sequence) FROM events), (SELECT max(sequence) FROM events)";
         let span = self.query(span, [], |row| <(Option<i64>, Option<i64>)>::try_from(row))?;
         let [(Some(first), Some(last))] = span[..] else {

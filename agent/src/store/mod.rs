@@ -2,6 +2,7 @@
 //! that run without one share. Each table has a file.
 
 mod archive;
+mod bookmarks;
 mod checkpoints;
 mod containers;
 mod events;
@@ -43,6 +44,7 @@ const IN_SUBTREES: &str = "(:cgroups = '[]' OR EXISTS (
 
 /// What takes the schema from each version to the next. Entries are added, never changed.
 const MIGRATIONS: [&[&str]; 1] = [&[
+    bookmarks::SCHEMA,
     checkpoints::SCHEMA,
     containers::SCHEMA,
     events::SCHEMA,

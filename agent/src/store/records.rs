@@ -1,6 +1,6 @@
 //! The final record of each cgroup that has ended.
 
-use cgwarden_common::model::{CgroupPath, Record};
+use cgwarden_common::model::{CgroupPath, Identity, Record};
 use jiff::{SignedDuration, Timestamp};
 use rusqlite::{named_params, params};
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,8 @@ pub(super) const SCHEMA: &str = "
         memory_peak_bytes INTEGER AS (record ->> 'memory_peak_bytes') STORED,
         UNIQUE (boot_id, cgroup_id, cgroup)
     ) STRICT;
-    CREATE INDEX records_by_end ON records (ended_ns)";
+    CREATE INDEX records_by_end ON records (ended_ns);
+    CREATE INDEX records_by_pod ON records (record ->> 'pod_uid') WHERE record ->> 'pod_uid' NOT NULL";
 
 /// How many records are kept, and for how long.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +58,7 @@ pub struct HistoryQuery {
     /// Within any of these.
     #[serde(rename = "cgroup")]
     pub cgroups: Vec<CgroupPath>,
-    /// With this name, unit, pod UID or container id.
+    /// With this name, unit, `namespace/pod`, pod UID or container id.
     pub name: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -98,6 +99,30 @@ impl Store {
         )
     }
 
+    /// Gives the records of a pod the better identities that `name` finds for them.
+    pub fn name_records(
+        &self,
+        pod_uid: &str,
+        name: impl Fn(&Identity) -> Option<Identity>,
+    ) -> Result<(), StoreError> {
+        let unnamed = self.query(
+            "SELECT id, record FROM records
+             WHERE record ->> 'pod_uid' = ? AND record ->> 'container' ISNULL",
+            [pod_uid],
+            |row| <(i64, Json<Record>)>::try_from(row),
+        )?;
+        for (id, Json(mut record)) in unnamed {
+            if let Some(named) = record.last.identity.as_deref().and_then(&name) {
+                record.last.identity = Some(named.into());
+                self.execute(
+                    "UPDATE records SET record = ? WHERE id = ?",
+                    params![Json(record), id],
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// Drops the records that are too many or too old.
     pub fn expire(&self, retention: Retention, now: Timestamp) -> Result<(), StoreError> {
         let too_many = "DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?";
@@ -122,6 +147,7 @@ impl Store {
                     AND (NOT :oom OR record ->> 'oom_kills' OR record -> 'oom_victims' != '[]')
                     AND (:name ISNULL OR :name IN (
                         record ->> 'name', record ->> 'unit',
+                        record ->> 'namespace' || '/' || (record ->> 'pod'),
                         record ->> 'pod_uid', record ->> 'container_id'))
                 ORDER BY key {direction} NULLS LAST, id {direction} LIMIT :limit
              )

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use crate::calculator::window::PeakWindow;
 use crate::calculator::{Life, Observation, Removal};
 use crate::kernel::host::Moment;
+use crate::policy::pod::Pods;
 
 /// A record describes this many OOM kills, and counts them all.
 const MAX_VICTIMS: usize = 16;
@@ -86,6 +87,12 @@ impl Cgroup {
         match self.parts.binary_search_by_key(&key, |part| part.key) {
             Ok(index) => self.parts[index] = part,
             Err(index) => self.parts.insert(index, part),
+        }
+    }
+
+    pub fn take_names(&mut self, pods: &Pods) {
+        if let Some(named) = self.identity.as_deref().and_then(|identity| pods.name(identity)) {
+            self.identity = Some(Arc::new(named));
         }
     }
 

@@ -15,12 +15,14 @@ use rustc_hash::FxHashMap;
 use self::life::Cgroup;
 use super::{Observation, Pass};
 use crate::kernel::host::Moment;
+use crate::policy::pod::Pods;
 
 /// When cgroups that are older than this agent were made, by path and id.
 pub type Births = FxHashMap<(CgroupPath, u64), Timestamp>;
 
 pub struct Census {
     identify: fn(&CgroupPath) -> Option<Identity>,
+    pods: Arc<Pods>,
     births: Births,
     boot_id: String,
     peak_window: Nanos,
@@ -35,6 +37,7 @@ impl Census {
     pub fn new(boot_id: String, peak_window: Duration) -> Self {
         Self {
             identify: |_| None,
+            pods: Arc::default(),
             births: Births::default(),
             boot_id,
             peak_window: peak_window.into(),
@@ -47,6 +50,14 @@ impl Census {
     /// Tells it what no calculator can: how to name a cgroup, and when the older ones were made.
     pub fn knowing(self, identify: fn(&CgroupPath) -> Option<Identity>, births: Births) -> Self {
         Self { identify, births, ..self }
+    }
+
+    /// Names the cgroups of these pods, now and as they appear.
+    pub fn learn_of(&mut self, pods: Arc<Pods>) {
+        for (_, cgroup) in &mut self.cgroups {
+            cgroup.take_names(&pods);
+        }
+        self.pods = pods;
     }
 
     /// Takes in a pass that ended at `now`. Returns what exists, and what has happened.
@@ -111,6 +122,7 @@ impl Census {
         let index = twin.unwrap_or_else(|| {
             let mut cgroup = Cgroup::new(&observation, now);
             cgroup.identity = (self.identify)(&cgroup.path).map(Arc::new);
+            cgroup.take_names(&self.pods);
             let birth = self.births.remove(&(cgroup.path.clone(), observation.key.id()));
             cgroup.started_at = birth.or(cgroup.started_at);
             let index = self.cgroups.insert(cgroup);

@@ -3,22 +3,26 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cgwarden_common::model::{CgroupPath, Size};
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::state::{Order, State};
 use super::{Decision, ManageError, Node};
 use crate::kernel::cgroupfs::Controller;
 use crate::kernel::host;
-use crate::owner::{Failure, Plan, Writes};
+use crate::owner::{Failure, Owner, Plan, Writes};
+use crate::policy::enforcement::Mode;
+use crate::policy::enforcement::elastic::Marks;
 use crate::policy::{Refusal, Spec};
-use crate::store::{Container, Event, EventKind, Request};
+use crate::store::{Container, Event, EventKind, Origin, Request};
 
 /// An owner gives up by itself at the deadline. One that is this much later is stuck in a write.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
+
+const STORE_RETRY: Duration = Duration::from_secs(2);
 
 /// What the journal holds: what a container is about to become, and how.
 #[derive(Serialize, Deserialize)]
@@ -44,13 +48,21 @@ impl Node {
 
     pub fn dispatch_in(self: &Arc<Self>, state: &mut State) {
         for cgroup in state.schedule() {
-            tokio::spawn(Arc::clone(self).work(cgroup));
+            self.start_worker(cgroup);
         }
+    }
+
+    /// Call this with the state locked, so that a pause either prevents the work or waits for it.
+    pub fn start_worker(self: &Arc<Self>, cgroup: CgroupPath) {
+        let (node, writing) = (Arc::clone(self), self.writers.subscribe());
+        tokio::spawn(async move {
+            node.work(cgroup).await;
+            drop(writing);
+        });
     }
 
     /// A container's worker, which applies its grants in order.
     async fn work(self: Arc<Self>, cgroup: CgroupPath) {
-        let _writing = self.writers.read().await;
         let mut next = self.state().next_job(&cgroup);
         while let Some((job, mut order)) = next {
             let (node, copy) = (Arc::clone(&self), job.clone());
@@ -63,12 +75,19 @@ impl Node {
                     attempt.await
                 }
             };
+            // What has been acknowledged is not given up because the disk is full for a while.
+            if matches!(result, Ok(Err(ManageError::Store(_)))) && job.was_acknowledged() {
+                sleep(STORE_RETRY).await;
+                next = Some((job, order));
+                continue;
+            }
+            let is_settled = !matches!(result, Ok(Err(ManageError::HalfApplied { .. })));
             let (answer, event) =
                 self.conclude(&job, result.unwrap_or_else(|lost| Err(lost.into())));
             let path = cgroup.clone();
             let stored = self.transact(move |node, store| {
                 node.save(store, &path)?;
-                store.end(&path)?;
+                is_settled.then(|| store.end(&path)).transpose()?;
                 store.record(event)
             });
             // The journal still has it, so the next start will settle it just as it is.
@@ -98,8 +117,10 @@ impl Node {
         managed.written_at = host::monotonic();
         let pending = managed.stored.pending.take().filter(|later| later.version > request.version);
         if let Ok((after, _)) = &result {
-            managed.stored =
-                Container { spec: request.onto(&managed.stored.spec), ..after.clone() };
+            // A rescue may have come in between.
+            let (spec, version) =
+                (request.onto(&managed.stored.spec), after.version.max(managed.stored.version));
+            managed.stored = Container { spec, version, ..after.clone() };
         }
         managed.stored.pending = pending;
         // The worker is still there, but has nothing under way.
@@ -107,6 +128,8 @@ impl Node {
         managed.applying = Some(Request { target, version, ..Request::default() });
         match result {
             Ok(_) => state.ledger.confirm(cgroup, request.version),
+            // It may have either size, so it goes on holding room for both.
+            Err(ManageError::HalfApplied { .. }) => {}
             Err(_) => state.ledger.revoke(cgroup, request.version),
         }
         state.recharge(cgroup);
@@ -134,9 +157,6 @@ impl Node {
 
     /// Returns the container as it is afterwards. This blocks.
     fn carry_out(&self, job: &Job) -> Result<(Container, Decision), ManageError> {
-        if self.state().paused {
-            return Err(Failure::from(Refusal::Paused).into());
-        }
         match job.before.cgroup_id {
             Some(id) if self.hierarchies().holds(&job.cgroup, id) => self.resize(job, id),
             Some(_) => Err(Failure::from(Refusal::Gone).into()),
@@ -159,11 +179,7 @@ impl Node {
     fn resize(&self, job: &Job, cgroup_id: u64) -> Result<(Container, Decision), ManageError> {
         let Job { cgroup, before, request, time } = job;
         let deadline = Instant::now() + *time;
-        let plan = Plan::new(
-            self.hierarchies(),
-            cgroup,
-            &request.target.writes_since(&before.spec, &request.named),
-        )?;
+        let plan = self.plan(cgroup, &request.target.writes_since(&before.spec, &request.named))?;
         // Limits that were there before the agent's are what an undo goes back to.
         let limits = plan
             .before
@@ -184,10 +200,20 @@ impl Node {
             pending: None,
         };
         let intent = Intent { container, writes: plan.writes.clone() };
-        self.with_store(|store| store.begin(cgroup, &intent))?;
+        // A rescue waits for no disk. After a crash, its limit is found in the cgroup.
+        let is_rescue = request.origin == Origin::Autoscale
+            && request.types.iter().eq([&Resource::Memory])
+            && plan.footprint.is_none();
+        if plan.needs_journal() && !is_rescue {
+            self.with_store(|store| store.begin(cgroup, &intent))?;
+        }
         if let Err(failure) = plan.apply(deadline) {
-            plan.writes.undo()?;
-            return Err(failure.into());
+            return Err(match plan.writes.undo() {
+                Err(undo) if self.hierarchies().holds(cgroup, cgroup_id) => {
+                    ManageError::HalfApplied { failure: failure.into(), undo: undo.into() }
+                }
+                _ => failure.into(),
+            });
         }
         if Instant::now() > deadline + STUCK_AFTER && self.roll_back(job, &previous) {
             return Err(Failure::from(Refusal::Unconfirmed(*time)).into());
@@ -197,11 +223,36 @@ impl Node {
         Ok((intent.container, decision))
     }
 
+    /// Plans to give a cgroup `size`, unless that could get anything killed. This blocks.
+    pub fn plan(&self, cgroup: &CgroupPath, size: &Size) -> Result<Plan, Failure> {
+        if Owner::of(cgroup) == Owner::Kubernetes {
+            return self.plan_for_pod(cgroup, size);
+        }
+        let plan = Plan::new(self.hierarchies(), cgroup, size)?;
+        let lowered = size.limits.get(&Resource::Memory).and_then(Limit::amount).map(Bytes);
+        if let Some((footprint, limit)) = plan.footprint.zip(lowered)
+            && self.has_elastic_below(cgroup)
+            && footprint.pinned() >= Marks::below(limit, host::cpu_capacity().0 / 1_000).short
+        {
+            return Err(Refusal::InUse { limit, footprint }.into());
+        }
+        Ok(plan)
+    }
+
+    /// Such containers are killed before `parent` reaches its limit.
+    fn has_elastic_below(&self, parent: &CgroupPath) -> bool {
+        self.state().containers.iter().any(|(cgroup, managed)| {
+            cgroup != parent
+                && cgroup.is_within(parent)
+                && managed.stored.spec.conduct.enforcement.mode() == Mode::Elastic
+        })
+    }
+
     /// Takes back a change that landed too late, unless that could kill. Says whether it did.
     fn roll_back(&self, job: &Job, previous: &Spec) -> bool {
         let writes = previous.writes_since(&job.request.target, &Size::default());
         let attempt = || {
-            let plan = Plan::new(self.hierarchies(), &job.cgroup, &writes)?;
+            let plan = self.plan(&job.cgroup, &writes)?;
             plan.apply(Instant::now() + job.time)
                 .or_else(|failure| plan.writes.undo().and(Err(failure)))
         };
@@ -212,6 +263,10 @@ impl Node {
 }
 
 impl Job {
+    fn was_acknowledged(&self) -> bool {
+        self.before.pending.as_ref().is_some_and(|pending| pending.version == self.request.version)
+    }
+
     fn decision(&self) -> Decision {
         Decision::on(&self.cgroup, &self.before, &self.request)
     }

@@ -6,7 +6,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-use super::submit::{Goal, Patience, Submission};
+use super::submit::{Patience, Submission};
 use super::{Autoscale, Decision, ManageError, Manager, Name, Wish};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::policy::Conduct;
@@ -64,7 +64,7 @@ impl Manager {
             priority,
             patience: if request.wait { Patience::Attend } else { Patience::Refuse },
             dry_run: request.dry_run,
-            ..Submission::new(cgroup, Goal::Change(change), Origin::Run, "asked by `run`")
+            ..Submission::new(cgroup, change.into(), Origin::Run, "asked by `run`")
         };
         node.submit(submission).await
     }

@@ -15,6 +15,7 @@ mod finish;
 mod launch;
 mod name;
 mod node;
+mod pods;
 mod recovery;
 mod resize;
 mod rules;
@@ -29,13 +30,14 @@ use cgwarden_common::model::CgroupPath;
 use serde_json::json;
 use tokio::sync::{Notify, OnceCell, watch};
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 pub use self::autoscale::Autoscaler;
 pub use self::decision::{Decision, Outcome};
 pub use self::enforcement::ContainerReport;
 pub use self::finish::Summary;
 pub use self::launch::Launch;
-pub use self::name::{Name, Target};
+pub use self::name::{Name, PodName, Target};
 use self::node::Node;
 pub use self::resize::{Action, Resize};
 pub use self::submit::{Autoscale, Wish};
@@ -44,9 +46,11 @@ use crate::config::Config;
 use crate::kernel::cgroupfs::{FileError, Hierarchies, HierarchyError, LifecycleError};
 use crate::kernel::host;
 use crate::owner::Failure;
+use crate::owner::kubernetes::Cluster;
 use crate::policy::Refusal;
 use crate::policy::autoscale::ScalingError;
 use crate::policy::ledger::QueueReport;
+use crate::policy::pod::Pods;
 use crate::store::{Archive, Event, EventKind, Store, StoreError};
 
 /// Why the manager could not do its work. A refusal is no error, but a [`Decision`].
@@ -58,6 +62,11 @@ pub enum ManageError {
     BootId(#[from] procfs::ProcError),
     #[error("there is no container named {0}. Give a name from `run --name`, or a cgroup's path")]
     UnknownName(Name),
+    #[error(
+        "no container {0} is running on this node. Ask the agent on its pod's node, or give a \
+         cgroup's path, which starts with `/`"
+    )]
+    UnknownPod(PodName),
     #[error("{0} was not made by `cgwarden run`")]
     NotLaunched(CgroupPath),
     /// The request names something that does not exist.
@@ -67,6 +76,13 @@ pub enum ManageError {
     Scaling(#[from] ScalingError),
     #[error("{0}. The size is as it was")]
     Write(#[from] Failure),
+    #[error(
+        "{failure}. It may be partly resized, as that could not be undone either: {undo}. The next \
+         resize or restart settles it"
+    )]
+    HalfApplied { failure: Box<Failure>, undo: Box<Failure> },
+    #[error("control is paused, but a change that had begun is still under way")]
+    StillWriting,
     #[error("the work was cut short: {0}")]
     Interrupted(#[from] tokio::task::JoinError),
     #[error(transparent)]
@@ -96,9 +112,16 @@ pub struct Setup {
     pub state_dir: PathBuf,
     pub role: Role,
     pub config: watch::Receiver<Arc<Config>>,
+    /// On a Kubernetes node.
+    pub cluster: Option<Cluster>,
 }
 
 impl Setup {
+    /// The node's pods. Outside Kubernetes there are never any.
+    pub fn pods(&self) -> watch::Receiver<Arc<Pods>> {
+        self.cluster.as_ref().map_or_else(|| watch::channel(Arc::default()).1, Cluster::pods)
+    }
+
     /// A connection of the caller's own. This blocks.
     pub fn open_store(&self) -> Result<Store, ManageError> {
         Ok(Store::open(&self.state_dir, &host::boot_id()?)?)
@@ -148,22 +171,27 @@ impl Manager {
     /// Stops or restarts all control. Once this returns, no resize is under way.
     pub async fn set_paused(&self, paused: bool) -> Result<(), ManageError> {
         let node = self.node().await?;
-        let _no_writers = node.writers.write().await;
-        if node.state().paused == paused {
-            return Ok(());
-        }
-        let (kind, reason) = match paused {
-            true => (EventKind::Paused, "control was paused on request"),
-            false => (EventKind::Resumed, "control was resumed on request"),
-        };
-        let event = Event { kind, cgroup: None, reason: reason.into(), readings: json!({}) };
-        // A pause takes hold even if it cannot be stored.
-        node.state().paused |= paused;
-        node.transact(move |_, store| store.set_paused(paused).and_then(|()| store.record(event)))
+        if node.state().paused != paused {
+            let (kind, reason) = match paused {
+                true => (EventKind::Paused, "control was paused on request"),
+                false => (EventKind::Resumed, "control was resumed on request"),
+            };
+            let event = Event { kind, cgroup: None, reason: reason.into(), readings: json!({}) };
+            // A pause takes hold even if it cannot be stored.
+            node.state().paused |= paused;
+            self.changes.notify_one();
+            node.transact(move |_, store| {
+                store.set_paused(paused).and_then(|()| store.record(event))
+            })
             .await?;
-        node.state().paused = paused;
-        node.dispatch();
-        self.changes.notify_one();
+            node.state().paused = paused;
+            node.dispatch();
+            self.changes.notify_one();
+        }
+        let patience = node.state().config.node.confirm_timeout;
+        if paused && timeout(patience, node.writers.closed()).await.is_err() {
+            return Err(ManageError::StillWriting);
+        }
         Ok(())
     }
 

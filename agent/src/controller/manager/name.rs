@@ -13,12 +13,18 @@ use crate::kernel::cgroupfs::Hierarchies;
 #[serde(try_from = "String")]
 pub struct Name(String);
 
+/// A container of a pod, as in `namespace/pod/container`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PodName(String);
+
 /// A container's name, or any cgroup's path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Target {
     Path(CgroupPath),
     Name(Name),
+    Pod(PodName),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +35,8 @@ pub enum NameError {
     Malformed,
     #[error("a cgroup's own files have names like that. Choose another")]
     Reserved,
+    #[error("give a cgroup's path, which starts with `/`, or namespace/pod/container")]
+    NoPod,
     #[error(transparent)]
     Path(#[from] PathError),
 }
@@ -75,11 +83,31 @@ impl fmt::Display for Name {
     }
 }
 
+impl TryFrom<String> for PodName {
+    type Error = NameError;
+
+    fn try_from(text: String) -> Result<Self, NameError> {
+        let is_name = |part: &str| {
+            !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+        };
+        let is_whole = text.split('/').map(is_name).eq([true; 3]);
+        is_whole.then(|| Self(text.to_ascii_lowercase())).ok_or(NameError::NoPod)
+    }
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
 impl Target {
-    pub fn cgroup(&self, hierarchies: &Hierarchies) -> CgroupPath {
+    /// Its cgroup, unless only the daemon knows that.
+    pub fn cgroup(&self, hierarchies: &Hierarchies) -> Option<CgroupPath> {
         match self {
-            Self::Path(cgroup) => cgroup.clone(),
-            Self::Name(name) => name.cgroup(hierarchies),
+            Self::Path(cgroup) => Some(cgroup.clone()),
+            Self::Name(name) => Some(name.cgroup(hierarchies)),
+            Self::Pod(_) => None,
         }
     }
 }
@@ -88,7 +116,11 @@ impl FromStr for Target {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
-        Ok(if text.contains('/') { Self::Path(text.parse()?) } else { Self::Name(text.parse()?) })
+        Ok(match text.find('/') {
+            Some(0) => Self::Path(text.parse()?),
+            Some(_) => Self::Pod(text.trim().to_owned().try_into()?),
+            None => Self::Name(text.parse()?),
+        })
     }
 }
 

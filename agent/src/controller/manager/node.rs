@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cgwarden_common::model::CgroupPath;
-use tokio::sync::{Notify, RwLock};
+use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 
 use super::state::State;
@@ -16,8 +16,8 @@ pub struct Node {
     /// Never held while waiting for a disk or an owner. Taken after `store` where both are.
     state: Mutex<State>,
     store: Mutex<Store>,
-    /// Shared by whoever is changing a cgroup, so that `pause` can wait for them all.
-    pub writers: RwLock<()>,
+    /// Whoever is changing a cgroup holds a receiver, so that `pause` can wait for them all.
+    pub writers: watch::Sender<()>,
     /// Tells the autoscaler that a container has changed.
     pub changes: Arc<Notify>,
     _control: Lock,
@@ -34,7 +34,7 @@ impl Node {
             setup,
             state: Mutex::new(state),
             store: Mutex::new(store),
-            writers: RwLock::new(()),
+            writers: watch::Sender::new(()),
             changes,
             _control: control,
         })

@@ -51,13 +51,17 @@ impl Manager {
             Target::Name(name) => Some(name.cgroup(node.hierarchies()))
                 .filter(|cgroup| node.hierarchies().contains(cgroup))
                 .ok_or(ManageError::UnknownName(name))?,
+            Target::Pod(name) => {
+                let cgroup = node.state().tenancy.find(&name.to_string());
+                cgroup.ok_or(ManageError::UnknownPod(name))?
+            }
         };
         let cgroup_id = Some(node.hierarchies().require(&cgroup)?);
         node.forget_if_gone(&cgroup).await;
 
         let priority = request.wish.priority;
         let goal = match request.action {
-            Action::Change => Goal::Change(request.wish.change(&node.state())?),
+            Action::Change => request.wish.change(&node.state())?.into(),
             Action::Undo => Goal::Undo,
             Action::Cancel => return node.cancel(cgroup, request.dry_run).await,
         };

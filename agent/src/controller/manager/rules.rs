@@ -11,12 +11,12 @@ use cgwarden_common::model::{CgroupPath, Nanos, Resource, Snapshot};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::submit::{Goal, Patience, Submission};
+use super::submit::{Patience, Submission};
 use super::{Node, Outcome, Role};
 use crate::kernel::host;
 use crate::owner::{Owner, can_enforce};
 use crate::policy::queue::Class;
-use crate::policy::{Change, Refusal, Rule, select};
+use crate::policy::{Change, Conduct, Refusal, Rule, select};
 use crate::store::{Container, Event, EventKind, Origin};
 
 /// A refusal is tried again after this long, and after twice as long each time up to the longest.
@@ -26,6 +26,8 @@ const LONGEST_REST: Duration = Duration::from_secs(640);
 /// Each may occupy a thread while the kernel reclaims.
 const MAX_AT_ONCE: usize = 32;
 
+const UNSELECTED: &str = "no rule selects it any more";
+
 type Key = (CgroupPath, u64);
 
 /// How far the rules have got with the cgroups that exist.
@@ -34,6 +36,7 @@ pub struct Rollout {
     progress: BTreeMap<Key, Progress>,
     /// Each ends with its cgroup, and whether nothing was refused.
     attempts: JoinSet<(Key, bool)>,
+    may_owe_releases: bool,
 }
 
 #[derive(Default)]
@@ -47,36 +50,42 @@ struct Progress {
 const NEVER: Nanos = Nanos(u64::MAX);
 
 impl Rollout {
-    /// Starts over under new rules, and lets go of the containers that they no longer select.
-    pub async fn restart(&mut self, node: &Arc<Node>, snapshot: &Snapshot) {
+    /// Starts over under new rules.
+    pub fn restart(&mut self) {
         self.attempts.detach_all();
         self.progress.clear();
-        let released: Vec<_> = {
+        self.may_owe_releases = true;
+    }
+
+    /// Lets go of the containers that the rules no longer select, each once it is at rest. One that
+    /// was sized by hand stays managed, without what its rule said about autoscaling and kills.
+    pub async fn release(&mut self, node: &Arc<Node>, snapshot: &Snapshot) {
+        if node.setup.role != Role::Daemon || !std::mem::take(&mut self.may_owe_releases) {
+            return;
+        }
+        let unselected: Vec<_> = {
             let state = node.state();
             let selected: BTreeSet<_> =
                 select(&state.config.rules, snapshot).iter().map(|(it, _)| &it.cgroup).collect();
-            let ruled = state.containers.iter().filter(|(_, it)| {
-                it.stored.origin <= Origin::Autoscale && it.stored.launcher.is_none()
+            let ruled = state.containers.iter().filter(|(cgroup, it)| {
+                it.stored.version > 0
+                    && it.stored.launcher.is_none()
+                    && snapshot.get(cgroup).is_some()
             });
-            let ruled = ruled
-                .filter(|(cgroup, it)| it.stored.version > 0 && snapshot.get(cgroup).is_some());
-            ruled
-                .map(|(cgroup, _)| cgroup.clone())
-                .filter(|cgroup| !selected.contains(cgroup))
-                .collect()
+            let unselected = ruled.filter(|(cgroup, _)| {
+                !selected.contains(cgroup) && Owner::of(cgroup) != Owner::Kubernetes
+            });
+            unselected.map(|(cgroup, it)| (cgroup.clone(), it.stored.clone())).collect()
         };
-        for cgroup in released.into_iter().filter(|_| node.setup.role == Role::Daemon) {
-            let reason =
-                "no rule selects it any more, so it keeps its limits and is no longer managed"
-                    .into();
-            node.forget(&cgroup).await;
-            node.record(Event {
-                kind: EventKind::Released,
-                cgroup: Some(cgroup),
-                reason,
-                readings: json!({}),
-            })
-            .await;
+        for (cgroup, Container { origin, spec, cgroup_id, .. }) in unselected {
+            if origin <= Origin::Autoscale {
+                self.may_owe_releases |= !node.release(&cgroup, UNSELECTED).await;
+            } else if spec.conduct != Conduct::default() {
+                let change = Change { conduct: Some(Conduct::default()), ..Change::default() };
+                let new = Submission::new(cgroup, change.into(), Origin::Rule, UNSELECTED);
+                let answer = node.submit(Submission { cgroup_id, is_quiet: true, ..new }).await;
+                self.may_owe_releases |= !answer.is_ok_and(|it| it.outcome == Outcome::Applied);
+            }
         }
     }
 
@@ -233,7 +242,7 @@ impl Attempt {
     /// Says whether the change was accepted.
     async fn submit(&self, change: Change, patience: Patience, is_quiet: bool) -> bool {
         let (cgroup, id) = self.key.clone();
-        let new = Submission::new(cgroup, Goal::Change(change), Origin::Rule, &self.cause());
+        let new = Submission::new(cgroup, change.into(), Origin::Rule, &self.cause());
         match self.node.submit(Submission { cgroup_id: Some(id), patience, is_quiet, ..new }).await
         {
             Ok(decision) => decision.outcome != Outcome::Refused,

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use cgwarden_common::model::{CgroupPath, Limits, Nanos, Resource, Resources};
 use tokio::sync::oneshot;
 
+use super::pods::Tenancy;
 use super::{Decision, ManageError};
 use crate::config::Config;
 use crate::kernel::host;
 use crate::policy::ledger::{Ask, Infeasible, Ledger};
+use crate::policy::queue::QueueName;
 use crate::policy::{Refusal, Spec};
 use crate::store::{Container, Request};
 
@@ -61,12 +63,13 @@ impl Managed {
         self.under_way().fold(now, |(spec, _), request| (request.onto(&spec), request.version))
     }
 
-    fn under_way(&self) -> impl Iterator<Item = &Request> {
+    pub fn under_way(&self) -> impl Iterator<Item = &Request> {
         self.applying.iter().chain(self.granted.iter().map(|order| &order.request))
     }
 
     pub fn is_changing_in(&self, resource: &Resource) -> bool {
-        self.under_way().any(|request| request.types.contains(resource))
+        let class = self.stored.spec.class;
+        self.under_way().any(|it| it.types.contains(resource) || it.target.class != class)
     }
 
     pub fn is_changing(&self) -> bool {
@@ -79,22 +82,24 @@ pub struct State {
     pub ledger: Ledger,
     pub containers: BTreeMap<CgroupPath, Managed>,
     pub paused: bool,
+    pub tenancy: Tenancy,
 }
 
-/// What the configuration states, and else what the machine has.
-pub fn capacity(config: &Config) -> Resources {
+/// What the configuration states, or else what the kubelet gives to pods, or else what there is.
+pub fn capacity(config: &Config, allocatable: &Resources) -> Resources {
     let measured =
         [(Resource::Cpu, host::cpu_capacity().0), (Resource::Memory, host::memory_capacity().0)];
-    measured.into_iter().chain(config.node.capacity.iter()).collect()
+    measured.into_iter().chain(allocatable.iter()).chain(config.node.capacity.iter()).collect()
 }
 
 impl State {
     pub fn new(config: Arc<Config>, paused: bool) -> Self {
         Self {
-            ledger: Ledger::new(capacity(&config), &config.queues),
+            ledger: Ledger::new(capacity(&config, &Resources::default()), &config.queues),
             config,
             containers: BTreeMap::new(),
             paused,
+            tenancy: Tenancy::default(),
         }
     }
 
@@ -118,15 +123,22 @@ impl State {
             .map(|(cgroup, managed)| {
                 (
                     cgroup.clone(),
-                    managed.expected().0.queue,
+                    (managed.waiting.as_ref()).map_or_else(
+                        || managed.expected().0.queue,
+                        |it| it.request.target.queue.clone(),
+                    ),
                     self.charge(cgroup, &managed.stored.spec),
                 )
             })
             .collect();
         for (cgroup, queue, charge) in charges {
-            if let Err(error) = self.ledger.adopt(&cgroup, &queue, &charge) {
-                tracing::error!(%cgroup, "it cannot be charged: {error}");
-            }
+            self.hold(&cgroup, &queue, &charge);
+        }
+    }
+
+    pub fn hold(&mut self, cgroup: &CgroupPath, queue: &QueueName, charge: &Resources) {
+        if let Err(error) = self.ledger.adopt(cgroup, queue, charge) {
+            tracing::error!(%cgroup, "it cannot be charged: {error}");
         }
     }
 
@@ -151,6 +163,34 @@ impl State {
         Ok(())
     }
 
+    /// Sets going an order that there is room for, and leaves the container's pending one in line.
+    /// Says whether the container now needs a worker.
+    pub fn overtake(&mut self, cgroup: &CgroupPath, order: Order) -> bool {
+        self.ledger.grant_aside(cgroup, &self.ask(cgroup, &order.request));
+        let managed = self.containers.entry(cgroup.clone()).or_default();
+        let is_first = !managed.is_changing();
+        managed.last_version = order.request.version;
+        managed.granted.push_back(order);
+        self.rebase_waiting(cgroup);
+        is_first
+    }
+
+    /// Makes a pending request follow a change that has overtaken it, and so wait for the room that
+    /// it really needs.
+    pub fn rebase_waiting(&mut self, cgroup: &CgroupPath) -> Option<()> {
+        let managed = self.containers.get_mut(cgroup)?;
+        let (expected, _) = managed.expected();
+        let request = &mut managed.waiting.as_mut()?.request;
+        managed.last_version += 1;
+        (request.version, request.target) = (managed.last_version, request.onto(&expected));
+        let request = request.clone();
+        managed.stored.pending.iter_mut().for_each(|pending| pending.clone_from(&request));
+        let why = self.ledger.revise(cgroup, self.ask(cgroup, &request)).err()?;
+        let decision = self.withdraw(cgroup, &why.into())?;
+        decision.event(&request.cause).log();
+        Some(())
+    }
+
     /// Takes a container's pending request out of the line, and returns the decision on it.
     pub fn withdraw(&mut self, cgroup: &CgroupPath, why: &Refusal) -> Option<Decision> {
         let managed = self.containers.get_mut(cgroup)?;
@@ -159,6 +199,7 @@ impl State {
         order.answer(Ok(decision.clone()));
         managed.stored.pending = None;
         self.ledger.cancel(cgroup);
+        self.recharge(cgroup);
         self.forget_if_unsized(cgroup);
         Some(decision)
     }
@@ -183,6 +224,7 @@ impl State {
         self.withdraw(cgroup, &Refusal::Gone);
         self.containers.remove(cgroup);
         self.ledger.remove(cgroup);
+        self.mirror(cgroup);
         self.recharge(cgroup);
         true
     }

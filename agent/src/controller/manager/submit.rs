@@ -9,8 +9,9 @@ use tokio::task::spawn_blocking;
 
 use super::state::{Answer, Managed, Order, State};
 use super::{Decision, ManageError, Node, Outcome, Role};
-use crate::owner::{Failure, Plan, check_ancestors};
+use crate::owner::{Failure, Owner, Plan, check_ancestors};
 use crate::policy::ledger::Wait;
+use crate::policy::pod::PodRefusal;
 use crate::policy::queue::{Class, QueueName};
 use crate::policy::{Change, Refusal, Spec};
 use crate::store::{Container, Origin, Request};
@@ -53,9 +54,15 @@ impl Wish {
 }
 
 pub enum Goal {
-    Change(Change),
+    Change(Box<Change>),
     /// What the container had before its last change.
     Undo,
+}
+
+impl From<Change> for Goal {
+    fn from(change: Change) -> Self {
+        Self::Change(Box::new(change))
+    }
 }
 
 /// What becomes of a request for which there is no room.
@@ -103,10 +110,31 @@ impl Submission {
         }
     }
 
+    /// Whether this is the agent's own idea, and a person has had their say since it was formed.
+    fn would_overrule(&self, managed: &Managed, named: &Size) -> bool {
+        let by_hand = |origin| origin > Origin::Autoscale;
+        let waits = managed.waiting.as_ref().map(|order| order.request.origin);
+        match self.origin {
+            Origin::Rule => {
+                let is_sized = !named.types().is_disjoint(&managed.stored.spec.size.types());
+                waits.is_some_and(by_hand)
+                    || managed.under_way().any(|request| by_hand(request.origin))
+                    || by_hand(managed.stored.origin) && is_sized
+            }
+            Origin::Autoscale if self.patience == Patience::Queue => {
+                waits.is_some_and(|origin| origin != Origin::Autoscale)
+            }
+            Origin::Autoscale => named.types().iter().any(|of| managed.is_changing_in(of)),
+            _ => false,
+        }
+    }
+
     /// The container as it is expected to be, the request that this makes of it, and whether that
     /// may be made.
     fn draft(&self, state: &State, top: &CgroupPath) -> (Container, Request, Result<(), Refusal>) {
+        let tenant = state.tenancy.tenants.get(&self.cgroup);
         let new = Managed::new(Container {
+            spec: tenant.map(|tenant| tenant.spec.clone()).unwrap_or_default(),
             cgroup_id: self.cgroup_id,
             launcher: self.launcher,
             ..Container::default()
@@ -124,11 +152,19 @@ impl Submission {
                 (managed.stored.previous.clone().ok_or(Refusal::NothingToUndo), Size::default())
             }
         };
+        let changes_standing = |to: &Spec| to.class != expected.class || to.queue != expected.queue;
         let verdict = match self.if_version {
             _ if state.paused => Err(Refusal::Paused),
             _ if self.cgroup.is_root() => Err(Refusal::Root),
             _ if !self.cgroup.is_within(top) => Err(Refusal::OutOfScope(top.clone())),
             _ if self.cgroup_id.is_none() && known.is_some() => Err(Refusal::NameTaken),
+            _ if self.origin == Origin::Rule && Owner::of(&self.cgroup) == Owner::Kubernetes => {
+                Err(Refusal::Kubernetes)
+            }
+            _ if tenant.is_some() && target.as_ref().is_ok_and(changes_standing) => {
+                Err(PodRefusal::Standing.into())
+            }
+            _ if self.would_overrule(managed, &named) => Err(Refusal::Busy),
             Some(stated) if stated != version => Err(Refusal::StaleVersion { stated, version }),
             _ => target.as_ref().map(drop).map_err(Refusal::clone),
         };
@@ -199,7 +235,7 @@ impl Node {
         let (node, cgroup, exists) = (Arc::clone(self), cgroup.clone(), stored.cgroup_id.is_some());
         let writes = request.target.writes_since(&stored.spec, &request.named);
         let planned = spawn_blocking(move || match node.hierarchies() {
-            all if exists => Plan::new(all, &cgroup, &writes),
+            _ if exists => node.plan(&cgroup, &writes),
             all if all.contains(&cgroup) => Err(Refusal::NameTaken.into()),
             all => check_ancestors(all, &cgroup, &writes).map(|()| Plan::default()),
         });
@@ -253,7 +289,17 @@ impl Node {
         let (asker, outcome) = oneshot::channel();
         let is_new = !state.containers.contains_key(cgroup);
         decision.version = request.version;
-        state.enqueue(cgroup, Order { request: request.clone(), asker: Some(asker) })?;
+        let order = Order { request: request.clone(), asker: Some(asker) };
+        let waiting = state.containers.get(cgroup).and_then(|managed| managed.waiting.as_ref());
+        if request.origin == Origin::Autoscale
+            && waiting.is_some_and(|other| other.request.origin != Origin::Autoscale)
+        {
+            if state.overtake(cgroup, order) {
+                self.start_worker(cgroup.clone());
+            }
+            return Ok(Some(outcome));
+        }
+        state.enqueue(cgroup, order)?;
         if is_new {
             state.containers.entry(cgroup.clone()).or_default().stored = stored;
         }

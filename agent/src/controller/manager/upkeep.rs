@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cgwarden_common::model::{
-    Amount, CgroupPath, Limit, Limits, Nanos, Resource, Sample, Snapshot,
+    Amount, CgroupPath, Limit, Limits, Nanos, Resource, Resources, Sample, Snapshot,
 };
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use super::launch::{clear_if_abandoned, is_abandoned};
+use super::pods::Annotations;
 use super::rules::Rollout;
 use super::state::{Managed, capacity};
 use super::{Manager, Node, Role};
@@ -43,19 +44,29 @@ impl Manager {
         let mut configs = self.setup.config.clone();
         configs.mark_changed();
         let (mut rollout, mut next_patrol) = (Rollout::default(), Nanos(0));
+        let (mut pods, mut annotations) = (self.setup.pods(), Annotations::default());
+        let mut allocatable = Resources::default();
         loop {
+            if pods.borrow().allocatable != allocatable {
+                allocatable = pods.borrow().allocatable.clone();
+                configs.mark_changed();
+            }
             tokio::select! {
                 biased;
                 Ok(()) = configs.changed() => {
-                    let (config, snapshot) = (configs.borrow_and_update().clone(), snapshots.borrow().clone());
-                    node.reconfigure(config).await;
-                    rollout.restart(&node, &snapshot).await;
+                    let config = configs.borrow_and_update().clone();
+                    node.reconfigure(config, &allocatable).await;
+                    rollout.restart();
                 }
                 () = rollout.settle(&node) => {}
+                Ok(()) = pods.changed() => {}
                 changed = snapshots.changed() => if changed.is_err() { return },
             }
             let snapshot = snapshots.borrow_and_update().clone();
             node.reconcile(&snapshot).await;
+            node.house_pods(&snapshot);
+            annotations.follow(&node).await;
+            rollout.release(&node, &snapshot).await;
             rollout.advance(&node, &snapshot);
             if snapshot.monotonic >= next_patrol && self.setup.role == Role::Daemon {
                 next_patrol = snapshot.monotonic + PATROL_INTERVAL;
@@ -67,8 +78,8 @@ impl Manager {
 }
 
 impl Node {
-    /// Ends a container's management, which frees its room.
-    pub async fn forget(self: &Arc<Self>, cgroup: &CgroupPath) {
+    /// Ends a container's management, which frees its room, unless it is being changed.
+    async fn forget(self: &Arc<Self>, cgroup: &CgroupPath) -> bool {
         let is_forgotten = self.state().forget(cgroup);
         self.dispatch();
         if is_forgotten && self.setup.role != Role::DryRunDaemon {
@@ -76,6 +87,19 @@ impl Node {
             // If this fails, the next start finds that the cgroup has gone.
             let _ = self.transact(move |node, store| node.save(store, &cgroup)).await;
         }
+        is_forgotten
+    }
+
+    /// Ends the management of a container that lives on. Says whether it could.
+    pub async fn release(self: &Arc<Self>, cgroup: &CgroupPath, cause: &str) -> bool {
+        let is_released = self.forget(cgroup).await;
+        if is_released {
+            let reason = format!("{cause}, so it keeps its limits and is no longer managed");
+            let cgroup = Some(cgroup.clone());
+            self.record(Event { kind: EventKind::Released, cgroup, reason, readings: json!({}) })
+                .await;
+        }
+        is_released
     }
 
     /// Forgets the container at `cgroup` if it has been removed, though the path may be in use again.
@@ -86,10 +110,11 @@ impl Node {
         }
     }
 
-    async fn reconfigure(self: &Arc<Self>, config: Arc<Config>) {
+    async fn reconfigure(self: &Arc<Self>, config: Arc<Config>, allocatable: &Resources) {
         let dropped: Vec<_> = {
             let mut state = self.state();
-            let infeasible = state.ledger.reconfigure(capacity(&config), &config.queues);
+            let infeasible =
+                state.ledger.reconfigure(capacity(&config, allocatable), &config.queues);
             state.config = config;
             // A type that has just been declared is counted from now on.
             state.recharge(&CgroupPath::root());
@@ -120,6 +145,7 @@ impl Node {
                 Some(sample)
                     if self.setup.role == Role::Daemon
                         && !managed.is_changing()
+                        && sample.identity.as_ref().is_none_or(|it| it.pod.is_none())
                         && managed.written_at + snapshot.health.drain_time < snapshot.monotonic =>
                 {
                     drifted.extend(self.drift(sample, managed));

@@ -130,7 +130,12 @@ impl Recorder {
             }
             store.set_heartbeat(now)
         })?;
-        Ok(Scribe::new(store, retention, living.iter().map(|checkpoint| &checkpoint.sample)))
+        Ok(Scribe::new(
+            store,
+            retention,
+            self.setup.pods(),
+            living.iter().map(|checkpoint| &checkpoint.sample),
+        ))
     }
 }
 

@@ -1,14 +1,17 @@
 //! Writes a pass to the store, in one transaction. What cannot be written waits for a later one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cgwarden_common::model::{CgroupPath, Nanos, Notice, Record, Sample, Snapshot};
+use cgwarden_common::model::{CgroupPath, Identity, Nanos, Notice, Record, Sample, Snapshot};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
+use tokio::sync::watch;
 
+use crate::policy::pod::Pods;
 use crate::store::{Event, EventKind, Retention, Store, StoreError};
 
 /// How often the readings of the living are brought up to date.
@@ -26,6 +29,9 @@ pub struct Scribe {
     retention: Retention,
     noted: FxHashMap<(CgroupPath, u64), Noted>,
     last_round: Instant,
+    pods: watch::Receiver<Arc<Pods>>,
+    /// The pods as they were when the records were last named.
+    named_from: Arc<Pods>,
     waiting: Vec<Notice>,
     /// The passes whose notices found no room.
     lost_passes: u64,
@@ -37,6 +43,7 @@ pub struct Scribe {
 struct Noted {
     cpu: Option<Nanos>,
     oom_kills: Option<u64>,
+    identity: Option<Arc<Identity>>,
     /// Whether the cgroup has been seen since the last round of checkpoints.
     seen: bool,
 }
@@ -44,7 +51,8 @@ struct Noted {
 impl Noted {
     fn of(sample: &Sample) -> Self {
         let cpu = sample.readings.cpu.map(|cpu| cpu.usage);
-        Self { cpu, oom_kills: sample.readings.memory.and_then(|it| it.oom_kills), seen: true }
+        let oom_kills = sample.readings.memory.and_then(|it| it.oom_kills);
+        Self { cpu, oom_kills, identity: sample.identity.clone(), seen: true }
     }
 }
 
@@ -67,6 +75,7 @@ impl Scribe {
     pub fn new<'a>(
         store: Store,
         retention: Retention,
+        pods: watch::Receiver<Arc<Pods>>,
         checkpointed: impl Iterator<Item = &'a Sample>,
     ) -> Self {
         Self {
@@ -74,6 +83,8 @@ impl Scribe {
             retention,
             noted: checkpointed.map(|sample| (key(sample), Noted::of(sample))).collect(),
             last_round: Instant::now(),
+            pods,
+            named_from: Arc::default(),
             waiting: Vec::new(),
             lost_passes: 0,
             failure: None,
@@ -89,13 +100,20 @@ impl Scribe {
         let is_round = is_last || self.last_round.elapsed() >= CHECKPOINT_INTERVAL;
         let living = now.cgroups.iter().filter(|sample| !sample.cgroup.is_root());
         let due: Vec<_> = living.filter(|sample| self.is_due(sample, is_round)).collect();
-        if !is_round && due.is_empty() && self.waiting.is_empty() && self.lost_passes == 0 {
+        let pods = self.pods.borrow().clone();
+        let to_name = self.pods_to_name(&pods);
+        let has_news = !self.waiting.is_empty() || self.lost_passes > 0 || !to_name.is_empty();
+        if !is_round && due.is_empty() && !has_news {
             return;
         }
         // This goes first and by itself, since it may free the room that the rest needs.
         let expired = self.store.atomically(|| self.store.expire(self.retention, now.taken_at));
-        let written = self.store.atomically(|| self.transact(now, &due, is_round));
+        let written = self.store.atomically(|| {
+            self.transact(now, &due, is_round)?;
+            to_name.iter().try_for_each(|uid| self.store.name_records(uid, |it| pods.name(it)))
+        });
         if written.is_ok() {
+            self.named_from = pods;
             self.advance(&due, is_round);
         }
         let last_pause = self.failure.take().map(|(_, pause)| pause);
@@ -106,6 +124,19 @@ impl Scribe {
             let pause = last_pause.map_or(FIRST_PAUSE, |pause| LONGEST_PAUSE.min(pause * 2));
             self.failure = Some((Instant::now(), pause));
         }
+    }
+
+    /// A record never waits for its name. It gets that when its pod next changes, if need be.
+    fn pods_to_name(&self, pods: &Pods) -> BTreeSet<String> {
+        let known = &self.named_from.by_uid;
+        let changed = pods.by_uid.iter().filter_map(|(uid, pod)| {
+            known.get(uid).is_none_or(|before| !Arc::ptr_eq(before, pod)).then_some(uid)
+        });
+        let ended = self.waiting.iter().filter_map(|notice| match notice {
+            Notice::Ended(record) => Some(&record.last.identity.as_ref()?.pod.as_ref()?.uid),
+            _ => None,
+        });
+        changed.chain(ended).cloned().collect()
     }
 
     fn collect(&mut self, notices: &mut Receiver<Arc<[Notice]>>) {
@@ -124,12 +155,14 @@ impl Scribe {
         }
     }
 
-    /// A new cgroup and an OOM kill are noted at once, and mere work in the next round.
+    /// A new cgroup, its name and an OOM kill are noted at once, and mere work in the next round.
     fn is_due(&mut self, sample: &Sample, is_round: bool) -> bool {
         let Some(noted) = self.noted.get_mut(&key(sample)) else { return true };
         noted.seen = true;
         let now = Noted::of(sample);
-        now.oom_kills != noted.oom_kills || is_round && now.cpu != noted.cpu
+        now.oom_kills != noted.oom_kills
+            || now.identity != noted.identity
+            || is_round && now.cpu != noted.cpu
     }
 
     fn transact(&self, now: &Snapshot, due: &[&Sample], is_round: bool) -> Result<(), StoreError> {

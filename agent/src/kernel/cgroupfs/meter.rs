@@ -66,21 +66,22 @@ impl Meter {
         self.keyed("memory.stat", self.named("total_inactive_file", "inactive_file")).map(Bytes)
     }
 
+    pub fn memory_limit(&mut self) -> Option<Limit<Bytes>> {
+        self.with(self.named("memory.limit_in_bytes", "memory.max"), |text| match text.trim() {
+            "max" => Some(Limit::Unlimited),
+            amount => Some(host::memory_limit(Bytes(amount.parse().ok()?))),
+        })
+    }
+
     pub fn memory(&mut self) -> Option<Memory> {
         let usage = self.memory_usage()?;
         let inactive_file = self.inactive_file();
-        let limit = self.with(self.named("memory.limit_in_bytes", "memory.max"), |text| match text
-            .trim()
-        {
-            "max" => Some(Limit::Unlimited),
-            amount => Some(host::memory_limit(Bytes(amount.parse().ok()?))),
-        });
         Some(Memory {
             usage,
             working_set: inactive_file.map(|inactive| usage.saturating_sub(inactive)),
             peak: self.number(self.named("memory.max_usage_in_bytes", "memory.peak")).map(Bytes),
             window_peak: Some(usage),
-            limit,
+            limit: self.memory_limit(),
             oom_kills: self.keyed(self.named("memory.oom_control", "memory.events"), "oom_kill"),
             source: Source::Cgroupfs,
         })

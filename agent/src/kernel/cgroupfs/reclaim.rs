@@ -40,6 +40,11 @@ impl Control {
         self.dir.write("memory.max", &limit.to_string())
     }
 
+    /// Whether it has a `memory.high`.
+    pub fn is_throttled(&self) -> bool {
+        self.dir.parse::<u64>("memory.high").is_ok()
+    }
+
     /// The passing change to `memory.high` that reclaims down to `goal`, on a v2 kernel that has
     /// no better way.
     pub fn throttle_step(&self, goal: Bytes) -> Result<Option<Step>, FileError> {

@@ -7,6 +7,7 @@ mod bench;
 mod cpu;
 mod memory;
 mod slack;
+mod trend;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cpu::CpuSample;
 pub use self::memory::Cushioning;
 pub use self::slack::Slack;
+pub use self::trend::Trend;
 
 /// The bounds within which a container's limits move. Only the types in `max` do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ use cgwarden_common::model::{CgroupPath, Resource, Resources};
 pub use self::entry::Ask;
 use self::entry::{Entry, Request};
 pub use self::report::{QueueReport, Wait};
-use self::tree::Tree;
+use self::tree::{Node, Tree};
 use super::queue::{QueueName, Queues};
 use super::vector::Vector;
 
@@ -36,6 +36,8 @@ pub enum Infeasible {
         resource.spell(*asked), resource.spell(*most)
     )]
     QueueMax { queue: QueueName, resource: Resource, asked: u64, most: u64 },
+    #[error("moving it would take the queue {queue} over its maximum of {resource}")]
+    QueueFull { queue: QueueName, resource: Resource },
     #[error("the node's total would overflow")]
     Overflow,
 }
@@ -111,6 +113,7 @@ impl Ledger {
         let ask = Ask { target: self.counted(&ask.target), ..ask };
         let known =
             self.entries.get(container).cloned().unwrap_or_else(|| Entry::new(queue.clone()));
+        self.check_move(&known, queue)?;
         self.check(&Entry { queue: queue.clone(), ..known.clone() }, &ask.target)?;
         self.cancel(container);
         self.entries.entry(container.clone()).or_insert(known);
@@ -136,9 +139,26 @@ impl Ledger {
         });
         let known =
             self.entries.get(container).cloned().unwrap_or_else(|| Entry::new(queue.clone()));
+        self.check_move(&known, queue)?;
         let entry = Entry { queue: queue.clone(), request, ..known };
         self.check(&entry, &self.counted(&ask.target))?;
         Ok(self.obstacle_to(container, &entry, &self.free()))
+    }
+
+    /// Changes what a container's pending request asks for. It keeps its place in line.
+    pub fn revise(&mut self, container: &CgroupPath, ask: Ask) -> Result<(), Infeasible> {
+        let ask = Ask { target: self.counted(&ask.target), ..ask };
+        self.entries.get(container).map_or(Ok(()), |entry| self.check(entry, &ask.target))?;
+        self.amend(container, |entry| {
+            entry.request = entry.request.take().map(|request| Request { ask, ..request });
+        });
+        Ok(())
+    }
+
+    /// Grants a request that [`Self::preview`] has let through, beside the container's pending one.
+    pub fn grant_aside(&mut self, container: &CgroupPath, ask: &Ask) {
+        let target = self.counted(&ask.target);
+        self.amend(container, |entry| drop(entry.grants.insert(ask.version, target)));
     }
 
     /// Withdraws a container's pending request, and any reservation for it.
@@ -199,6 +219,19 @@ impl Ledger {
                         most,
                     });
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// What a container holds moves with it at once, so it must fit the queues that it enters.
+    fn check_move(&self, entry: &Entry, queue: &QueueName) -> Result<(), Infeasible> {
+        let is_new = |node: &&Node| self.tree.path(&entry.queue).all(|own| own.name != node.name);
+        for node in self.tree.path(queue).filter(is_new) {
+            let (max, room) = (&node.queue.max, node.queue.max.excess_over(&node.held));
+            let over = entry.held().excess_over(&room).iter().find(|(of, _)| max.get(of).is_some());
+            if let Some((resource, _)) = over {
+                return Err(Infeasible::QueueFull { queue: node.name.clone(), resource });
             }
         }
         Ok(())

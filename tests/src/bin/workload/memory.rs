@@ -1,9 +1,10 @@
 //! Workloads that take memory, and keep it until killed.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
-use std::{hint, process};
+use std::time::Duration;
+use std::{hint, process, thread};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
@@ -23,6 +24,20 @@ pub enum Workload {
     },
     /// Take ever more anonymous memory
     Hog,
+    /// Take anonymous memory until its cgroup is just short of its `memory.high` or `memory.max`
+    Fill {
+        /// The cgroup's directory
+        cgroup: PathBuf,
+    },
+    /// Take anonymous memory at a steady rate, and then hold it
+    Grow {
+        /// How much
+        #[arg(long)]
+        mib: usize,
+        /// The time for each MiB
+        #[arg(long, value_parser = humantime::parse_duration)]
+        every: Duration,
+    },
     /// Hold clean page cache, which the kernel can drop at any time
     Cache {
         /// How much
@@ -44,6 +59,11 @@ impl Workload {
                     take(1);
                 }
             }
+            Self::Fill { cgroup } => fill(&cgroup),
+            Self::Grow { mib, every } => (0..mib).for_each(|_| {
+                take(1);
+                thread::sleep(every);
+            }),
             Self::Cache { mib, file } => {
                 let file = file.unwrap_or_else(|| format!("/data/cache-{}", process::id()).into());
                 cache(&file, mib).with_context(|| format!("cannot cache {}", file.display()))?;
@@ -57,6 +77,21 @@ impl Workload {
 /// Touches `mib` of new memory, and never frees it.
 fn take(mib: usize) {
     hint::black_box(vec![1_u8; mib * MIB].leak());
+}
+
+/// Always wants more, yet never gets itself stalled or killed.
+fn fill(cgroup: &Path) -> ! {
+    let read = |file| fs::read_to_string(cgroup.join(file)).ok()?.trim().parse::<usize>().ok();
+    ready();
+    loop {
+        let bound = read("memory.high").or_else(|| read("memory.max"));
+        match read("memory.current").zip(bound) {
+            Some((usage, bound)) if usage + MIB < bound => {
+                _ = hint::black_box(vec![1_u8; MIB / 2].leak())
+            }
+            _ => thread::sleep(Duration::from_millis(20)),
+        }
+    }
 }
 
 fn cache(path: &Path, mib: usize) -> io::Result<()> {

@@ -35,7 +35,7 @@ fn with_an_overrun_ring_totals_stay_right_and_the_losses_are_counted() {
     let parent = Cgroup::new("overrun");
 
     daemon.signal(Signal::STOP);
-    let unannounced = (0..12).map(|index| parent.child(&format!("stays-{index}"))).last().unwrap();
+    let [.., unannounced]: [_; 12] = std::array::from_fn(|n| parent.child(&format!("stays-{n}")));
     unannounced.run("workload spin --cpu 10ms").succeeds();
     for _ in 0..repetitions(25, 100) {
         parent.child("job").child("task").run("true").succeeds();

@@ -1,6 +1,7 @@
 //! Limits that move by themselves.
 
 mod cpu;
+mod neighbours;
 mod rescue;
 
 use cgwarden_tests::{Cgroup, Daemon, eventually};

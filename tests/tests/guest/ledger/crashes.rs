@@ -130,6 +130,24 @@ fn a_full_disk_refuses_changes_keeps_the_accounting_and_loses_nothing() {
 }
 
 #[test]
+fn a_pending_resize_outlasts_a_disk_that_is_full_when_its_turn_comes() {
+    fs::create_dir_all("/var/lib/cgwarden").unwrap();
+    run("mount -t tmpfs -o size=4m tmpfs /var/lib/cgwarden").succeeds();
+    let _daemon = Daemon::start("node.capacity.memory = '64Mi'");
+    let [cgroup, blocker] = ["waiter", "blocker"].map(Cgroup::new);
+    cgwarden(&format!("resize {blocker} --set memory=64Mi")).succeeds();
+    cgwarden(&format!("resize {cgroup} --set memory=32Mi")).exits(3);
+    run("dd if=/dev/zero of=/var/lib/cgwarden/ballast bs=4k").exits(1);
+
+    drop(blocker);
+    eventually("it has been granted", || charged() == 32);
+    assert_eq!(cgroup.memory_limit(), None);
+
+    fs::remove_file("/var/lib/cgwarden/ballast").unwrap();
+    eventually("it is applied", || cgroup.memory_limit() == Some(32 * MIB));
+}
+
+#[test]
 fn a_damaged_state_file_is_left_alone_and_the_accounting_goes_on() {
     const STATE: &str = "/var/lib/cgwarden/state.db";
     let cgroup = Cgroup::new("damaged");

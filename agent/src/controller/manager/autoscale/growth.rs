@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource};
+use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources, Snapshot};
 use serde_json::json;
 
-use crate::controller::manager::state::{Managed, State};
-use crate::controller::manager::submit::{Goal, Patience, Submission};
-use crate::controller::manager::{Node, Role};
+use super::pace::Pace;
+use crate::controller::manager::state::State;
+use crate::controller::manager::submit::{Patience, Submission};
+use crate::controller::manager::{Node, Outcome, Role};
 use crate::kernel::host;
+use crate::owner::Owner;
 use crate::policy::autoscale::{Scaling, Slack, rescaled};
 use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
@@ -19,6 +21,7 @@ use crate::store::{Event, EventKind, Origin};
 /// For this long after it last wanted more, a queue's fair share is kept for it.
 const HUNGER_LASTS: Nanos = Nanos(10_000_000_000);
 
+const CAPPED: &str = "a cgroup above it allows no more";
 const NO_ROOM: &str = "the ledger has no room for it within its queue's fair share";
 
 /// When each queue last wanted more of each resource. A container asks a step at a time, and
@@ -44,11 +47,30 @@ pub struct Subject {
     pub scaling: Scaling,
     /// Why it last got nothing, and when.
     denials: BTreeMap<Resource, (&'static str, Nanos)>,
+    /// The tightest limits of the cgroups above it.
+    caps: Resources,
+    /// By type, and whether it is growth: a refused shrink must not hold up a rescue.
+    paces: BTreeMap<(Resource, bool), Pace>,
 }
 
 impl Subject {
     pub fn new(cgroup: CgroupPath, cgroup_id: Option<u64>, scaling: Scaling) -> Self {
-        Self { cgroup, cgroup_id, scaling, denials: BTreeMap::new() }
+        let (denials, caps, paces) = Default::default();
+        Self { cgroup, cgroup_id, scaling, denials, caps, paces }
+    }
+
+    /// Notes the limits above it ahead of need, so that a rescue has no files to read for them.
+    pub fn look_up(&mut self, snapshot: &Snapshot) {
+        // The kubelet raises a pod's own limits along with its containers'.
+        if Owner::of(&self.cgroup) == Owner::Kubernetes {
+            return;
+        }
+        let above =
+            || self.cgroup.ancestors().skip(1).filter_map(|it| Some(snapshot.get(&it)?.readings));
+        let cpu = above().filter_map(|it| Some(it.bandwidth?.limit.amount()?.0)).min();
+        let memory = above().filter_map(|it| Some(it.memory?.limit?.amount()?.0)).min();
+        let caps = [(Resource::Cpu, cpu), (Resource::Memory, memory)];
+        self.caps = caps.into_iter().filter_map(|(of, cap)| Some((of, cap?))).collect();
     }
 
     pub fn denial(&self) -> Option<&'static str> {
@@ -65,7 +87,8 @@ impl Subject {
         wanted: u64,
         cause: &impl Fn() -> String,
     ) -> Option<u64> {
-        let (now, ceiling) = (host::monotonic(), self.scaling.max.get(resource)?);
+        let (now, own_ceiling) = (host::monotonic(), self.scaling.max.get(resource)?);
+        let ceiling = own_ceiling.min(self.caps.get(resource).unwrap_or(u64::MAX));
         let state = node.state();
         let managed =
             state.containers.get(&self.cgroup).filter(|it| !it.is_changing_in(resource))?;
@@ -85,7 +108,11 @@ impl Subject {
             && state.most(&self.cgroup, resource, &[]) <= Some(limit);
         drop(state);
 
-        let why = if limit < ceiling { NO_ROOM } else { Scaling::CEILING_REACHED };
+        let why = match limit {
+            _ if limit < ceiling => NO_ROOM,
+            _ if limit < own_ceiling => CAPPED,
+            _ => Scaling::CEILING_REACHED,
+        };
         if self.denials.insert(resource.clone(), (why, now)).is_none_or(|(before, _)| before != why)
         {
             let reason = format!(
@@ -115,12 +142,12 @@ impl Subject {
     }
 
     /// Asks for a limit that there is room for, through the container's owner.
-    pub fn request(&self, node: &Arc<Node>, resource: &Resource, limit: u64, cause: String) {
+    pub fn request(&mut self, node: &Arc<Node>, resource: &Resource, limit: u64, cause: String) {
         self.submit(node, resource, limit, cause, Patience::Refuse);
     }
 
     pub fn give_back(
-        &self,
+        &mut self,
         node: &Arc<Node>,
         resource: &Resource,
         slack: &mut Slack,
@@ -147,7 +174,7 @@ impl Subject {
     }
 
     fn submit(
-        &self,
+        &mut self,
         node: &Arc<Node>,
         resource: &Resource,
         limit: u64,
@@ -155,17 +182,13 @@ impl Subject {
         patience: Patience,
     ) {
         let state = node.state();
-        // A request by hand is not the autoscaler's to replace.
-        let is_free = |it: &&Managed| {
-            it.waiting.as_ref().is_none_or(|order| order.request.origin == Origin::Autoscale)
-        };
-        let Some(managed) = state.containers.get(&self.cgroup).filter(is_free) else { return };
+        let Some(managed) = state.containers.get(&self.cgroup) else { return };
+        let is_growth = managed.stored.spec.size.limits.get(resource) < Some(Limit::At(limit));
         let change = Change {
             overrides: rescaled(&managed.stored.spec.size, resource, limit),
             ..Change::default()
         };
-        let new =
-            Submission::new(self.cgroup.clone(), Goal::Change(change), Origin::Autoscale, &cause);
+        let new = Submission::new(self.cgroup.clone(), change.into(), Origin::Autoscale, &cause);
         let submission = Submission {
             cgroup_id: self.cgroup_id,
             patience,
@@ -173,11 +196,10 @@ impl Subject {
             ..new
         };
         let node = Arc::clone(node);
-        tokio::spawn(async move {
-            node.submit(submission)
-                .await
-                .inspect_err(|error| tracing::warn!("cannot autoscale: {error}"))
-                .map(drop)
+        self.paces.entry((resource.clone(), is_growth)).or_default().attempt(async move {
+            let answer = node.submit(submission).await;
+            let answer = answer.inspect_err(|error| tracing::warn!("cannot autoscale: {error}"));
+            patience == Patience::Queue || answer.is_ok_and(|it| it.outcome != Outcome::Refused)
         });
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use cgwarden_common::maps::{Alarm, Key};
-use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource, Sample, Size};
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Sample, Size};
 use serde_json::json;
 
 use super::Tools;
@@ -15,7 +15,7 @@ use crate::controller::manager::{Decision, Node, Role};
 use crate::kernel::cgroupfs::{Control, Controller, Meter, Version};
 use crate::kernel::host;
 use crate::owner::{Owner, Plan};
-use crate::policy::autoscale::{Cushioning, Slack, rescaled};
+use crate::policy::autoscale::{Cushioning, Slack, Trend, rescaled};
 use crate::policy::shrink::Footprint;
 use crate::store::{Origin, Request};
 
@@ -37,6 +37,8 @@ pub struct MemoryWatch {
     /// Since when it has needed more and not got it.
     short_since: Option<Nanos>,
     slack: Slack,
+    /// For a container of a pod, which has to grow well ahead of need.
+    trend: Option<Trend>,
 }
 
 impl MemoryWatch {
@@ -55,6 +57,7 @@ impl MemoryWatch {
             limit: Bytes(0),
             short_since: None,
             slack,
+            trend: (Owner::of(cgroup) == Owner::Kubernetes).then(Trend::default),
         })
     }
 
@@ -67,7 +70,7 @@ impl MemoryWatch {
 
     /// At its ceiling there is nothing to buy time for, and a throttle would only delay the kill.
     fn arm(&mut self, subject: &Subject, tools: &mut Tools) {
-        if subject.scaling.is_ceiling(self.limit) {
+        if subject.scaling.is_ceiling(self.limit) || self.is_overruled() {
             return self.disarm(subject, tools);
         }
         if let Some(high) = self.cushioning.below(self.limit).high.filter(|_| self.is_direct)
@@ -77,6 +80,12 @@ impl MemoryWatch {
             self.cushioning = Cushioning::HeadStart;
         }
         self.watch(tools, Nanos(0));
+    }
+
+    /// Whether someone else has set the limit. A rescue from the agent's own figure could lower it.
+    fn is_overruled(&mut self) -> bool {
+        let given = self.control.rounded(Limit::At(self.limit.0)).amount().map(Bytes);
+        self.is_direct && self.meter.memory_limit().is_some_and(|found| found.amount() != given)
     }
 
     /// Without room in the map, or without eBPF, each snapshot still brings a look.
@@ -100,7 +109,13 @@ impl MemoryWatch {
         now: Nanos,
     ) {
         let Some(memory) = sample.readings.memory else { return };
-        if memory.usage >= self.cushioning.below(self.limit).threshold || self.short_since.is_some()
+        // A `run` that hands its container over to a new daemon lifts the throttle as it lets go.
+        if self.is_direct && self.short_since.is_none() && !self.control.is_throttled() {
+            self.arm(subject, tools);
+        }
+        if memory.usage >= self.cushioning.below(self.limit).threshold
+            || self.short_since.is_some()
+            || self.trend.is_some()
         {
             self.check(node, subject, tools, None);
         }
@@ -126,7 +141,9 @@ impl MemoryWatch {
             return;
         };
         let (footprint, now) = (Footprint { usage, cache }, host::monotonic());
-        let Some(wanted) = self.cushioning.grown(self.limit, footprint.pinned()) else {
+        let pinned = footprint.pinned();
+        let expected = self.trend.as_mut().map_or(pinned, |trend| trend.forecast(now, pinned));
+        let Some(wanted) = self.cushioning.grown(self.limit, expected) else {
             if self.short_since.take().is_some() {
                 self.arm(subject, tools);
             } else if cache.0 > usage.0 / 16
@@ -137,9 +154,16 @@ impl MemoryWatch {
             }
             return;
         };
+        if self.is_overruled() {
+            return self.disarm(subject, tools);
+        }
         self.slack.wanted_more(now);
-        let cause =
-            || format!("autoscaling, as {} of its memory cannot be reclaimed", footprint.pinned());
+        let cause = || match expected > pinned {
+            true => {
+                format!("autoscaling, as its memory is growing from {pinned} towards {expected}")
+            }
+            false => format!("autoscaling, as {pinned} of its memory cannot be reclaimed"),
+        };
         match subject.seek(node, &mut tools.hunger, &Resource::Memory, wanted.0, &cause) {
             Some(granted) if !self.is_direct => {
                 subject.request(node, &Resource::Memory, granted, cause())
@@ -173,7 +197,7 @@ impl MemoryWatch {
         else {
             return false;
         };
-        let before = managed.stored.clone();
+        let (before, version) = (managed.stored.clone(), managed.last_version + 1);
         // The room was found under another turn of the lock.
         if state.most(&cgroup, &Resource::Memory, &[]).is_none_or(|most| limit > most) {
             return false;
@@ -190,11 +214,14 @@ impl MemoryWatch {
         state.containers.entry(cgroup.clone()).and_modify(|managed| {
             (managed.stored.spec, managed.written_at) = (target.clone(), host::monotonic());
             managed.stored.origin = before.origin.max(Origin::Autoscale);
+            managed.stored.previous = Some(before.spec.clone());
+            (managed.stored.version, managed.last_version) = (version, version);
         });
         state.recharge(&cgroup);
+        state.rebase_waiting(&cgroup);
         drop(state);
 
-        let request = Request { version: before.version, target, ..Request::default() };
+        let request = Request { version, target, ..Request::default() };
         let mut event =
             Decision { footprint: Some(footprint), ..Decision::on(&cgroup, &before, &request) }
                 .event(&cause());

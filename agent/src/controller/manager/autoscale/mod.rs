@@ -5,6 +5,7 @@
 
 mod growth;
 mod memory;
+mod pace;
 mod watched;
 
 use std::collections::BTreeMap;
@@ -163,7 +164,7 @@ impl Worker {
             if let Some((watched, sample)) =
                 self.watched.get_mut(&cgroup).zip(snapshot.get(&cgroup))
             {
-                watched.review(node, &mut self.tools, sample, snapshot.monotonic);
+                watched.review(node, &mut self.tools, sample, snapshot);
             }
             self.answer_alarms(node);
         }

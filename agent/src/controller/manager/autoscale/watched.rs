@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use cgwarden_common::maps::{Alarm, Key};
-use cgwarden_common::model::{Bytes, CgroupPath, Limit, Millicores, Nanos, Resource, Sample};
+use cgwarden_common::model::{
+    Bytes, CgroupPath, Limit, Millicores, Nanos, Resource, Sample, Snapshot,
+};
 
 use super::Tools;
 use super::growth::Subject;
@@ -84,7 +86,15 @@ impl Watched {
         }
     }
 
-    pub fn review(&mut self, node: &Arc<Node>, tools: &mut Tools, sample: &Sample, now: Nanos) {
+    pub fn review(
+        &mut self,
+        node: &Arc<Node>,
+        tools: &mut Tools,
+        sample: &Sample,
+        snapshot: &Snapshot,
+    ) {
+        let now = snapshot.monotonic;
+        self.subject.look_up(snapshot);
         if let Some(memory) = &mut self.memory {
             memory.review(node, &mut self.subject, tools, sample, now);
         }

@@ -174,7 +174,7 @@ impl Killer {
         ward: &Ward,
         send: impl FnOnce() -> Result<(), KillError>,
     ) -> Result<(), KillError> {
-        let _writing = self.node.writers.blocking_read();
+        let _writing = self.node.writers.subscribe();
         // In a cgroup namespace, the daemon's own path does not tell this.
         if self.hierarchies().members(&ward.cgroup)?.contains(&getpid()) {
             return Err(KillError::HoldsDaemon);

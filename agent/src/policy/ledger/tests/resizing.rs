@@ -188,3 +188,31 @@ fn what_can_never_fit_is_refused_and_replaces_nothing() {
     assert_eq!(node.ledger.reconfigure(vector([0, 2]), &queues(&[])).len(), 1);
     assert_eq!(node.totals(), [0, 0, 3]);
 }
+
+#[test]
+fn a_container_moves_only_to_a_queue_that_has_room_for_it() {
+    let small = Queue { max: vector([4, 4]), ..Queue::default() };
+    let mut node = Node::new([10, 10], &[("small", small)]);
+    node.adopt("a", "default", [3, 3]);
+    node.adopt("b", "default", [1, 2]);
+
+    node.ask("a", "small", [3, 3], 0).unwrap();
+    assert_eq!(node.settle(), ["a"]);
+    let full =
+        Infeasible::QueueFull { queue: "small".parse().unwrap(), resource: Resource::Memory };
+    assert_eq!(node.ask("b", "small", [1, 2], 0), Err(full));
+}
+
+#[test]
+fn a_revised_request_keeps_its_place_and_waits_for_its_new_size() {
+    let mut node = Node::new([10, 10], &[]);
+    node.adopt("blocker", "default", [10, 10]);
+    let version = node.ask("first", "default", [1, 1], 0).unwrap();
+    node.ask("second", "default", [1, 6], 0).unwrap();
+
+    let ask = |target| Ask { version, target: vector(target), priority: 0 };
+    assert!(node.ledger.revise(&path("first"), ask([1, 11])).is_err());
+    node.ledger.revise(&path("first"), ask([1, 8])).unwrap();
+    node.ledger.remove(&path("blocker"));
+    assert_eq!((node.settle(), node.held("first")), (vec!["first".to_owned()], [1, 8]));
+}

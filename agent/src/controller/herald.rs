@@ -1,0 +1,117 @@
+//! Turns the stored events about pods into Kubernetes Events.
+//!
+//! It follows the store from a stored bookmark, so neither a restart nor an absent API server loses one.
+
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Duration;
+
+use cgwarden_common::model::Identity;
+use jiff::{SignedDuration, Timestamp};
+use tokio::runtime::Handle;
+
+use super::manager::{ManageError, Setup};
+use crate::identity;
+use crate::owner::kubernetes::{Cluster, PodEvent};
+use crate::store::{EventKind, EventQuery, StoredEvent};
+
+const BOOKMARK: &str = "kubernetes";
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+
+/// How long an event waits for the name of a container that lived only briefly.
+const NAMING_TIME: SignedDuration = SignedDuration::from_secs(10);
+
+/// The API server itself keeps Events no longer than this.
+const STALE_AFTER: SignedDuration = SignedDuration::from_hours(1);
+
+/// The kinds that are announced: each with its reason, and whether it is a warning.
+const ANNOUNCED: [(EventKind, &str, bool); 9] = [
+    (EventKind::Adopted, "Adopted", false),
+    (EventKind::Released, "Released", false),
+    (EventKind::Resized, "Resized", false),
+    (EventKind::Queued, "ResizeQueued", false),
+    (EventKind::Cancelled, "ResizeCancelled", false),
+    (EventKind::Refused, "ResizeRefused", true),
+    (EventKind::Failed, "ResizeFailed", true),
+    (EventKind::OomKill, "OOMKilled", true),
+    (EventKind::Unrescued, "NotRescued", true),
+];
+
+/// Starts a thread that announces for as long as the process lives.
+pub fn start(setup: Arc<Setup>, cluster: Cluster) -> std::io::Result<()> {
+    let herald = Herald { setup, cluster, runtime: Handle::current() };
+    let work = move || {
+        // The recorder reports a store that cannot be used.
+        while herald.follow().is_err() {
+            sleep(LONGEST_REST);
+        }
+    };
+    std::thread::Builder::new().name("herald".into()).spawn(work).map(drop)
+}
+
+struct Herald {
+    setup: Arc<Setup>,
+    cluster: Cluster,
+    runtime: Handle,
+}
+
+impl Herald {
+    fn follow(&self) -> Result<(), ManageError> {
+        let store = self.setup.open_store()?;
+        store.skip_syncs()?;
+        let kinds = ANNOUNCED.iter().map(|&(kind, ..)| kind).collect();
+        let mut query = EventQuery { kinds, after: store.bookmark(BOOKMARK)?, ..<_>::default() };
+        loop {
+            let page = store.events(&query)?;
+            for event in &page.events {
+                let mut rest = INTERVAL;
+                while !self.is_done_with(event) {
+                    sleep(rest);
+                    rest = LONGEST_REST.min(rest * 2);
+                }
+            }
+            if let Some(last) = page.events.last() {
+                store.set_bookmark(BOOKMARK, last.sequence)?;
+            }
+            query.after = page.next;
+            if !page.more {
+                sleep(INTERVAL);
+            }
+        }
+    }
+
+    /// Announces `event` if it is about a pod. Says `false` if that should be tried again.
+    fn is_done_with(&self, event: &StoredEvent) -> bool {
+        let age = Timestamp::now().duration_since(event.at);
+        let kind = ANNOUNCED.iter().find(|(kind, ..)| kind.to_string() == event.kind);
+        let subject = event.cgroup.iter().flat_map(|it| it.ancestors()).find_map(|it| {
+            identity::of(&it).filter(|identity| identity.pod.is_some() && age < STALE_AFTER)
+        });
+        let (Some(&(_, reason, is_warning)), Some(Identity { pod: Some(pod), container_id, .. })) =
+            (kind, subject)
+        else {
+            return true;
+        };
+        let pods = self.cluster.latest();
+        let Some(pod) = pods.by_uid.get(&pod.uid) else {
+            return pods.is_listed && age > NAMING_TIME;
+        };
+        let container =
+            container_id.map(|id| pod.containers.iter().find(|it| it.ids.contains(&id)));
+        if container == Some(None) && age < NAMING_TIME {
+            return false;
+        }
+        let container = container.flatten().map(|it| it.name.as_str());
+        let path = event.cgroup.as_ref().map(ToString::to_string).unwrap_or_default();
+        let note = &event.reason.replace(&path, container.unwrap_or("the pod"));
+        let event = PodEvent { pod, container, at: event.at, reason, is_warning, note };
+        match self.runtime.block_on(self.cluster.announce(&event)) {
+            Err(error) if error.is_passing() => return false,
+            Err(error) => tracing::warn!("the API server refused an Event: {error}"),
+            Ok(()) => {}
+        }
+        true
+    }
+}

@@ -1,0 +1,164 @@
+//! Giving the containers of pods what their annotations ask for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cgwarden_common::model::{CgroupPath, Limit, Size};
+use serde_json::json;
+
+use super::Tenant;
+use crate::controller::manager::state::{Managed, State};
+use crate::controller::manager::submit::{Patience, Submission};
+use crate::controller::manager::{Node, Role};
+use crate::policy::autoscale::Scaling;
+use crate::policy::pod::PodRefusal;
+use crate::policy::{Change, Conduct, Spec};
+use crate::store::{Container, Event, EventKind, Origin};
+
+const CAUSE: &str = "its pod's annotations";
+
+/// What has been done about each container, by its pod's UID and its name. That outlasts the
+/// container's restarts, as its size does.
+#[derive(Default)]
+pub struct Annotations(BTreeMap<(String, String), Memory>);
+
+struct Memory {
+    /// The size that it was first seen with, which is its floor.
+    first: Size,
+    /// The profile that it has been given. It gets each only once, and moves on from there.
+    profile: Option<Size>,
+    complaint: Option<PodRefusal>,
+}
+
+#[derive(Default)]
+struct Wanted {
+    profile: Option<Size>,
+    autoscale: Option<Scaling>,
+}
+
+impl Annotations {
+    pub async fn follow(&mut self, node: &Arc<Node>) {
+        let Some(cluster) = node.setup.cluster.as_ref().filter(|_| !node.state().paused) else {
+            return;
+        };
+        let pods = cluster.latest();
+        self.0.retain(|(uid, _), _| pods.by_uid.get(uid).is_some_and(|pod| !pod.is_over));
+        let tenants: Vec<_> = {
+            let state = node.state();
+            let concerned = state.tenancy.tenants.iter().filter(|(cgroup, tenant)| {
+                !tenant.pod.annotations.is_empty() || state.containers.contains_key(cgroup)
+            });
+            concerned.map(|(cgroup, tenant)| (cgroup.clone(), tenant.clone())).collect()
+        };
+        for (cgroup, tenant) in tenants {
+            self.serve(node, cgroup, tenant).await;
+        }
+    }
+
+    async fn serve(&mut self, node: &Arc<Node>, cgroup: CgroupPath, tenant: Tenant) {
+        let key = (tenant.uid.clone(), tenant.container.name.clone());
+        let stored = node.state().containers.get(&cgroup).map(|it| it.stored.clone());
+        let is_new = !self.0.contains_key(&key);
+        let memory = self.0.entry(key).or_insert_with(|| Memory::of(&tenant, stored.as_ref()));
+        let wanted = node.state().wanted(&tenant, &memory.first);
+
+        let complaint = wanted.as_ref().err().cloned();
+        if std::mem::replace(&mut memory.complaint, complaint.clone()) != complaint
+            && let Some(why) = complaint
+        {
+            let reason = format!("{CAUSE}: cannot manage {cgroup}: {why}");
+            let cgroup = Some(cgroup.clone());
+            node.record(Event { kind: EventKind::Refused, cgroup, reason, readings: json!({}) })
+                .await;
+        }
+        let wanted = wanted.ok().flatten();
+        if wanted.is_none() && stored.as_ref().is_none_or(|it| it.origin <= Origin::Autoscale) {
+            if stored.is_some_and(|it| it.version > 0) {
+                node.release(&cgroup, "no annotation opts it in any more").await;
+            }
+            return;
+        }
+
+        let Wanted { profile, autoscale } = wanted.unwrap_or_default();
+        // An earlier daemon has given it its profile, and it may have grown since.
+        let is_moving_on = stored.is_some() || tenant.container.has_restarted;
+        if is_new && is_moving_on && tenant.pod.is_edited {
+            memory.profile.clone_from(&profile);
+        }
+        node.adopt(&cgroup, &tenant, Conduct { autoscale, ..Conduct::default() }).await;
+        if std::mem::replace(&mut memory.profile, profile.clone()) != profile && profile.is_some() {
+            let change = Change { base: profile.map(|size| size.resolved()), ..Change::default() };
+            let submission = Submission {
+                cgroup_id: Some(tenant.cgroup_id),
+                patience: Patience::Queue,
+                ..Submission::new(cgroup, change.into(), Origin::Annotation, CAUSE)
+            };
+            let node = Arc::clone(node);
+            tokio::spawn(async move {
+                if let Err(error) = node.submit(submission).await {
+                    tracing::warn!("cannot give {} its profile: {error}", tenant.name());
+                }
+            });
+        }
+    }
+}
+
+impl Memory {
+    /// After a restart of the daemon, the stored floor stands for the first size.
+    fn of(tenant: &Tenant, stored: Option<&Container>) -> Self {
+        let floors = stored.and_then(|it| it.spec.conduct.autoscale.as_ref()).map(|it| &it.min);
+        let floors = floors.into_iter().flat_map(|min| min.iter());
+        let limits = floors.map(|(of, floor)| (of, Limit::At(floor))).collect();
+        let first = tenant.spec.size.with(&Size { limits, ..Size::default() });
+        Self { first, profile: None, complaint: None }
+    }
+}
+
+impl State {
+    fn wanted(&self, tenant: &Tenant, first: &Size) -> Result<Option<Wanted>, PodRefusal> {
+        let (config, Tenant { pod, container, .. }) = (&self.config, tenant);
+        let opt_in = config.pods.opt_in(pod, container, &config.catalog, self.ledger.capacity())?;
+        let Some(opt_in) = opt_in else { return Ok(None) };
+        Ok(Some(Wanted { autoscale: opt_in.scaling(container, first)?, profile: opt_in.profile }))
+    }
+}
+
+impl Node {
+    /// Manages a container as it is, with this conduct, unless it is being changed.
+    async fn adopt(self: &Arc<Self>, cgroup: &CgroupPath, tenant: &Tenant, conduct: Conduct) {
+        let bounds = conduct.autoscale.as_ref().map_or_else(
+            || "without autoscaling".to_owned(),
+            |it| format!("with limits from {} to {}", it.min, it.max),
+        );
+        let readings = json!({ "autoscale": conduct.autoscale });
+        {
+            let mut state = self.state();
+            let new = Container {
+                cgroup_id: Some(tenant.cgroup_id),
+                origin: Origin::Annotation,
+                spec: Spec { conduct: conduct.clone(), ..tenant.spec.clone() },
+                version: 1,
+                ..Container::default()
+            };
+            match state.containers.get_mut(cgroup) {
+                Some(it) if it.is_changing() || it.stored.spec.conduct == conduct => return,
+                Some(managed) => managed.stored.spec.conduct = conduct,
+                None => drop(state.containers.insert(cgroup.clone(), Managed::new(new))),
+            }
+        }
+        self.changes.notify_one();
+        let is_real = self.setup.role == Role::Daemon;
+        let event = Event {
+            kind: if is_real { EventKind::Adopted } else { EventKind::DryRun },
+            cgroup: Some(cgroup.clone()),
+            reason: format!("{CAUSE}: {cgroup} is managed, {bounds}"),
+            readings,
+        };
+        let cgroup = cgroup.clone();
+        let stored = self.transact(move |node, store| {
+            is_real.then(|| node.save(store, &cgroup)).transpose()?;
+            store.record(event)
+        });
+        stored.await.unwrap_or_else(|error| tracing::error!("{error}"));
+    }
+}

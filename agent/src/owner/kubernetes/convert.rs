@@ -1,0 +1,176 @@
+//! Takes from the API's objects the little that the agent needs.
+
+use std::collections::BTreeMap;
+
+use cgwarden_common::model::{Limit, Resource, Resources, Size};
+use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use crate::policy::pod::{ANNOTATION_PREFIX, Container, Hitch, Kind, Pod};
+
+/// On the mirror of a static pod, the hash that the kubelet uses as its UID.
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+/// What the Vertical Pod Autoscaler leaves on the pods that it admits or resizes.
+const VPA_MARKS: [&str; 3] = ["vpaObservedContainers", "vpaUpdates", "vpaInPlaceUpdated"];
+
+/// Returns the UID that its cgroup has, and the pod.
+pub fn pod(pod: &api::Pod) -> (String, Pod) {
+    let defaults = Default::default();
+    let (no_spec, no_status, no_annotations): &(_, api::PodStatus, BTreeMap<_, _>) = &defaults;
+    let (meta, spec) = (&pod.metadata, pod.spec.as_ref().unwrap_or(no_spec));
+    let status = pod.status.as_ref().unwrap_or(no_status);
+    let annotations = meta.annotations.as_ref().unwrap_or(no_annotations);
+    let ours = annotations.iter().filter_map(|(key, value)| {
+        Some((key.strip_prefix(ANNOTATION_PREFIX)?.to_ascii_lowercase(), value.clone()))
+    });
+    let converted = Pod {
+        uid: meta.uid.clone().unwrap_or_default(),
+        namespace: meta.namespace.clone().unwrap_or_default(),
+        name: meta.name.clone().unwrap_or_default(),
+        resource_version: meta.resource_version.clone().unwrap_or_default(),
+        is_edited: meta.generation > Some(1),
+        is_static: annotations.contains_key(MIRROR),
+        is_over: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+        has_vpa: VPA_MARKS.iter().any(|mark| annotations.contains_key(*mark)),
+        annotations: ours.collect(),
+        overhead: amounts(spec.overhead.as_ref()),
+        shared_requests: size(spec.resources.as_ref()).requests,
+        containers: containers(spec, status),
+        hitch: hitch(status, meta.generation),
+    };
+    // A pod's own annotations must not let it take the place of another.
+    let hash = annotations.get(MIRROR).filter(|hash| !hash.contains('-'));
+    (hash.unwrap_or(&converted.uid).clone(), converted)
+}
+
+fn containers(spec: &api::PodSpec, status: &api::PodStatus) -> Vec<Container> {
+    let declared = |container: &api::Container, kind| {
+        let policies = container.resize_policy.iter().flatten();
+        let restarting = policies.filter(|it| it.restart_policy == "RestartContainer");
+        Container {
+            name: container.name.clone(),
+            kind,
+            size: size(container.resources.as_ref()),
+            restarts_on: restarting.filter_map(|it| it.resource_name.parse().ok()).collect(),
+            ..Container::default()
+        }
+    };
+    let init = spec.init_containers.iter().flatten().map(|it| {
+        declared(
+            it,
+            if it.restart_policy.as_deref() == Some("Always") { Kind::Sidecar } else { Kind::Init },
+        )
+    });
+    let ordinary = spec.containers.iter().map(|it| declared(it, Kind::Ordinary));
+    let ephemeral = spec.ephemeral_containers.iter().flatten().map(|it| Container {
+        name: it.name.clone(),
+        kind: Kind::Ephemeral,
+        ..Container::default()
+    });
+    let statuses = [
+        &status.init_container_statuses,
+        &status.container_statuses,
+        &status.ephemeral_container_statuses,
+    ];
+    let observed = |container: Container| match statuses
+        .into_iter()
+        .flatten()
+        .flatten()
+        .find(|it| it.name == container.name)
+    {
+        Some(status) => with_status(container, status),
+        None => container,
+    };
+    init.chain(ordinary).chain(ephemeral).map(observed).collect()
+}
+
+fn with_status(container: Container, status: &api::ContainerStatus) -> Container {
+    let bare = |id: &String| id.split_once("://").map(|(_, id)| id.to_owned());
+    let last =
+        status.last_state.as_ref().and_then(|it| it.terminated.as_ref()?.container_id.as_ref());
+    let is_running = status.state.as_ref().is_some_and(|state| state.running.is_some());
+    Container {
+        image: status.image.clone(),
+        running_id: status.container_id.as_ref().filter(|_| is_running).and_then(bare),
+        ids: status.container_id.iter().chain(last).filter_map(bare).collect(),
+        has_restarted: status.restart_count > 0,
+        actual: status.resources.as_ref().map(|resources| size(Some(resources))),
+        ..container
+    }
+}
+
+/// A condition about an earlier generation says nothing of this one.
+fn hitch(status: &api::PodStatus, generation: Option<i64>) -> Option<Hitch> {
+    let find = |kind| {
+        status.conditions.iter().flatten().find(|it| {
+            it.type_ == kind
+                && it.status == "True"
+                && it.observed_generation.is_none_or(|seen| Some(seen) >= generation)
+        })
+    };
+    let condition = find("PodResizePending").or_else(|| find("PodResizeInProgress"))?;
+    let message = condition.message.clone().unwrap_or_default();
+    Some(match condition.reason.as_deref() {
+        Some("Infeasible") => Hitch::Infeasible(message),
+        Some("Deferred") => Hitch::Deferred(message),
+        _ => Hitch::InProgress(message),
+    })
+}
+
+fn size(resources: Option<&api::ResourceRequirements>) -> Size {
+    let limits = amounts(resources.and_then(|it| it.limits.as_ref()));
+    let limits = limits.iter().filter(|(_, amount)| *amount > 0);
+    Size {
+        requests: amounts(resources.and_then(|it| it.requests.as_ref())),
+        limits: limits.map(|(of, amount)| (of, Limit::At(amount))).collect(),
+    }
+}
+
+/// The CPU and memory among `quantities`.
+pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
+    let amount = |of: Resource| {
+        let Quantity(text) = quantities?.get(&of.to_string())?;
+        let amount = match (&of, text.strip_suffix('m')) {
+            // This is how the API server spells 1.2Gi.
+            (Resource::Memory, Some(thousandths)) => {
+                thousandths.parse::<u64>().ok()?.div_ceil(1_000)
+            }
+            // And it spells a thousand cores 1k.
+            (Resource::Cpu, None) => Resource::Pids.parse_amount(text).ok()?.checked_mul(1_000)?,
+            _ => of.parse_amount(text).ok()?,
+        };
+        Some((of, amount))
+    };
+    [Resource::Cpu, Resource::Memory].into_iter().filter_map(amount).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_api_server_s_own_spellings_are_read() {
+        for (cpu, memory, expected) in [
+            ("1500m", "1288490188800m", "cpu=1500m,memory=1288490189"),
+            ("1k", "129e6", "cpu=1000,memory=129M"),
+        ] {
+            let quantities =
+                serde_json::from_value(json!({ "cpu": cpu, "memory": memory })).unwrap();
+            assert_eq!(amounts(Some(&quantities)).to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn a_verdict_on_an_earlier_resize_is_ignored() {
+        let condition = json!({
+            "type": "PodResizePending", "status": "True", "reason": "Infeasible",
+            "message": "too large", "observedGeneration": 2,
+        });
+        let status = serde_json::from_value(json!({ "conditions": [condition] })).unwrap();
+        assert_eq!(hitch(&status, Some(2)), Some(Hitch::Infeasible("too large".into())));
+        assert_eq!(hitch(&status, Some(3)), None);
+    }
+}

@@ -1,0 +1,96 @@
+//! The API server: where pods get their names, and the only way in which they change.
+
+mod convert;
+mod events;
+mod resize;
+mod watch;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::client::ClientBuilder;
+use tokio::runtime::Handle;
+use tokio::sync::watch::Receiver;
+use tower::limit::RateLimitLayer;
+
+pub use self::events::PodEvent;
+pub use self::resize::PodChange;
+use crate::policy::pod::Pods;
+
+const CALLS_A_SECOND: u64 = 5;
+
+/// How long any call but a watch may take.
+const CALL_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error("cannot find the API server. Run in a pod, or set KUBECONFIG: {0}")]
+    Config(#[from] kube::config::InferConfigError),
+    #[error("cannot make a client for the API server: {0}")]
+    Client(#[from] kube::Error),
+}
+
+/// The cluster, as one node sees it.
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    node: String,
+    pods: Receiver<Arc<Pods>>,
+    /// Where the client lives, for callers that block.
+    runtime: Handle,
+}
+
+impl Cluster {
+    /// Begins to follow `node` and its pods. The API server need not answer yet.
+    pub async fn join(node: String) -> Result<Self, JoinError> {
+        let client = ClientBuilder::try_from(kube::Config::infer().await?)?
+            .with_layer(&RateLimitLayer::new(CALLS_A_SECOND, Duration::from_secs(1)))
+            .build();
+        let pods = watch::start(&client, &node);
+        Ok(Self { client, node, pods, runtime: Handle::current() })
+    }
+
+    /// Changes whenever a pod does. While the API server is away, the last word stands.
+    pub fn pods(&self) -> Receiver<Arc<Pods>> {
+        self.pods.clone()
+    }
+
+    pub fn latest(&self) -> Arc<Pods> {
+        self.pods.borrow().clone()
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cluster").field(&self.node).finish()
+    }
+}
+
+/// How a call failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct CallError {
+    /// The HTTP status, if there was an answer.
+    code: Option<u16>,
+    message: String,
+}
+
+impl CallError {
+    const CONFLICT: Option<u16> = Some(409);
+
+    /// Whether the same call may succeed later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.code, None | Some(401 | 429 | 500..))
+    }
+}
+
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, CallError> {
+    let (code, message) = match tokio::time::timeout(CALL_TIME, request).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),
+        Ok(Err(error)) => (None, error.to_string()),
+        Err(_) => (None, "it did not answer in time".to_owned()),
+    };
+    Err(CallError { code, message })
+}

@@ -1,0 +1,151 @@
+//! Follows the node's pods and its allocatable resources.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1 as api;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client};
+use tokio::sync::watch::{Receiver, Sender};
+
+use super::{call, convert};
+use crate::policy::pod::{Pod, Pods};
+
+/// For how long a deleted pod is remembered, so that its last records and events get its name.
+const AFTERLIFE: Duration = Duration::from_secs(300);
+
+/// How many of a container's runs are remembered. The status tells of only two.
+const RUNS: usize = 8;
+
+/// A node's status changes all the time and its allocatable hardly ever, so it is not watched.
+const NODE_INTERVAL: Duration = Duration::from_secs(300);
+
+pub fn start(client: &Client, node: &str) -> Receiver<Arc<Pods>> {
+    let publisher = Sender::new(Arc::default());
+    tokio::spawn(follow_pods(Api::all(client.clone()), node.to_owned(), publisher.clone()));
+    tokio::spawn(follow_node(Api::all(client.clone()), node.to_owned(), publisher.clone()));
+    publisher.subscribe()
+}
+
+async fn follow_pods(pods: Api<api::Pod>, node: String, publisher: Sender<Arc<Pods>>) {
+    let own = watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
+    let mut events = pin!(watcher::watcher(pods, own).default_backoff());
+    let (mut book, mut is_away) = (Bookkeeping::default(), false);
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(event) => {
+                is_away &= matches!(event, Event::Init);
+                publisher.send_modify(|pods| book.enter(Arc::make_mut(pods), event));
+            }
+            Err(_) if is_away => {}
+            Err(error) => {
+                is_away = true;
+                tracing::warn!("accounting goes on, but the pods cannot be watched: {error}");
+            }
+        }
+    }
+}
+
+async fn follow_node(nodes: Api<api::Node>, name: String, publisher: Sender<Arc<Pods>>) {
+    let mut rest = Duration::from_secs(1);
+    loop {
+        match call(nodes.get(&name)).await {
+            Ok(node) => {
+                let allocatable =
+                    convert::amounts(node.status.and_then(|it| it.allocatable).as_ref());
+                publisher.send_modify(|pods| Arc::make_mut(pods).allocatable = allocatable);
+                rest = NODE_INTERVAL;
+            }
+            Err(error) => {
+                tracing::warn!("cannot read the node {name}: {error}");
+                rest = NODE_INTERVAL.min(rest * 2);
+            }
+        }
+        tokio::time::sleep(rest).await;
+    }
+}
+
+#[derive(Default)]
+struct Bookkeeping {
+    /// The pods that the listing under way has not reached yet.
+    unlisted: BTreeSet<String>,
+    deleted_at: BTreeMap<String, Instant>,
+}
+
+impl Bookkeeping {
+    fn enter(&mut self, pods: &mut Pods, event: Event<api::Pod>) {
+        match event {
+            Event::Init => self.unlisted = pods.by_uid.keys().cloned().collect(),
+            Event::InitApply(pod) | Event::Apply(pod) => drop(self.update(pods, &pod)),
+            Event::Delete(pod) => {
+                let uid = self.update(pods, &pod);
+                self.bury(pods, uid);
+            }
+            Event::InitDone => {
+                pods.is_listed = true;
+                std::mem::take(&mut self.unlisted).into_iter().for_each(|uid| self.bury(pods, uid));
+            }
+        }
+        for (uid, _) in self.deleted_at.extract_if(.., |_, at| at.elapsed() > AFTERLIFE) {
+            pods.by_uid.remove(&uid);
+        }
+    }
+
+    fn update(&mut self, pods: &mut Pods, pod: &api::Pod) -> String {
+        let (uid, mut pod) = convert::pod(pod);
+        let known = pods.by_uid.get(&uid);
+        for container in &mut pod.containers {
+            let earlier = known.and_then(|known| known.container(&container.name));
+            for id in earlier.into_iter().flat_map(|earlier| &earlier.ids) {
+                if container.ids.len() < RUNS && !container.ids.contains(id) {
+                    container.ids.push(id.clone());
+                }
+            }
+        }
+        self.unlisted.remove(&uid);
+        // The mirror of a static pod comes back.
+        self.deleted_at.remove(&uid);
+        pods.by_uid.insert(uid.clone(), Arc::new(pod));
+        uid
+    }
+
+    fn bury(&mut self, pods: &mut Pods, uid: String) {
+        if let Some(pod) = pods.by_uid.get_mut(&uid) {
+            *pod = Arc::new(Pod { is_over: true, ..Pod::clone(pod) });
+            self.deleted_at.entry(uid).or_insert_with(Instant::now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn running(uid: &str, id: &str) -> api::Pod {
+        let status = json!({ "name": "app", "containerID": format!("containerd://{id}") });
+        let pod = json!({
+            "metadata": { "uid": uid },
+            "spec": { "containers": [{ "name": "app" }] },
+            "status": { "containerStatuses": [status] },
+        });
+        serde_json::from_value(pod).unwrap()
+    }
+
+    #[test]
+    fn earlier_runs_and_pods_that_went_during_an_outage_keep_their_names() {
+        let (mut book, mut pods) = (Bookkeeping::default(), Pods::default());
+        let before = [Event::Apply(running("gone", "1")), Event::Apply(running("kept", "2"))];
+        let relisted = [Event::Init, Event::InitApply(running("kept", "3")), Event::InitDone];
+        before.into_iter().chain(relisted).for_each(|event| book.enter(&mut pods, event));
+
+        let [gone, kept] = ["gone", "kept"].map(|uid| &pods.by_uid[uid]);
+        assert!(gone.is_over && !kept.is_over);
+        assert_eq!(kept.containers[0].ids, ["3", "2"]);
+    }
+}
