@@ -1,0 +1,7 @@
+apiVersion: v2
+name: cgwarden
+description: Accounts every container in eBPF, and resizes the pods that ask for it
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.33.0-0"

@@ -1,0 +1,43 @@
+{{- define "cgwarden.name" -}}
+{{ contains "cgwarden" .Release.Name | ternary .Release.Name (print .Release.Name "-cgwarden") | trunc 53 | trimSuffix "-" }}
+{{- end }}
+
+{{/* The name of what has no namespace, so that two releases do not share it. */}}
+{{- define "cgwarden.clusterName" -}}
+{{ include "cgwarden.name" . }}-{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "cgwarden.release" -}}
+app.kubernetes.io/name: cgwarden
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "cgwarden.labels" -}}
+{{ include "cgwarden.release" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "cgwarden.agent" -}}
+{{ include "cgwarden.release" . }}
+app.kubernetes.io/component: agent
+{{- end }}
+
+{{- define "cgwarden.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "cgwarden.config" -}}
+{{ .Values.config }}
+
+[metrics]
+cadvisor = {{ .Values.cadvisorNames }}
+
+[kubernetes]
+control = {{ .Values.control }}
+
+[kubernetes.ceiling]
+{{ toToml .Values.ceiling }}
+[kubernetes.queues]
+{{ toToml .Values.namespaceQueues }}
+{{- end }}

@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "cgwarden.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "cgwarden.labels" . | nindent 4 }}
+data:
+  config.toml: | {{- include "cgwarden.config" . | trim | nindent 4 }}

@@ -1,0 +1,33 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "cgwarden.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "cgwarden.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "cgwarden.clusterName" . }}
+  labels: {{- include "cgwarden.labels" . | nindent 4 }}
+rules:
+  - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [nodes], verbs: [get] }
+  - { apiGroups: [events.k8s.io], resources: [events], verbs: [create] }
+  {{- if .Values.control }}
+  - { apiGroups: [""], resources: [pods/resize], verbs: [patch] }
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "cgwarden.clusterName" . }}
+  labels: {{- include "cgwarden.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "cgwarden.clusterName" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "cgwarden.name" . }}
+    namespace: {{ .Release.Namespace }}
