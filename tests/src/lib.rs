@@ -4,7 +4,9 @@
 //! `cargo xtask test`, so a stray `cargo test` cannot touch a host's cgroups.
 
 mod cgroup;
+pub mod cluster;
 mod daemon;
+mod http;
 mod machine;
 mod output;
 mod past;
@@ -15,6 +17,7 @@ mod wait;
 
 pub use self::cgroup::Cgroup;
 pub use self::daemon::Daemon;
+pub use self::http::{Metrics, PORT, fetch};
 pub use self::machine::{Hierarchy, Layout, Machine, machine, repetitions};
 pub use self::output::Output;
 pub use self::past::{events, history, record};

@@ -20,15 +20,23 @@ pub fn eventually_some<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
 }
 
 /// Like [`eventually_some`], but gives up quietly.
-pub(crate) fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
-    let mut pause = Duration::from_millis(1);
+pub(crate) fn poll<T>(probe: impl FnMut() -> Option<T>) -> Option<T> {
+    poll_for(PATIENCE, Duration::from_millis(50), probe)
+}
+
+pub(crate) fn poll_for<T>(
+    patience: Duration,
+    longest_pause: Duration,
+    mut probe: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    let deadline = Instant::now() + patience;
+    let mut pause = longest_pause / 32;
     loop {
         let found = probe();
         if found.is_some() || Instant::now() > deadline {
             return found;
         }
         thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(50));
+        pause = (pause * 2).min(longest_pause);
     }
 }

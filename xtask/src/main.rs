@@ -1,7 +1,10 @@
 //! `cargo xtask`: builds, runs and tests cgwarden, and installs whatever that takes.
 
+mod cluster;
 mod ebpf;
 mod guest;
+mod image;
+mod rootfs;
 mod run;
 mod setup;
 mod test;
@@ -16,7 +19,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Install the BPF toolchain, QEMU and the guest kernels
+    /// Install the BPF toolchain, QEMU, the guest kernels and Kubernetes
     Setup,
     /// Rebuild the committed BPF object from its sources
     BuildEbpf,

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, Stdio};
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::announce;
+use crate::cluster::Cluster;
 use crate::guest::{self, Boot, Ending, Event, Guest, Job};
 use crate::workspace::{Binaries, as_root};
 
@@ -31,6 +32,9 @@ pub struct Options {
     /// A shell script to run in the guest in place of the demonstration
     #[arg(long, requires = "vm", value_name = "FILE")]
     script: Option<PathBuf>,
+    /// Open a shell at a throwaway Kubernetes cluster, in which `cargo xtask test` reuses it
+    #[arg(long, conflicts_with_all = ["vm", "arguments"])]
+    cluster: bool,
     /// Arguments for cgwarden. Without any, this machine is accounted and checked
     #[arg(last = true)]
     arguments: Vec<OsString>,
@@ -40,6 +44,9 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<ExitCode> {
     if options.vm {
         return in_guest(options);
+    }
+    if options.cluster {
+        return at_cluster();
     }
     let binaries = Binaries::agent()?;
     let cgwarden = binaries.get("cgwarden")?;
@@ -73,6 +80,18 @@ fn observe(cgwarden: &Path) -> Result<()> {
         _ => bail!("`cgwarden diff` ended with {}", diff.status),
     }
     Ok(())
+}
+
+/// The shell is outside the cluster's network, so that cargo can still download.
+fn at_cluster() -> Result<ExitCode> {
+    let (Cluster(folder), _running) = Cluster::start("systemd")?;
+    announce(format!(
+        "The cluster lasts until this shell ends. Its logs are in {}",
+        folder.display()
+    ));
+    let shell = std::env::var_os("SHELL").unwrap_or_else(|| "sh".into());
+    Command::new(shell).env("CGWARDEN_CLUSTER", folder).status()?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn in_guest(options: &Options) -> Result<ExitCode> {

@@ -53,7 +53,13 @@ impl Binaries {
     /// Builds `cgwarden`, the rig's programs and the test suites.
     pub fn all() -> Result<Self> {
         // Selecting what `cargo test --workspace` selects lets both share compiled dependencies.
-        Self::build(&["--workspace", "--bins", "--test", "guest", "--test", "native"])
+        Self::build(&[
+            "--workspace",
+            "--bins",
+            "--test=guest",
+            "--test=native",
+            "--test=kubernetes",
+        ])
     }
 
     fn build(selection: &[&str]) -> Result<Self> {
@@ -82,6 +88,11 @@ impl Binaries {
     /// The executable of the target `name`.
     pub fn get(&self, name: &str) -> Result<&Path> {
         Ok(self.0.get(name).with_context(|| format!("cargo did not build `{name}`"))?)
+    }
+
+    /// The folder of the programs.
+    pub fn folder(&self) -> Result<&Path> {
+        self.get("cgwarden")?.parent().context("cgwarden is in no folder")
     }
 
     /// The names of the tests in the test target `suite`.

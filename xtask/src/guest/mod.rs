@@ -1,6 +1,5 @@
 //! Throwaway QEMU guests: which there are, and how to run jobs in one.
 
-mod initramfs;
 mod qemu;
 mod table;
 
@@ -9,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use self::qemu::Boot;
+pub use self::qemu::{Boot, KERNEL_OPTIONS};
 pub use self::table::{GUESTS, Guest, MAIN};
 use crate::setup;
 
@@ -41,7 +40,8 @@ pub enum Ending {
 /// The host's programs that a guest needs.
 pub struct Tools {
     qemu: PathBuf,
-    busybox: PathBuf,
+    /// A static busybox.
+    pub busybox: PathBuf,
     mkfs: PathBuf,
 }
 

@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use xshell::cmd;
 
-use super::initramfs::Initramfs;
 use super::{Ending, Event, Guest, Job, Tools};
+use crate::rootfs::RootFs;
 use crate::setup;
 use crate::workspace::{self, Binaries};
 
@@ -24,7 +24,7 @@ use crate::workspace::{self, Binaries};
 const GRACE: Duration = Duration::from_secs(120);
 
 /// An oops panics, and a panic ends QEMU. The timer checks would misfire on a busy host.
-const KERNEL_OPTIONS: &str =
+pub const KERNEL_OPTIONS: &str =
     "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable";
 
 const SYSTEMD_ON_V1: &str =
@@ -50,7 +50,7 @@ impl Boot<'_> {
         let tools = Tools::get()?;
         let dir = tempfile::Builder::new().prefix("cgwarden-guest-").tempdir()?;
         let dir = dir.path();
-        self.root_file_system(&tools)?.write(&dir.join("initramfs"))?;
+        self.root_file_system(&tools)?.write_cpio(&dir.join("initramfs"))?;
 
         let mut qemu = Qemu(self.command(&tools, dir)?.spawn().context("cannot start QEMU")?);
         let outcome = self.follow(&qemu.report()?, on_event);
@@ -65,8 +65,8 @@ impl Boot<'_> {
         outcome.map_err(|error| anyhow!("{error:#}. The kernel's console:\n{console}"))
     }
 
-    fn root_file_system(&self, tools: &Tools) -> Result<Initramfs> {
-        let mut root = Initramfs::default();
+    fn root_file_system(&self, tools: &Tools) -> Result<RootFs> {
+        let mut root = RootFs::default();
         root.add("/init", include_str!("../../guest/init.sh"));
         if self.guest.has_systemd {
             root.add("/supervisor.service", include_str!("../../guest/supervisor.service"));
@@ -102,16 +102,12 @@ impl Boot<'_> {
                 .with_context(|| format!("cannot find the kernel {}", image.display()))?,
             None => self.guest.kernel.image()?,
         };
-        // With a thread for each CPU, an emulated kernel dies when it patches its own text.
-        let accelerator = if has_kvm() { "kvm" } else { "tcg,thread=single" };
         let disk = self.disk(tools, dir)?;
         let Guest { layout, has_systemd, .. } = self.guest;
         let systemd = if *has_systemd && *layout != "v2" { SYSTEMD_ON_V1 } else { "" };
-        let mut qemu = Command::new(&tools.qemu);
+        let mut qemu = tools.machine(2048);
         qemu.current_dir(dir)
-            .args(["-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", "2048"])
-            .args(["-nodefaults", "-display", "none", "-no-reboot"])
-            .args(["-serial", "file:console", "-serial", "stdio"])
+            .args(["-serial", "stdio"])
             .args(["-drive", &format!("id=data,file=data,format=raw,if=none,{disk}")])
             .args(["-device", "nvme,drive=data,serial=data"])
             .args(["-initrd", "initramfs", "-kernel"])
@@ -144,6 +140,18 @@ impl Boot<'_> {
         let powered_off = report.recv_timeout(GRACE) == Err(RecvTimeoutError::Disconnected);
         ensure!(powered_off, "the guest did not power off");
         Ok(())
+    }
+}
+
+impl Tools {
+    /// QEMU with two CPUs, so many MiB, and the kernel's console in the file `console`.
+    pub fn machine(&self, memory: u32) -> Command {
+        // With a thread for each CPU, an emulated kernel dies when it patches its own text.
+        let accelerator = if has_kvm() { "kvm" } else { "tcg,thread=single" };
+        let mut qemu = Command::new(&self.qemu);
+        qemu.args(["-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", &memory.to_string()])
+            .args(["-nodefaults", "-display", "none", "-no-reboot", "-serial", "file:console"]);
+        qemu
     }
 }
 

@@ -2,15 +2,17 @@
 
 mod apt;
 mod cache;
+mod conda;
+mod disks;
 mod kernel;
-mod systemd;
 mod toolchain;
 
 use anyhow::Result;
 
 pub use self::apt::require;
+pub use self::conda::kubernetes_programs;
+pub use self::disks::{node_disk, systemd_disk};
 pub use self::kernel::Kernel;
-pub use self::systemd::systemd_disk;
 pub use self::toolchain::{CoreSources, Linker, rustc_version};
 use crate::{announce, guest};
 
@@ -23,6 +25,7 @@ pub fn everything() -> Result<()> {
         guest.kernel.image()?;
     }
     systemd_disk()?;
+    node_disk()?;
     announce(format!("Everything is installed; downloads are in {}", cache::dir()?.display()));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::cmd;
 
-use super::{apt, cache};
+use super::{apt, cache, conda};
 use crate::{announce, workspace};
 
 /// The compiler's release, such as `1.95.0`.
@@ -55,10 +55,7 @@ impl CoreSources {
         }
         cache::entry(&name, |prefix| {
             announce("rustup could not; installing them from conda-forge with micromamba");
-            cmd!(sh, "micromamba create --quiet --yes --no-deps --prefix {prefix}")
-                .args(["--channel", "conda-forge", &format!("rust-src={version}")])
-                .quiet()
-                .run()
+            conda::install(prefix, &[&format!("rust-src={version}")])
                 .context("the sources of `core` are missing; run `rustup component add rust-src`")
         })?;
         Ok(cached)

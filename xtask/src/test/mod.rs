@@ -28,7 +28,7 @@ pub struct Options {
     /// Run every test on every guest that it applies to, with more repetitions
     #[arg(long)]
     full: bool,
-    /// Run only on this guest, or `native` for the tests that run on this machine
+    /// Run only on this guest, or `native` or `kubernetes` for those suites
     #[arg(long = "guest", value_name = "NAME", value_parser = Place::named)]
     places: Vec<Place>,
     /// A kernel image to boot in place of the guest's own
@@ -106,7 +106,11 @@ fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {
             .tests_in(suite)
             .map(|all| Vec::from_iter(all.into_iter().filter(|name| !name.starts_with(BENCH))))
     };
-    let plan = Plan::new(options, &tests("guest")?, &tests("native")?)?;
+    let plan = Plan::new(options, [&tests("guest")?, &tests("native")?, &tests("kubernetes")?])?;
     native::run(&plan.native, &binaries, options, tally)?;
-    guests::run(&plan.guests, &binaries, options, tally)
+    guests::run(&plan.guests, &binaries, options, tally)?;
+    if !plan.kubernetes.is_empty() {
+        native::in_cluster(&plan.kubernetes, &binaries, options, tally)?;
+    }
+    Ok(())
 }

@@ -1,37 +1,70 @@
-//! Runs the tests that need real parallelism on this machine, as root, one after another.
+//! Runs tests on this machine, as root, one after another: those that need real parallelism, and
+//! those that drive a Kubernetes cluster.
 
 use std::env;
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{ONE_TEST, Options, Tally};
+use crate::cluster::Cluster;
 use crate::workspace::{Binaries, as_root};
+
+const MARK: &str = "CGWARDEN_TEST_NATIVE=1";
+
+/// A test's deadline covers booting the node and installing the chart.
+const CLUSTER_DEADLINE: &str = "15m";
 
 /// Runs each of `tests` in a process of its own.
 pub fn run(tests: &[String], binaries: &Binaries, options: &Options, tally: &Tally) -> Result<()> {
-    let programs = binaries.get("cgwarden")?.parent().context("cgwarden is in no folder")?;
-    let path = format!("PATH={}:{}", programs.display(), env::var("PATH")?);
-    let suite = binaries.get("native")?;
+    let path = format!("PATH={}:{}", binaries.folder()?.display(), env::var("PATH")?);
+    for test in tests {
+        let mut command = as_root(&[MARK, options.setting(), &path], "timeout");
+        command.arg(options.deadline().as_secs().to_string()).arg(binaries.get("native")?);
+        tally.record(
+            &format!("[native] {test}"),
+            Some(Instant::now()),
+            one(command, test, options),
+        );
+    }
+    Ok(())
+}
 
-    let run_one = |test: &str| {
-        let output = as_root(&["CGWARDEN_TEST_NATIVE=1", options.setting(), &path], "timeout")
-            .arg(options.deadline().as_secs().to_string())
-            .arg(suite)
-            .args(ONE_TEST)
-            .arg(test)
-            .output()
-            .context("cannot become root")?;
-        let printed = [output.stdout, output.stderr].concat();
-        let printed = String::from_utf8_lossy(&printed);
-        ensure!(output.status.success(), "{printed}\n{}", output.status);
-        if options.nocapture {
-            print!("{printed}");
+/// Runs `tests` in the cluster that the user keeps up, or else in a new one for each cgroup driver.
+pub fn in_cluster(
+    tests: &[String],
+    binaries: &Binaries,
+    options: &Options,
+    tally: &Tally,
+) -> Result<()> {
+    let run_in = |cluster: Cluster, label: &str| {
+        cluster.offer_images(binaries)?;
+        for test in tests {
+            let mut command = cluster.enter(&[MARK, options.setting()], binaries)?;
+            command.args(["timeout", CLUSTER_DEADLINE]).arg(binaries.get("kubernetes")?);
+            let started = Some(Instant::now());
+            tally.record(&format!("[{label}] {test}"), started, one(command, test, options));
         }
         Ok(())
     };
-    for test in tests {
-        tally.record(&format!("[native] {test}"), Some(Instant::now()), run_one(test));
+    if let Some(folder) = env::var_os("CGWARDEN_CLUSTER") {
+        return run_in(Cluster(folder.into()), "kubernetes");
+    }
+    let drivers: &[_] = if options.full { &["systemd", "cgroupfs"] } else { &["systemd"] };
+    drivers.iter().try_for_each(|driver| {
+        let (cluster, _running) = Cluster::start(driver)?;
+        run_in(cluster, &format!("kubernetes, {driver}"))
+    })
+}
+
+fn one(mut suite: Command, test: &str, options: &Options) -> Result<()> {
+    let output = suite.args(ONE_TEST).arg(test).output().context("cannot become root")?;
+    let printed = [output.stdout, output.stderr].concat();
+    let printed = String::from_utf8_lossy(&printed);
+    ensure!(output.status.success(), "{printed}\n{}", output.status);
+    if options.nocapture {
+        print!("{printed}");
     }
     Ok(())
 }

@@ -10,6 +10,8 @@ use crate::guest::{GUESTS, Guest};
 pub enum Place {
     /// On this machine.
     Native,
+    /// On this machine, against a cluster whose node is a guest.
+    Kubernetes,
     /// In a guest.
     Guest(&'static Guest),
 }
@@ -17,12 +19,17 @@ pub enum Place {
 impl Place {
     /// The place that `--guest` calls `name`.
     pub fn named(name: &str) -> Result<Self, String> {
-        if name == "native" { Ok(Self::Native) } else { Guest::named(name).map(Self::Guest) }
+        match name {
+            "native" => Ok(Self::Native),
+            "kubernetes" => Ok(Self::Kubernetes),
+            _ => Guest::named(name).map(Self::Guest),
+        }
     }
 
     fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
+            Self::Kubernetes => "kubernetes",
             Self::Guest(guest) => guest.name,
         }
     }
@@ -35,13 +42,16 @@ pub type Share = (&'static Guest, Vec<String>);
 pub struct Plan {
     /// Those for this machine.
     pub native: Vec<String>,
+    /// Those for a Kubernetes cluster.
+    pub kubernetes: Vec<String>,
     /// Those for each guest that has any.
     pub guests: Vec<Share>,
 }
 
 impl Plan {
     /// Fails if nothing is selected, or if some test could run nowhere.
-    pub fn new(options: &Options, guest_tests: &[String], native_tests: &[String]) -> Result<Self> {
+    pub fn new(options: &Options, suites: [&[String]; 3]) -> Result<Self> {
+        let [guest_tests, native_tests, kubernetes_tests] = suites;
         let first_able = |test: &str| GUESTS.iter().find(|guest| guest.can_run(test));
         for test in guest_tests {
             ensure!(first_able(test).is_some(), "the modules around {test} exclude every guest");
@@ -75,10 +85,13 @@ impl Plan {
                 guests.push((guest, tests));
             }
         }
-        let native = if wanted("native") && kernel.is_none() { native_tests } else { &[] };
-        let native = matching(native);
-        ensure!(!guests.is_empty() || !native.is_empty(), "no test matches on the chosen guests");
-        Ok(Self { native, guests })
+        let [native, kubernetes] = [("native", native_tests), ("kubernetes", kubernetes_tests)]
+            .map(|(name, tests)| {
+                matching(if wanted(name) && kernel.is_none() { tests } else { &[] })
+            });
+        let selected = guests.len() + native.len() + kubernetes.len();
+        ensure!(selected > 0, "no test matches on the chosen guests");
+        Ok(Self { native, kubernetes, guests })
     }
 }
 
@@ -95,7 +108,7 @@ mod tests {
             ..Options::default()
         };
         let tests = ["errors::no_root", "limits::v1::swap"].map(String::from);
-        let plan = Plan::new(&options, &tests, &["races".to_owned()])?;
+        let plan = Plan::new(&options, [&tests, &["races".to_owned()], &[]])?;
         let guests = plan.guests.iter().map(|(guest, _)| guest.name);
         Ok(guests.chain(plan.native.first().map(|_| "native")).collect())
     }
@@ -125,6 +138,6 @@ mod tests {
     #[test]
     fn a_test_that_no_guest_can_run_is_an_error() {
         let tests = ["fine", "limits::v1::v2::never"].map(String::from);
-        assert!(Plan::new(&Options::default(), &tests, &[]).is_err());
+        assert!(Plan::new(&Options::default(), [&tests, &[], &[]]).is_err());
     }
 }

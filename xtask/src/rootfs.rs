@@ -1,4 +1,4 @@
-//! A guest's root file system: the host's own binaries with their shared libraries, as a cpio archive.
+//! The files of a guest or an image: the host's own binaries with their shared libraries.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cpio::NewcBuilder;
+use tar::EntryType::{Directory, Regular};
 use xshell::cmd;
 
 use crate::workspace;
@@ -14,11 +15,11 @@ use crate::workspace;
 const DIRECTORY: u32 = 0o040_755;
 const EXECUTABLE: u32 = 0o100_755;
 
-/// Files by their paths below the guest's root. Folders sort before what they hold.
+/// Files by their paths below the root. Folders sort before what they hold.
 #[derive(Default)]
-pub struct Initramfs(BTreeMap<PathBuf, (u32, Vec<u8>)>);
+pub struct RootFs(BTreeMap<PathBuf, (u32, Vec<u8>)>);
 
-impl Initramfs {
+impl RootFs {
     /// Adds an executable file, and the folders above it.
     pub fn add(&mut self, path: &str, contents: impl Into<Vec<u8>>) {
         let path = Path::new(path.trim_start_matches('/'));
@@ -40,8 +41,21 @@ impl Initramfs {
         Ok(())
     }
 
-    /// Writes the archive.
-    pub fn write(&self, path: &Path) -> Result<()> {
+    /// Writes them as a tar archive, with no owner and no time.
+    pub fn write_tar<W: Write>(&self, out: W) -> Result<W> {
+        let mut archive = tar::Builder::new(out);
+        for (path, (mode, contents)) in &self.0 {
+            let mut header = tar::Header::new_ustar();
+            header.set_entry_type(if *mode == DIRECTORY { Directory } else { Regular });
+            header.set_mode(mode & 0o777);
+            header.set_size(contents.len().try_into()?);
+            archive.append_data(&mut header, path, &contents[..])?;
+        }
+        Ok(archive.into_inner()?)
+    }
+
+    /// Writes them as a kernel's initramfs.
+    pub fn write_cpio(&self, path: &Path) -> Result<()> {
         let mut archive = BufWriter::new(File::create(path)?);
         for (inode, (path, (mode, contents))) in (1..).zip(&self.0) {
             let header = NewcBuilder::new(&path.to_string_lossy()).ino(inode).mode(*mode);

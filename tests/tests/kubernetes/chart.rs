@@ -1,0 +1,56 @@
+//! The chart's profiles.
+
+use cgwarden_tests::cluster::{RELEASE, kubectl, on_node};
+use cgwarden_tests::{number, run};
+use serde_json::json;
+
+use crate::agent::Agent;
+use crate::pod::Pod;
+
+/// Checks the numbers from within the agent's pod, and that this fits its memory limit.
+fn assert_counts_right(agent: &Agent) {
+    let own = agent.exec("stat --count 1 --json").succeeds().json();
+    let own = own.iter().find(|row| row["pod"] == agent.name() && row["container"] == "agent");
+    let own = own.unwrap();
+    assert_eq!([&own["cpu_source"], &own["memory_source"]], ["ebpf", "ebpf"]);
+
+    agent.exec("diff --duration 3s").succeeds();
+
+    let dir = format!("/sys/fs/cgroup{}", own["cgroup"].as_str().unwrap());
+    let peak: u64 = on_node(&format!("cat '{dir}/memory.peak'")).trim().parse().unwrap();
+    let limit = number(own, "memory_limit_bytes");
+    println!("the agent's pod peaked at {} of {} MiB", peak >> 20, limit >> 20);
+    assert!(peak < limit && agent.status()["restartCount"] == 0);
+}
+
+#[test]
+fn by_default_the_agent_observes_under_its_own_account() {
+    let agent = Agent::install(&json!({}));
+    let pod = Pod::create_with("observed", "idle", "32Mi", |pod| {
+        pod["metadata"]["annotations"] = json!({ "cgwarden/profile": "minimum" });
+    });
+    pod.wait_for("ready");
+
+    assert_eq!(agent.0["spec"]["serviceAccountName"], RELEASE);
+    assert_counts_right(&agent);
+    agent.exec("resize default/observed/app --set memory=64Mi").exits(1).complains("only observes");
+    let account = format!("--as system:serviceaccount:{RELEASE}:{RELEASE}");
+    kubectl(&format!("auth can-i patch pods --subresource resize {account}")).exits(1).prints("no");
+    assert!(pod.events("Adopted").is_empty());
+}
+
+#[test]
+fn capabilities_can_stand_in_for_privilege() {
+    let agent = Agent::install(&json!({ "privileged": false }));
+
+    assert!(agent.0["spec"]["containers"][0]["securityContext"]["privileged"].is_null());
+    assert_counts_right(&agent);
+}
+
+#[test]
+fn helm_finds_no_fault_with_it() {
+    let options =
+        "deploy/helm/cgwarden --kube-version 1.34.0 --set control=true,podMonitor.enabled=true";
+    run(&format!("helm lint --strict {options}")).succeeds();
+    run(&format!("helm template {options}")).succeeds().prints("kind: PodMonitor");
+}

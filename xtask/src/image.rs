@@ -1,0 +1,72 @@
+//! OCI image archives, made without a container engine.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::rootfs::RootFs;
+
+/// An image of one layer.
+pub struct Image {
+    root: RootFs,
+    entrypoint: &'static [&'static str],
+    arguments: &'static [&'static str],
+}
+
+impl Image {
+    /// The agent's image, which holds nothing but `cgwarden` and any libraries that it needs.
+    pub fn agent(cgwarden: &Path) -> Result<Self> {
+        let mut root = RootFs::default();
+        root.add_program("cgwarden", cgwarden)?;
+        Ok(Self { root, entrypoint: &["/bin/cgwarden"], arguments: &["daemon"] })
+    }
+
+    /// The image of the test pods. Left to itself it idles, as a pod's sandbox does.
+    pub fn workload(workload: &Path, busybox: &Path) -> Result<Self> {
+        let mut root = RootFs::default();
+        root.add_program("workload", workload)?;
+        root.add_program("busybox", busybox)?;
+        Ok(Self { root, entrypoint: &[], arguments: &["busybox", "sleep", "1000000"] })
+    }
+
+    /// Writes it as `repository:tag`, and returns its digest. The same files give the same bytes.
+    pub fn write(&self, repository: &str, tag: &str, path: &Path) -> Result<String> {
+        let mut layout = RootFs::default();
+        let mut blob = |kind: &str, bytes: Vec<u8>| {
+            let (digest, size) = (hex::encode(Sha256::digest(&bytes)), bytes.len());
+            layout.add(&format!("blobs/sha256/{digest}"), bytes);
+            json!({
+                "mediaType": format!("application/vnd.oci.image.{kind}"),
+                "digest": format!("sha256:{digest}"),
+                "size": size,
+            })
+        };
+        let bytes = |document: Value| document.to_string().into_bytes();
+
+        let layer = blob("layer.v1.tar", self.root.write_tar(Vec::new())?);
+        let config = json!({
+            "architecture": "amd64",
+            "os": "linux",
+            "config": { "Entrypoint": self.entrypoint, "Cmd": self.arguments, "Env": ["PATH=/bin"] },
+            "rootfs": { "type": "layers", "diff_ids": [layer["digest"]] },
+        });
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": "application/vnd.oci.image.manifest.v1+json",
+            "config": blob("config.v1+json", bytes(config)),
+            "layers": [layer],
+        });
+        let mut manifest = blob("manifest.v1+json", bytes(manifest));
+        manifest["annotations"] = json!({
+            "io.containerd.image.name": format!("{repository}:{tag}"),
+            "org.opencontainers.image.ref.name": tag,
+        });
+        layout.add("index.json", bytes(json!({ "schemaVersion": 2, "manifests": [manifest] })));
+        layout.add("oci-layout", bytes(json!({ "imageLayoutVersion": "1.0.0" })));
+        layout.write_tar(File::create(path)?)?;
+        Ok(manifest["digest"].as_str().unwrap_or_default().to_owned())
+    }
+}
