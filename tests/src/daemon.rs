@@ -1,13 +1,12 @@
 //! A `cgwarden daemon` for the length of a test.
 
-use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::{fs, thread};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{Output, Process, command, machine};
+use crate::{Output, Process, command, http, machine};
 
 /// A running daemon. It is killed when dropped, and shows its log if the test failed.
 #[must_use = "dropping a daemon kills it"]
@@ -48,12 +47,16 @@ impl Daemon {
     /// The JSON that the daemon serves at `route`.
     #[track_caller]
     pub fn get(route: &str) -> Value {
-        let mut socket = UnixStream::connect(Self::SOCKET).expect("the daemon listens");
-        write!(socket, "GET {route} HTTP/1.0\r\n\r\n").expect("the daemon reads");
-        let response = io::read_to_string(socket).expect("the daemon answers");
-        let body =
-            response.split_once("\r\n\r\n").and_then(|(_, body)| serde_json::from_str(body).ok());
-        body.unwrap_or_else(|| panic!("expected JSON from {route}, found {response}"))
+        let (_, body) = Self::fetch(route);
+        serde_json::from_str(&body)
+            .unwrap_or_else(|_| panic!("expected JSON from {route}, found {body}"))
+    }
+
+    /// The status and body of `GET route` on the socket.
+    #[track_caller]
+    pub fn fetch(route: &str) -> (u16, String) {
+        let socket = UnixStream::connect(Self::SOCKET).expect("the daemon listens");
+        http::exchange(socket, route).expect("the daemon answers")
     }
 
     /// Sends `signal`.

@@ -1,6 +1,7 @@
 //! `cargo xtask`: builds, runs and tests cgwarden, and installs whatever that takes.
 
 mod cluster;
+mod dist;
 mod ebpf;
 mod guest;
 mod image;
@@ -27,6 +28,8 @@ enum Task {
     Run(run::Options),
     /// Run the lints, the unit tests, the native tests and the guests
     Test(test::Options),
+    /// Make a static tarball and a Debian package in target/dist
+    Dist,
     /// Measure costs and speeds against their targets
     Bench {
         /// Run only the benchmarks whose names contain one of these
@@ -48,6 +51,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::BuildEbpf => ebpf::update().map(|()| ExitCode::SUCCESS),
         Task::Run(options) => run::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::Dist => dist::run().map(|()| ExitCode::SUCCESS),
         Task::Bench { filters } => test::bench(filters),
     }
 }

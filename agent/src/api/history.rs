@@ -42,11 +42,64 @@ impl Client {
         Self::InProcess(routes(archive))
     }
 
+    /// Joins as many pages as the query's limit takes.
     pub async fn history(&self, query: &HistoryQuery) -> Result<History, ClientError> {
-        self.get("/v1/history", query).await
+        let mut all: History = self.get("/v1/history", query).await?;
+        loop {
+            let limit = query.limit.map(|limit| limit.saturating_sub(all.records.len() as u32));
+            if all.next.is_none() || limit == Some(0) {
+                return Ok(all);
+            }
+            let rest = HistoryQuery { after: all.next, limit, ..query.clone() };
+            let page: History = self.get("/v1/history", &rest).await?;
+            all.records.extend(page.records);
+            all.next = page.next;
+        }
     }
 
     pub async fn events(&self, query: &EventQuery) -> Result<EventPage, ClientError> {
         self.get("/v1/events", query).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::Store;
+
+    #[tokio::test]
+    async fn pages_of_records_join_up_across_ties_and_missing_keys() {
+        const COUNT: u64 = 1100;
+        let cpu = |id: u64| (!id.is_multiple_of(5)).then_some(id % 3);
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path(), "boot").unwrap();
+        let keep = |id| {
+            let record = json!({
+                "cgroup": "/a", "cgroup_id": id, "boot_id": "boot", "incomplete": false,
+                "ended_at": Timestamp::UNIX_EPOCH, "oom_victims": [],
+                "cpu_usage_ns": cpu(id), "cpu_source": "ebpf",
+            });
+            store.keep(serde_json::from_value(record).unwrap())
+        };
+        store.atomically(|| (0..COUNT).try_for_each(keep)).unwrap();
+        let client = Client::of_archive(Archive(dir.path().into()));
+
+        let page: History = client.get("/v1/history", &[("limit", COUNT)]).await.unwrap();
+        assert_eq!((page.records.len(), page.matching), (1000, Some(COUNT as u32)));
+        assert!(client.get::<History>("/v1/history", &[("after", "7")]).await.is_err());
+
+        let ids = async |query| {
+            let history = client.history(&serde_json::from_value(query).unwrap()).await.unwrap();
+            Vec::from_iter(history.records.iter().map(|record| record.last.cgroup_id))
+        };
+        let mut expected = Vec::from_iter(0..COUNT);
+        assert_eq!(ids(json!({ "reverse": true, "limit": 1050 })).await, expected[..1050]);
+        expected.sort_by_key(|&id| (cpu(id).is_none(), cpu(id), id));
+        assert_eq!(ids(json!({ "sort": "cpu", "reverse": true })).await, expected);
+        expected.sort_by_key(|&id| std::cmp::Reverse((cpu(id), id)));
+        assert_eq!(ids(json!({ "sort": "cpu" })).await, expected);
     }
 }

@@ -57,8 +57,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     }
     let limit = limit.or((!globals.json).then_some(TABLE_ROWS));
     let name = name.map(|name| name.trim().to_owned());
-    let query = HistoryQuery { cgroups, name, since, until, oom, sort, reverse, limit };
-    let History { records, matching } =
+    let query =
+        HistoryQuery { cgroups, name, since, until, oom, sort, reverse, limit, after: None };
+    let History { records, matching, .. } =
         past::ask(globals, async |client| client.history(&query).await).await?;
 
     if globals.json {
@@ -67,7 +68,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         output::remark("no records. They are kept by `cgwarden daemon` and `cgwarden run`");
     } else {
         print_table(&records)?;
-        if records.len() < matching as usize {
+        if let Some(matching) = matching.filter(|&all| records.len() < all as usize) {
             let shown = records.len();
             output::remark(format_args!("{shown} of {matching} records; --limit shows more"));
         }

@@ -6,6 +6,16 @@ fn rule_size(text: &str) -> String {
 }
 
 #[test]
+fn the_packaged_file_only_observes_and_is_valid_with_its_examples_switched_on() {
+    let packaged = include_str!("../../../deploy/systemd/config.toml");
+    assert!(Config::parse(packaged).unwrap().rules.is_empty());
+
+    let is_setting = |line: &&str| !line.starts_with(' ');
+    let settings = packaged.lines().filter_map(|line| line.strip_prefix('#')).filter(is_setting);
+    assert_eq!(Config::parse(&Vec::from_iter(settings).join("\n")).unwrap().rules.len(), 1);
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_like_any_other() {
     let text = "\u{feff}[[rule]]\r\nmatch = '/batch/*'\r\n\
                 limits = { cpu = 1.5, memory = '64Mi', pids = 1_0 }\r\nrequests.cpu = '1'\r\n";

@@ -69,6 +69,11 @@ pub fn traces_real_time() -> bool {
     procfs::KernelVersion::current().is_ok_and(|version| (version.major, version.minor) >= (5, 16))
 }
 
+/// Whether BPF maps count against `RLIMIT_MEMLOCK`. This too serves only to explain a failure.
+pub fn charges_maps_to_memlock() -> bool {
+    procfs::KernelVersion::current().is_ok_and(|version| (version.major, version.minor) < (5, 11))
+}
+
 /// The CPUs that are online, whatever this process's own affinity or quota.
 pub fn cpu_capacity() -> Millicores {
     Millicores(1_000 * aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64))

@@ -24,6 +24,9 @@ pub(super) const SCHEMA: &str = "
     CREATE INDEX records_by_end ON records (ended_ns);
     CREATE INDEX records_by_pod ON records (record ->> 'pod_uid') WHERE record ->> 'pod_uid' NOT NULL";
 
+/// How many records are read at once.
+const PAGE: u32 = 1000;
+
 /// How many records are kept, and for how long.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
@@ -66,13 +69,43 @@ pub struct HistoryQuery {
     pub sort: Sort,
     pub reverse: bool,
     pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub after: Option<Cursor>,
+}
+
+/// A place in an order of records, which stays put while others are stored or expire.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Cursor {
+    key: i64,
+    id: i64,
+}
+
+impl From<Cursor> for String {
+    fn from(Cursor { key, id }: Cursor) -> Self {
+        format!("{key}_{id}")
+    }
+}
+
+impl TryFrom<String> for Cursor {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let parse =
+            |(key, id): (&str, &str)| Some(Self { key: key.parse().ok()?, id: id.parse().ok()? });
+        text.split_once('_').and_then(parse).ok_or("`after` must be the `next` of an earlier page")
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct History {
     pub records: Vec<Record>,
-    /// How many there are without the limit.
-    pub matching: u32,
+    /// How many there are without the limit. Only the first page counts them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matching: Option<u32>,
+    /// The `after` with which to ask for the rest, if there is any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<Cursor>,
 }
 
 impl Store {
@@ -132,41 +165,52 @@ impl Store {
     }
 
     pub(super) fn history(&self, query: &HistoryQuery) -> Result<History, StoreError> {
-        let key = match query.sort {
-            Sort::End => "ended_ns",
-            Sort::Cpu => "cpu_usage_ns",
-            Sort::Memory => "memory_peak_bytes",
-            Sort::Lifetime => "ended_ns - started_ns",
+        // A record that lacks the key comes last, whichever way they are sorted.
+        let (direction, beyond, first, last) = match query.reverse {
+            true => ("ASC", ">", i64::MIN, i64::MAX),
+            false => ("DESC", "<", i64::MAX, i64::MIN),
         };
-        let direction = if query.reverse { "ASC" } else { "DESC" };
-        let sql = format!(
-            "WITH chosen AS (
-                SELECT id, {key} AS key, count(*) OVER () AS matching FROM records
-                WHERE {IN_SUBTREES}
-                    AND ended_ns BETWEEN :since AND :until
-                    AND (NOT :oom OR record ->> 'oom_kills' OR record -> 'oom_victims' != '[]')
-                    AND (:name ISNULL OR :name IN (
-                        record ->> 'name', record ->> 'unit',
-                        record ->> 'namespace' || '/' || (record ->> 'pod'),
-                        record ->> 'pod_uid', record ->> 'container_id'))
-                ORDER BY key {direction} NULLS LAST, id {direction} LIMIT :limit
-             )
-             SELECT record, matching FROM chosen JOIN records USING (id)
-             ORDER BY key {direction} NULLS LAST, id {direction}"
+        let key = match query.sort {
+            Sort::End => "ended_ns".to_owned(),
+            Sort::Cpu => format!("ifnull(cpu_usage_ns, {last})"),
+            Sort::Memory => format!("ifnull(memory_peak_bytes, {last})"),
+            Sort::Lifetime => format!("ifnull(ended_ns - started_ns, {last})"),
+        };
+        let matches = format!(
+            "FROM records WHERE ({key}, id) {beyond} (:key, :id) AND {IN_SUBTREES}
+                AND ended_ns BETWEEN :since AND :until
+                AND (NOT :oom OR record ->> 'oom_kills' OR record -> 'oom_victims' != '[]')
+                AND (:name ISNULL OR :name IN (
+                    record ->> 'name', record ->> 'unit',
+                    record ->> 'namespace' || '/' || (record ->> 'pod'),
+                    record ->> 'pod_uid', record ->> 'container_id'))"
         );
+        let after = query.after.unwrap_or(Cursor { key: first, id: first });
         let values = named_params! {
+            ":key": after.key,
+            ":id": after.id,
             ":cgroups": Json(&query.cgroups),
             ":since": nanoseconds(query.since.unwrap_or(Timestamp::MIN)),
             ":until": nanoseconds(query.until.unwrap_or(Timestamp::MAX)),
             ":oom": query.oom,
             ":name": query.name,
-            ":limit": query.limit.unwrap_or(u32::MAX),
         };
-        let mut matching = 0;
-        let records = self.query(&sql, values, |row| {
-            matching = row.get("matching")?;
-            Ok(row.get::<_, Json<_>>("record")?.0)
+
+        // One more than the page holds tells whether another follows.
+        let size = query.limit.unwrap_or(PAGE).clamp(1, PAGE) as usize;
+        let order = format!("ORDER BY key {direction}, id {direction}");
+        let sql = format!(
+            "WITH chosen AS (SELECT id, {key} AS key {matches} {order} LIMIT {size} + 1)
+             SELECT key, id, record FROM chosen JOIN records USING (id) {order}"
+        );
+        let rows = self.query(&sql, values, |row| {
+            let (key, id, Json(record)) = row.try_into()?;
+            Ok((Cursor { key, id }, record))
         })?;
-        Ok(History { records, matching })
+        let next = rows.get(size).map(|_| rows[size - 1].0);
+        let count = || self.query(&format!("SELECT count(*) {matches}"), values, |row| row.get(0));
+        let matching = if query.after.is_none() { count()?.pop() } else { None };
+        let records = rows.into_iter().take(size).map(|(_, record)| record).collect();
+        Ok(History { records, matching, next })
     }
 }

@@ -4,5 +4,6 @@
 //! cgroup2 subtree of their own.
 
 mod bench;
+mod prometheus;
 mod races;
 mod rig;

@@ -36,13 +36,10 @@ impl Kernel {
 
     fn download(&self, destination: &Path) -> Result<()> {
         announce(format!("Downloading the {} kernel", self.name));
-        ensure!(apt::find("apt-get")?.is_some(), "this machine has no apt-get");
-        apt::require(KEYRING, &["debian-archive-keyring"])?;
         let sh = workspace::shell()?;
         let scratch = tempfile::tempdir()?;
         sh.change_dir(scratch.path());
-        let apt = &self.private_apt(&sh)?;
-        cmd!(sh, "apt-get {apt...} -qq --error-on=any update").quiet().run()?;
+        let apt = &private_apt(&sh, self.suites)?;
 
         // Since Linux 7 the versioned package is itself only a pointer to the one with the image.
         let dependency = |package: &str, prefix: &str| -> Result<Option<String>> {
@@ -62,39 +59,43 @@ impl Kernel {
         fs::create_dir(destination)?;
         Ok(sh.copy_file(image, destination.join("vmlinuz"))?)
     }
+}
 
-    /// Lays out an apt state in the shell's folder, and returns the options that select it.
-    fn private_apt(&self, sh: &Shell) -> Result<Vec<String>> {
-        let mut sources = String::new();
-        for suite in self.suites {
-            let mirror = if suite.ends_with("-security") {
-                mirror(sh, "Debian-Security", "CGWARDEN_DEBIAN_SECURITY_MIRROR")?
-            } else {
-                mirror(sh, "Debian", "CGWARDEN_DEBIAN_MIRROR")?
-            };
-            let options = format!("arch=amd64 target=Packages signed-by={KEYRING}");
-            sources += &format!("deb [{options}] {mirror} {suite} main\n");
-        }
-        sh.write_file("sources.list", sources)?;
-        sh.write_file("status", "")?;
-        sh.create_dir("lists/partial")?;
-        sh.create_dir("empty")?;
-
-        let dir = sh.current_dir();
-        let dir = dir.display();
-        let settings = [
-            format!("Dir::Etc::sourcelist={dir}/sources.list"),
-            format!("Dir::Etc::sourceparts={dir}/empty"),
-            format!("Dir::Etc::preferencesparts={dir}/empty"),
-            format!("Dir::State::lists={dir}/lists"),
-            format!("Dir::State::status={dir}/status"),
-            format!("Dir::Cache={dir}"),
-            "APT::Architecture=amd64".to_owned(),
-            "APT::Sandbox::User=root".to_owned(),
-            "Acquire::Retries=3".to_owned(),
-        ];
-        Ok(settings.iter().map(|setting| format!("--option={setting}")).collect())
+/// Fetches the lists of `suites` into the shell's folder, and returns the options that select them.
+pub(super) fn private_apt(sh: &Shell, suites: &[&str]) -> Result<Vec<String>> {
+    ensure!(apt::find("apt-get")?.is_some(), "this machine has no apt-get");
+    apt::require(KEYRING, &["debian-archive-keyring"])?;
+    let mut sources = String::new();
+    for suite in suites {
+        let mirror = if suite.ends_with("-security") {
+            mirror(sh, "Debian-Security", "CGWARDEN_DEBIAN_SECURITY_MIRROR")?
+        } else {
+            mirror(sh, "Debian", "CGWARDEN_DEBIAN_MIRROR")?
+        };
+        let options = format!("arch=amd64 target=Packages signed-by={KEYRING}");
+        sources += &format!("deb [{options}] {mirror} {suite} main\n");
     }
+    sh.write_file("sources.list", sources)?;
+    sh.write_file("status", "")?;
+    sh.create_dir("lists/partial")?;
+    sh.create_dir("empty")?;
+
+    let dir = sh.current_dir();
+    let dir = dir.display();
+    let settings = [
+        format!("Dir::Etc::sourcelist={dir}/sources.list"),
+        format!("Dir::Etc::sourceparts={dir}/empty"),
+        format!("Dir::Etc::preferencesparts={dir}/empty"),
+        format!("Dir::State::lists={dir}/lists"),
+        format!("Dir::State::status={dir}/status"),
+        format!("Dir::Cache={dir}"),
+        "APT::Architecture=amd64".to_owned(),
+        "APT::Sandbox::User=root".to_owned(),
+        "Acquire::Retries=3".to_owned(),
+    ];
+    let apt = settings.map(|setting| format!("--option={setting}")).to_vec();
+    cmd!(sh, "apt-get").args(&apt).args(["-qq", "--error-on=any", "update"]).quiet().run()?;
+    Ok(apt)
 }
 
 /// The archive with this label: from the environment's `setting`, or the one this machine uses.

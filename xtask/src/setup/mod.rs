@@ -5,6 +5,7 @@ mod cache;
 mod conda;
 mod disks;
 mod kernel;
+mod prometheus;
 mod toolchain;
 
 use anyhow::Result;
@@ -13,6 +14,7 @@ pub use self::apt::require;
 pub use self::conda::kubernetes_programs;
 pub use self::disks::{node_disk, systemd_disk};
 pub use self::kernel::Kernel;
+pub use self::prometheus::prometheus;
 pub use self::toolchain::{CoreSources, Linker, rustc_version};
 use crate::{announce, guest};
 
@@ -26,6 +28,7 @@ pub fn everything() -> Result<()> {
     }
     systemd_disk()?;
     node_disk()?;
+    prometheus()?;
     announce(format!("Everything is installed; downloads are in {}", cache::dir()?.display()));
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{mem, thread};
 use anyhow::{Result, anyhow};
 
 use super::plan::Share;
-use super::{ONE_TEST, Options, Tally};
+use super::{ONE_TEST, Options, Tally, fixtures};
 use crate::announce;
 use crate::guest::{Boot, Ending, Event, Job, Tools};
 use crate::workspace::Binaries;
@@ -44,12 +44,11 @@ fn run_share((guest, tests): &Share, binaries: &Binaries, options: &Options, tal
         deadline: options.deadline(),
     };
     let jobs: Vec<_> = tests.iter().map(job).collect();
-    let boot = Boot { guest, kernel: options.kernel.as_deref(), binaries, files: &[], jobs: &jobs };
 
     let mut names = tests.iter().map(|test| format!("[{}] {test}", guest.name));
     let mut printed = String::new();
     let mut started = Instant::now();
-    let outcome = boot.run(|event| match event {
+    let on_event = |event| match event {
         Event::Output(line) if options.nocapture => println!("[{}] {line}", guest.name),
         Event::Output(line) => printed += &format!("{line}\n"),
         Event::Ended(ending) => {
@@ -62,6 +61,11 @@ fn run_share((guest, tests): &Share, binaries: &Binaries, options: &Options, tal
             tally.record(&names.next().unwrap_or_default(), Some(started), verdict);
             started = Instant::now();
         }
+    };
+    let outcome = fixtures::for_guest(tests, binaries, options).and_then(|files| {
+        let files = &Vec::from_iter(files.iter().map(|(path, contents)| (*path, &**contents)));
+        let kernel = options.kernel.as_deref();
+        Boot { guest, kernel, binaries, files, jobs: &jobs }.run(on_event)
     });
 
     if let Err(error) = outcome {

@@ -1,6 +1,7 @@
 //! `cargo xtask test`: the lints, the unit tests, the native tests and the guests.
 
 mod checks;
+mod fixtures;
 mod guests;
 mod native;
 mod plan;
@@ -34,6 +35,9 @@ pub struct Options {
     /// A kernel image to boot in place of the guest's own
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
+    /// A Debian package to test in place of one made of the binary under test
+    #[arg(long, value_name = "FILE")]
+    deb: Option<PathBuf>,
     /// Show what the tests print, even if they pass
     #[arg(long)]
     nocapture: bool,

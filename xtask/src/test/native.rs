@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{ONE_TEST, Options, Tally};
+use super::{ONE_TEST, Options, Tally, fixtures};
 use crate::cluster::Cluster;
 use crate::workspace::{Binaries, as_root};
 
@@ -18,7 +18,9 @@ const CLUSTER_DEADLINE: &str = "15m";
 
 /// Runs each of `tests` in a process of its own.
 pub fn run(tests: &[String], binaries: &Binaries, options: &Options, tally: &Tally) -> Result<()> {
-    let path = format!("PATH={}:{}", binaries.folder()?.display(), env::var("PATH")?);
+    let tools = fixtures::prometheus(tests)?.map(|dir| format!("{}:", dir.display()));
+    let (programs, tools) = (binaries.folder()?.display(), tools.unwrap_or_default());
+    let path = format!("PATH={programs}:{tools}{}", env::var("PATH")?);
     for test in tests {
         let mut command = as_root(&[MARK, options.setting(), &path], "timeout");
         command.arg(options.deadline().as_secs().to_string()).arg(binaries.get("native")?);

@@ -22,6 +22,11 @@ pub enum BpfError {
         "this kernel lacks {0}. eBPF accounting needs Linux 5.10 or later with cgroups and CONFIG_MEMCG"
     )]
     Unsupported(String),
+    #[error(
+        "the kernel refused the BPF maps. Linux 5.10 counts them as locked memory, so raise that \
+         limit (`ulimit -l unlimited`, LimitMEMLOCK=infinity) or add CAP_SYS_RESOURCE"
+    )]
+    LockedMemory,
     #[error("cannot {action}: {cause}")]
     Failed { action: String, cause: String },
     #[error("cgroups are removed so fast that the sweep keeps losing its place")]

@@ -11,6 +11,7 @@ use super::error::Attempt;
 use super::layout::{self, RECLAIM_TRACEPOINT};
 use super::{BpfError, Sizes};
 use crate::kernel::cgroupfs::Hierarchy;
+use crate::kernel::host;
 
 static OBJECT: &[u8] = include_bytes_aligned!("../../../bpf/cgwarden.bpf.o");
 
@@ -48,7 +49,8 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
         .map_max_entries("EVENTS", sizes.ring_bytes)
         .map_max_entries("SPLITS", sizes.splits.max(1))
         .load(OBJECT)
-        .attempting("create the BPF maps")?;
+        .attempting("create the BPF maps")
+        .map_err(UnlimitedMemlock::explain)?;
 
     // Removals are watched before creations, so that no account is opened and never closed.
     let mut hooks = vec![
@@ -117,6 +119,17 @@ impl UnlimitedMemlock {
         // Later kernels do not need it, and on 5.10 creating the maps will say if it was refused.
         let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
         Self(before)
+    }
+
+    /// The kernel answers a limit that is too low as it does a missing capability.
+    fn explain(error: BpfError) -> BpfError {
+        let is_limited = getrlimit(Resource::Memlock).current.is_some();
+        match error {
+            BpfError::NotPermitted if is_limited && host::charges_maps_to_memlock() => {
+                BpfError::LockedMemory
+            }
+            other => other,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Units under a real systemd, checked against both `systemctl show` and the kernel's files.
 
 mod failures;
+mod package;
 mod resize;
 
 use std::process;

@@ -1,0 +1,5 @@
+//! What the daemon serves to monitoring.
+
+mod listening;
+mod prometheus;
+mod series;
