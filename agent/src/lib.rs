@@ -5,6 +5,8 @@
 
 mod cli;
 
+mod tui;
+
 mod api;
 
 mod controller;
@@ -18,6 +20,7 @@ mod store;
 mod diff;
 mod kernel;
 mod policy;
+mod words;
 
 pub use cgwarden_common::model;
 pub use cli::main;

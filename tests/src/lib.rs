@@ -13,6 +13,7 @@ mod past;
 mod process;
 mod readings;
 mod stat;
+mod terminal;
 mod wait;
 
 pub use self::cgroup::Cgroup;
@@ -24,6 +25,7 @@ pub use self::past::{events, history, record};
 pub use self::process::{Process, cgwarden, command, run, unprivileged};
 pub use self::readings::CpuLimit;
 pub use self::stat::{number, stat};
+pub use self::terminal::Terminal;
 pub use self::wait::{eventually, eventually_some};
 pub use rustix::process::Signal;
 

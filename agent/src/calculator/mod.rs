@@ -25,6 +25,7 @@ use self::hybrid::Hybrid;
 use self::procfs::Procfs;
 use crate::kernel::bpf::{Alarms, BpfError};
 use crate::kernel::cgroupfs::Hierarchies;
+use crate::kernel::host::Moment;
 pub use crate::policy::accounting::{Accounting, Kind};
 
 #[derive(Debug, thiserror::Error)]
@@ -75,6 +76,8 @@ pub struct Pass {
     pub observations: Vec<Observation>,
     pub notices: Vec<Notice>,
     pub health: Health,
+    /// When the CPU times were read, if that was all at once and may be well before the pass ended.
+    pub counted_at: Option<Moment>,
 }
 
 /// One cgroup in one hierarchy. Its window peak covers only the time since the last pass.

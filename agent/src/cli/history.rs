@@ -1,9 +1,7 @@
 //! `cgwarden history`.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
-use cgwarden_common::model::{CgroupPath, Nanos, Printable, Readings, Record};
+use cgwarden_common::model::{CgroupPath, Readings, Record};
 use jiff::Timestamp;
 
 use super::output::Column::{Number, Text};
@@ -11,6 +9,7 @@ use super::output::{self, cell};
 use super::session::Globals;
 use super::{Status, past, values};
 use crate::store::{History, HistoryQuery, Sort};
+use crate::words;
 
 /// How many records a table has, unless more are asked for.
 const TABLE_ROWS: u32 = 50;
@@ -92,34 +91,19 @@ fn print_table(records: &[Record]) -> std::io::Result<()> {
     ];
     let rows = records.iter().map(|record| {
         let Readings { cpu, bandwidth, memory, .. } = record.last.readings;
-        let lifetime = record.last.started_at.map(|start| record.ended_at.duration_since(start));
         [
             past::local_time(record.ended_at),
             record.last.cgroup.to_string(),
             output::name(&record.last),
-            cell(lifetime.and_then(|time| Duration::try_from(time).ok()).map(Nanos::from)),
+            cell(words::lifetime(record)),
             cell(cpu.map(|cpu| cpu.usage)),
             cell(bandwidth.map(|bandwidth| bandwidth.limit)),
             cell(bandwidth.map(|bandwidth| bandwidth.throttled)),
             cell(memory.and_then(|memory| memory.peak)),
             cell(memory.and_then(|memory| memory.limit)),
             cell(memory.and_then(|memory| memory.oom_kills)),
-            note(record),
+            cell(words::fate(record)),
         ]
     });
     output::table_without_blanks(columns, rows.collect())
-}
-
-fn note(record: &Record) -> String {
-    let victim = record.oom_victims.first().map(|kill| {
-        let victim = Printable::from(&*kill.command);
-        match (&kill.limiting_cgroup, kill.limit) {
-            (Some(cgroup), _) if *cgroup == record.last.cgroup => format!("{victim} killed"),
-            (Some(cgroup), _) => format!("{victim} killed at the limit of {cgroup}"),
-            (None, Some(limit)) => format!("{victim} killed at a cgroup's limit of {limit}"),
-            (None, None) => format!("{victim} killed as the node ran out"),
-        }
-    });
-    let incomplete = record.incomplete.then(|| "incomplete".to_owned());
-    cell(incomplete.into_iter().chain(victim).reduce(|first, second| format!("{first}; {second}")))
 }

@@ -32,6 +32,8 @@ impl Logging {
     pub(super) fn start(&self, command: &Command) {
         let level = match command {
             Command::Daemon(_) => self.log_level.unwrap_or(LevelFilter::INFO),
+            // Its screen is no place for a log.
+            Command::Top(_) if io::stderr().is_terminal() => LevelFilter::OFF,
             _ => self.log_level.unwrap_or(LevelFilter::WARN),
         };
         // aya warns about kernel features that it probes for and we do not use.

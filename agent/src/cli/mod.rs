@@ -21,6 +21,7 @@ mod run;
 mod session;
 mod sizing;
 mod stat;
+mod top;
 mod values;
 
 use std::process::ExitCode;
@@ -36,6 +37,7 @@ use crate::controller::guardian;
 #[command(name = "cgwarden", version, max_term_width = 100)]
 #[command(after_help = "Examples:
   cgwarden doctor
+  cgwarden top
   cgwarden stat /system.slice
   cgwarden run --name build --set cpu=2,memory=1Gi -- make
   cgwarden help resize")]
@@ -51,6 +53,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Doctor(doctor::Args),
+    Top(top::Args),
     Stat(stat::Args),
     Diff(diff::Args),
     History(history::Args),
@@ -116,6 +119,7 @@ impl Command {
     async fn run(self, globals: &Globals) -> anyhow::Result<ExitCode> {
         Ok(match self {
             Self::Doctor(args) => doctor::run(args, globals).await?.into(),
+            Self::Top(args) => top::run(args, globals).await?.into(),
             Self::Stat(args) => stat::run(args, globals).await?.into(),
             Self::Diff(args) => diff::run(args, globals).await?.into(),
             Self::History(args) => history::run(args, globals).await?.into(),

@@ -3,13 +3,14 @@
 use std::io;
 
 use anyhow::Result;
-use cgwarden_common::model::{Bytes, Millicores, Resource, Resources};
+use cgwarden_common::model::Resources;
 
 use super::Status;
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
 use super::session::{Globals, Session};
 use crate::policy::ledger::QueueReport;
+use crate::words;
 
 /// Show each queue's usage and fair share, and why each request waits
 #[derive(clap::Args)]
@@ -76,12 +77,6 @@ fn print_waiting(queues: &[QueueReport]) -> io::Result<()> {
     output::table([Text("WAITING"), Text("QUEUE"), Text("WANTS"), Text("WHY")], rows)
 }
 
-/// Rounded, unlike a vector's own spelling: shares are seldom round numbers.
 fn readable(amounts: &Resources) -> String {
-    let spell = |(resource, amount)| match resource {
-        Resource::Cpu => format!("cpu={}", Millicores(amount)),
-        Resource::Memory => format!("memory={}", Bytes(amount)),
-        other => format!("{other}={amount}"),
-    };
-    cell(amounts.iter().map(spell).reduce(|all, next| format!("{all},{next}")))
+    cell(words::amounts(amounts))
 }

@@ -77,6 +77,15 @@ impl Session {
         measuring: &Measuring,
         cgroups: &[CgroupPath],
     ) -> Result<Self> {
+        Ok(Self::watching(globals, measuring, cgroups).await?.0)
+    }
+
+    /// Like [`Self::observing`], with the accounting itself if it runs in this process.
+    pub async fn watching(
+        globals: &Globals,
+        measuring: &Measuring,
+        cgroups: &[CgroupPath],
+    ) -> Result<(Self, Option<Observer>)> {
         let daemon = match Client::daemon(&globals.socket).await {
             // Reading needs no daemon, and the calculator will say if it lacks a privilege.
             Err(ClientError::Denied(_)) => None,
@@ -95,7 +104,7 @@ impl Session {
                 && globals.hierarchy.is_none_or(|version| Some(version) == about.scope.hierarchy)
                 && cgroups.iter().chain(&globals.subtree).all(covers)
             {
-                return Ok(Self { client, hierarchies: discover(&scope, cgroups)? });
+                return Ok((Self { client, hierarchies: discover(&scope, cgroups)? }, None));
             }
         }
         Self::own(globals, discover(&globals.scope(), cgroups)?, Some(measuring))
@@ -127,7 +136,7 @@ impl Session {
             return Ok(Self { client, hierarchies: Hierarchies::discover(&scope)? });
         }
         Manager::require_root()?;
-        Self::own(globals, Hierarchies::discover(&globals.scope())?, measuring)
+        Ok(Self::own(globals, Hierarchies::discover(&globals.scope())?, measuring)?.0)
     }
 
     /// An agent within this process.
@@ -135,7 +144,7 @@ impl Session {
         globals: &Globals,
         hierarchies: Hierarchies,
         measuring: Option<&Measuring>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Option<Observer>)> {
         let config = Arc::new(globals.load_config()?);
         let manager = Manager::new(Setup {
             hierarchies: hierarchies.clone(),
@@ -145,13 +154,14 @@ impl Session {
             cluster: None,
         });
         let Some(measuring) = measuring else {
-            return Ok(Self { client: Client::of_manager(manager), hierarchies });
+            return Ok((Self { client: Client::of_manager(manager), hierarchies }, None));
         };
         let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting)?;
         let about = About::new(accounting.calculator, globals.scope());
         let controller = Controller::new(about, observer, manager, Guardian::start(&hierarchies)?);
-        Ok(Self { client: Client::in_process(controller), hierarchies })
+        let observer = controller.observer.clone();
+        Ok((Self { client: Client::in_process(controller), hierarchies }, Some(observer)))
     }
 
     /// `cgroups`, or the top of the scope when none is named.

@@ -131,7 +131,8 @@ fn measure(
 ) -> Result<(Arc<Snapshot>, Vec<Notice>), CalculatorError> {
     let began = host::monotonic();
     let pass = calculator.pass()?;
-    let (mut snapshot, notices) = census.absorb(pass, Moment::now());
+    let at = pass.counted_at.unwrap_or_else(Moment::now);
+    let (mut snapshot, notices) = census.absorb(pass, at);
     snapshot.health.drain_time = host::monotonic().saturating_sub(began);
     Ok((Arc::new(snapshot), notices))
 }
@@ -183,5 +184,29 @@ impl Worker {
         }
         self.publisher.send_replace(snapshot.clone());
         Ok(snapshot)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::calculator::Pass;
+
+    struct CountedAt(Moment);
+
+    impl Calculator for CountedAt {
+        fn pass(&mut self) -> Result<Pass, CalculatorError> {
+            Ok(Pass { counted_at: Some(self.0), ..Pass::default() })
+        }
+    }
+
+    /// Otherwise the time that the files take would bend the rates around each slow turn.
+    #[test]
+    fn a_snapshot_is_dated_by_its_counters_and_not_by_the_end_of_its_pass() {
+        let (at, mut census) = (Moment::now(), Census::new("boot".into(), Duration::ZERO));
+
+        let (snapshot, _) = measure(&mut CountedAt(at), &mut census).unwrap();
+
+        assert_eq!(snapshot.monotonic, at.monotonic);
     }
 }

@@ -86,7 +86,7 @@ pub struct Event {
 }
 
 /// An [`Event`] as it is read back. Its kind is text, since a newer agent may have stored it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredEvent {
     pub sequence: u64,
     pub at: Timestamp,

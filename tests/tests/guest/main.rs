@@ -19,3 +19,4 @@ mod metrics;
 mod records;
 mod rig;
 mod systemd;
+mod terminal;

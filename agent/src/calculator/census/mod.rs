@@ -62,7 +62,7 @@ impl Census {
 
     /// Takes in a pass that ended at `now`. Returns what exists, and what has happened.
     pub fn absorb(&mut self, pass: Pass, now: Moment) -> (Snapshot, Vec<Notice>) {
-        let Pass { observations, mut notices, health } = pass;
+        let Pass { observations, mut notices, health, .. } = pass;
         let mut newcomers = Vec::new();
         for observation in observations {
             match self.by_key.get(&observation.key).map(|&index| &mut self.cgroups[index]) {

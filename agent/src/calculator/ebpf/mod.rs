@@ -132,6 +132,7 @@ impl Ebpf {
                 break;
             }
             self.count()?;
+            let counted_at = Some(Moment::now());
             unsettled = Vec::new();
             for (key, path, total, counted_before) in totals {
                 self.tree.seed(key, total);
@@ -199,7 +200,7 @@ impl Calculator for Ebpf {
         health.map_full = losses.accounts + self.tree.never_fitted();
         health.map_entries = Some(accounts);
         health.map_capacity = Some(self.capacity.into());
-        Ok(Pass { observations, notices, health })
+        Ok(Pass { observations, notices, health, counted_at })
     }
 
     fn take_alarms(&mut self) -> Option<Alarms> {

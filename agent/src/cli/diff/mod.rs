@@ -12,11 +12,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::time::{Instant, sleep};
 
 use super::session::{Globals, Measuring, Session};
-use super::{Status, output, stat, values};
+use super::{Status, output, values};
 use crate::calculator::witness::{self, Roster};
 use crate::diff::{Bracket, Files, Finding, Kernel, Look, Report, Verdict};
 use crate::kernel::cgroupfs::Controller;
 use crate::kernel::host;
+use crate::words;
 
 /// Long enough for a CPU that stalled during the first bracket to have moved on by the second.
 const BETWEEN_BRACKETS: Duration = Duration::from_millis(2);
@@ -86,7 +87,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 }
 
 fn warn(health: &Health, reports: &[Report]) {
-    for warning in stat::warnings(health) {
+    for warning in words::warnings(health) {
         output::remark(format_args!("warning: {warning}"));
     }
     // Without eBPF this goes for every cgroup, as the summary says.

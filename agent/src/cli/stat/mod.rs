@@ -6,7 +6,7 @@ mod table;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cgwarden_common::model::{CgroupPath, Health, ProcessTotals, Sample, Snapshot};
+use cgwarden_common::model::{CgroupPath, ProcessTotals, Sample, Snapshot};
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
@@ -18,6 +18,7 @@ use crate::calculator::Kind;
 use crate::calculator::procfs::{self, DumpRow};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::processes::Process;
+use crate::words;
 
 /// Show the CPU time and memory of cgroups
 #[derive(clap::Args)]
@@ -94,7 +95,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
                 processes::print_dump(&sample.cgroup, rows)?;
             }
         }
-        let current = warnings(&snapshot.health);
+        let current = words::warnings(&snapshot.health);
         for warning in current.iter().filter(|warning| !warned.contains(*warning)) {
             output::remark(format_args!("warning: {warning}"));
         }
@@ -149,20 +150,4 @@ fn add_processes(snapshot: &mut Snapshot, subject: &Subject, args: &Args) -> Vec
         rest = later;
     }
     members.iter().filter(|_| args.dump).map(procfs::dump).collect()
-}
-
-/// What a reader of the numbers should know about the accounting.
-pub(super) fn warnings(health: &Health) -> Vec<String> {
-    let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
-    let on_files = match &health.fallback {
-        Some(reason) => Some(format!("polling the cgroup files in place of eBPF: {reason}")),
-        None => {
-            counted(health.cgroups_on_files, "cgroups are read from their files in place of eBPF")
-        }
-    };
-    let lost =
-        counted(health.lost_events, "events were lost to a full ring. Raise accounting.ring_size");
-    let full =
-        counted(health.map_full, "cgroups found the BPF maps full. Raise accounting.map_entries");
-    [on_files, lost, full].into_iter().flatten().collect()
 }

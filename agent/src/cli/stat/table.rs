@@ -6,6 +6,7 @@ use cgwarden_common::model::{Readings, Sample};
 
 use crate::cli::output::Column::{Number, Text};
 use crate::cli::output::{self, cell};
+use crate::words;
 
 pub fn print(samples: &[Sample]) -> io::Result<()> {
     let columns = [
@@ -32,11 +33,6 @@ pub fn print(samples: &[Sample]) -> io::Result<()> {
 
 fn row(sample: &Sample) -> [String; 17] {
     let Readings { cpu, bandwidth, memory, processes, .. } = sample.readings;
-    let mut sources =
-        Vec::from_iter([cpu.map(|c| c.source), memory.map(|m| m.source)].into_iter().flatten());
-    sources.dedup();
-    let sources =
-        sources.iter().map(ToString::to_string).reduce(|all, next| format!("{all}+{next}"));
     [
         sample.cgroup.to_string(),
         output::name(sample),
@@ -54,6 +50,6 @@ fn row(sample: &Sample) -> [String; 17] {
         cell(processes.map(|processes| processes.rss)),
         cell(processes.and_then(|processes| processes.pss)),
         cell(processes.map(|processes| processes.virtual_size)),
-        cell(sources),
+        cell(words::sources(&sample.readings)),
     ]
 }

@@ -1,0 +1,169 @@
+//! The pane with all that is known of the selected cgroup.
+
+use std::fmt::Display;
+
+use cgwarden_common::model::{Bytes, Millicores, Readings, Sample};
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::Stylize;
+use ratatui::text::{Line, Span, Text};
+use ratatui::widgets::{Paragraph, Wrap};
+
+use super::cgroups::{cpu_limit, memory_limit};
+use super::marks::{self, harm};
+use crate::store::StoredEvent;
+use crate::tui::app::{App, View};
+use crate::tui::feed::Story;
+use crate::tui::node::Cgroup;
+use crate::words;
+
+type Fact = Option<Vec<Span<'static>>>;
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    let Some(sample) = app.selected().filter(|_| !area.is_empty()) else { return };
+    let living = app.selected_cgroup().filter(|_| app.view == View::Cgroups);
+    let story = app.story.as_ref().filter(|story| story.cgroup == sample.cgroup);
+
+    let block = marks::pane(&sample.cgroup.to_string(), area.width);
+    let about = about(sample, story, app);
+    let chart_height = if living.is_some() { area.height / 5 } else { 0 };
+    let parts = [Length(about.len() as u16), Length(3), Length(chart_height), Fill(1)];
+    let [about_area, figures, charts, events] = block.inner(area).layout(&Layout::vertical(parts));
+    frame.render_widget(block, area);
+    frame.render_widget(Text::from(about), about_area);
+
+    let halves = Layout::horizontal([Fill(1), Fill(1)]).spacing(2);
+    let [left, right] = figures.layout(&halves);
+    frame.render_widget(cpu(&sample.readings, living), left);
+    frame.render_widget(memory(&sample.readings, living), right);
+    if let Some(Cgroup { trends, .. }) = living {
+        let both = [
+            (&trends.cpu, cpu_limit(&sample.readings), marks::CPU),
+            (&trends.memory, memory_limit(&sample.readings), marks::MEMORY),
+        ];
+        for ((trend, limit, ink), area) in both.into_iter().zip(charts.layout::<2>(&halves)) {
+            let chart = ink.chart(trend, limit, area.width.into(), area.height.into());
+            frame.render_widget(Text::from_iter(chart), area);
+        }
+    }
+
+    let mut lines: Vec<_> =
+        story.iter().flat_map(|it| &it.events).map(|it| event(it, app)).collect();
+    if lines.is_empty() && story.is_some() {
+        lines.push("None is stored.".dim().into());
+    }
+    let list = Paragraph::new(lines).wrap(Wrap { trim: true });
+    frame.render_widget(list.block(marks::pane("Events", events.width)), events);
+}
+
+fn fact(label: &str, value: Option<impl Display>) -> Fact {
+    Some(vec![format!("{label} ").dim(), marks::text(&value?.to_string()).into()])
+}
+
+fn share(label: &str, share: Option<f64>) -> Fact {
+    share.map(|_| vec![format!("{label} ").dim(), harm(share)])
+}
+
+fn line<const N: usize>(facts: [Fact; N]) -> Line<'static> {
+    Vec::from_iter(facts.into_iter().flatten()).join(&Span::from("  ")).into()
+}
+
+/// Who it is, and how it is managed or how it ended.
+fn about(sample: &Sample, story: Option<&Story>, app: &App) -> Vec<Line<'static>> {
+    let identity = sample.identity.as_deref();
+    let record = app.selected_record().filter(|_| app.view == View::Ended);
+    let moment = |at| marks::moment(at, app.node.taken_at, &app.zone);
+    let mut lines = vec![line([
+        fact("name", identity.map(|it| &it.name)),
+        fact("id", Some(sample.cgroup_id)),
+        fact("started", sample.started_at.map(moment)),
+        fact("ended", record.map(|it| moment(it.ended_at))),
+        fact("source", words::sources(&sample.readings)),
+        fact("image", identity.and_then(|it| it.names.as_ref()?.image.as_ref())),
+    ])];
+    lines.extend(record.and_then(words::fate).map(|fate| fate.yellow().into()));
+    if let Some(managed) = story.and_then(|it| it.managed.as_ref()).filter(|_| record.is_none()) {
+        lines.push(line([
+            fact("queue", Some(&managed.queue)),
+            fact("enforcement", Some(managed.in_force.map_or("none".into(), |it| it.to_string()))),
+            fact("requests", words::amounts(&managed.size.requests)),
+        ]));
+        lines.extend(managed.reason.as_deref().map(|why| marks::text(why).yellow().into()));
+    }
+    lines
+}
+
+fn against(used: Option<impl Display>, limit: Option<impl Display>) -> Option<String> {
+    Some(format!("{}{}", used?, limit.map(|limit| format!(" of {limit}")).unwrap_or_default()))
+}
+
+fn cpu(readings: &Readings, living: Option<&Cgroup>) -> Text<'static> {
+    let limit = cpu_limit(readings).map(Millicores);
+    let bandwidth = readings.bandwidth.filter(|it| it.periods > 0);
+    Text::from(vec![
+        line([
+            Some(vec!["CPU".fg(marks::CPU.colour).bold()]),
+            match living {
+                Some(it) => fact("now", against(it.trends.cpu_now(), limit)),
+                None => fact("limit", limit),
+            },
+            share("stalled", living.and_then(|it| Some(it.stalled?.cpu))),
+        ]),
+        line([
+            fact("total", readings.cpu.map(|it| it.usage)),
+            fact("user", readings.cpu_split.map(|it| it.user)),
+            fact("sys", readings.cpu_split.map(|it| it.system)),
+        ]),
+        line([
+            share("throttled", living.and_then(|it| it.throttled)),
+            fact(
+                if living.is_some() { "in all" } else { "throttled" },
+                bandwidth.map(|it| it.throttled),
+            ),
+        ]),
+    ])
+}
+
+fn memory(readings: &Readings, living: Option<&Cgroup>) -> Text<'static> {
+    let (memory, split) = (readings.memory, readings.memory_split);
+    let limit = memory_limit(readings).map(Bytes);
+    let now = memory.filter(|_| living.is_some());
+    Text::from(vec![
+        line([
+            Some(vec!["MEM".fg(marks::MEMORY.colour).bold()]),
+            match now {
+                Some(now) => fact("now", against(Some(now.usage), limit)),
+                None => fact("limit", limit),
+            },
+            share("stalled", living.and_then(|it| Some(it.stalled?.memory))),
+        ]),
+        line([
+            fact("peak", memory.and_then(|it| it.peak)),
+            fact("lately", now.and_then(|it| it.window_peak)),
+            fact("OOM", memory.and_then(|it| it.oom_kills)),
+        ]),
+        line([
+            fact("anon", split.map(|it| it.anon)),
+            fact("file", split.map(|it| it.file)),
+            fact("swap", split.and_then(|it| it.swap).filter(|swap| swap.0 > 0)),
+            fact("working", now.and_then(|it| it.working_set)),
+        ]),
+    ])
+}
+
+fn event(event: &StoredEvent, app: &App) -> Line<'static> {
+    let kind = marks::text(&event.kind);
+    let kind = match &*event.kind {
+        "oom_kill" | "killed" | "unrescued" | "failed" => kind.red(),
+        "launched" | "resized" | "finished" => kind.green(),
+        _ => kind.yellow(),
+    };
+    let at = marks::moment(event.at, app.node.taken_at, &app.zone);
+    // A descendant's event must say whose it is, and not every reason does.
+    let own = app.selected().map(|it| &it.cgroup);
+    let other = event.cgroup.as_ref().filter(|it| Some(*it) != own).map(ToString::to_string);
+    let whose = other.filter(|it| !event.reason.contains(it)).map(|it| it + ": ");
+    let reason = format!(" {}{}", whose.unwrap_or_default(), marks::text(&event.reason));
+    Line::from(vec![at.dim(), " ".into(), kind, reason.into()])
+}

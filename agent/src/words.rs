@@ -1,0 +1,62 @@
+//! How the commands and the live view put the same things into words.
+
+use std::time::Duration;
+
+use cgwarden_common::model::{
+    Bytes, Health, Millicores, Nanos, Printable, Readings, Record, Resource, Resources,
+};
+
+/// Rounded, unlike a vector's own spelling: shares are seldom round numbers.
+pub fn amounts(amounts: &Resources) -> Option<String> {
+    let spell = |(resource, amount)| match resource {
+        Resource::Cpu => format!("cpu={}", Millicores(amount)),
+        Resource::Memory => format!("memory={}", Bytes(amount)),
+        other => format!("{other}={amount}"),
+    };
+    amounts.iter().map(spell).reduce(|all, next| format!("{all},{next}"))
+}
+
+/// Who counted the CPU time and the memory.
+pub fn sources(Readings { cpu, memory, .. }: &Readings) -> Option<String> {
+    let mut sources =
+        Vec::from_iter([cpu.map(|c| c.source), memory.map(|m| m.source)].into_iter().flatten());
+    sources.dedup();
+    sources.iter().map(ToString::to_string).reduce(|all, next| format!("{all}+{next}"))
+}
+
+pub fn lifetime(record: &Record) -> Option<Nanos> {
+    Duration::try_from(record.ended_at.duration_since(record.last.started_at?))
+        .ok()
+        .map(Nanos::from)
+}
+
+/// What was amiss with its end, if anything was.
+pub fn fate(record: &Record) -> Option<String> {
+    let victim = record.oom_victims.first().map(|kill| {
+        let victim = Printable::from(&*kill.command);
+        match (&kill.limiting_cgroup, kill.limit) {
+            (Some(cgroup), _) if *cgroup == record.last.cgroup => format!("{victim} killed"),
+            (Some(cgroup), _) => format!("{victim} killed at the limit of {cgroup}"),
+            (None, Some(limit)) => format!("{victim} killed at a cgroup's limit of {limit}"),
+            (None, None) => format!("{victim} killed as the node ran out"),
+        }
+    });
+    let incomplete = record.incomplete.then(|| "incomplete".to_owned());
+    incomplete.into_iter().chain(victim).reduce(|first, second| format!("{first}; {second}"))
+}
+
+/// What a reader of the numbers should know about the accounting.
+pub fn warnings(health: &Health) -> Vec<String> {
+    let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
+    let on_files = match &health.fallback {
+        Some(reason) => Some(format!("polling the cgroup files in place of eBPF: {reason}")),
+        None => {
+            counted(health.cgroups_on_files, "cgroups are read from their files in place of eBPF")
+        }
+    };
+    let lost =
+        counted(health.lost_events, "events were lost to a full ring. Raise accounting.ring_size");
+    let full =
+        counted(health.map_full, "cgroups found the BPF maps full. Raise accounting.map_entries");
+    [on_files, lost, full].into_iter().flatten().collect()
+}
