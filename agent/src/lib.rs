@@ -13,6 +13,7 @@ mod controller;
 
 mod calculator;
 mod config;
+mod fleet;
 mod identity;
 mod owner;
 mod store;

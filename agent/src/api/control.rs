@@ -89,6 +89,7 @@ impl From<ManageError> for ApiError {
             | ManageError::UnknownPod(_)
             | ManageError::NotLaunched(_)
             | ManageError::Hierarchy(_) => StatusCode::NOT_FOUND,
+            ManageError::NoLedger => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error)

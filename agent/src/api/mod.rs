@@ -3,15 +3,21 @@
 mod client;
 mod control;
 mod error;
+mod extender;
+mod headroom;
 mod history;
 mod metrics;
 mod public;
 mod routes;
 mod serve;
 mod socket;
+mod survey;
 
 pub use self::client::{Client, ClientError};
+pub use self::extender::Extender;
+pub use self::headroom::{HeadroomQuery, HeadroomReport};
 pub use self::public::{listen, public};
 pub use self::routes::router;
 pub use self::serve::{Allowance, serve};
 pub use self::socket::{DEFAULT_SOCKET, Socket};
+pub use self::survey::{Heard, Silence, survey};

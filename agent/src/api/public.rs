@@ -25,6 +25,7 @@ const STUCK: Duration = Duration::from_secs(60);
 pub fn public(controller: Controller) -> Router {
     Router::new()
         .route("/metrics", get(super::metrics::scrape))
+        .route(super::headroom::ROUTE, get(super::headroom::report))
         .route("/healthz", get(|agent| is_on_time(agent, STUCK)))
         .route("/readyz", get(|agent| is_on_time(agent, STALE)))
         .with_state(controller)

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -15,7 +14,7 @@ use crate::controller::guardian::Guardian;
 use crate::controller::manager::{Manager, Role, Setup};
 use crate::controller::{About, Controller, Observer, ObserverError, Recorder, Reloader, herald};
 use crate::kernel::cgroupfs::Hierarchies;
-use crate::kernel::residency;
+use crate::kernel::{host, residency};
 use crate::owner::kubernetes::Cluster;
 use crate::store::{Lock, StoreError};
 
@@ -29,7 +28,7 @@ pub struct Args {
     /// Log and record every decision, and change no cgroup
     #[arg(long)]
     dry_run: bool,
-    /// Serve metrics and health on this IP:PORT, or `off` [default: the configuration's, else
+    /// Serve metrics, health and headroom on this IP:PORT, or `off` [default: the configuration's, else
     /// 127.0.0.1:9747]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Listen>,
@@ -46,8 +45,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let hangups = signal(SignalKind::hangup())?;
 
     // The cgroupfs calculator holds files open, and the daemon starts no command that could inherit this.
-    let open_files = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: open_files, maximum: open_files })?;
+    host::allow_many_files()?;
 
     let reloader = Reloader::new(globals.config.as_deref());
     let config = globals.load_config()?;
@@ -93,6 +91,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let about = About::new(accounting.calculator, globals.scope());
     let controller = Controller::new(about, observer, manager.clone(), guardian.clone());
     tokio::spawn(controller.ooms.follow(&controller.observer));
+    tokio::spawn(controller.gauge.clone().follow());
     controller.autoscaler.start()?;
 
     let socket = Socket::bind(&globals.socket)?;

@@ -12,7 +12,7 @@ use super::{Command, output};
 #[command(next_help_heading = "Global options")]
 pub struct Logging {
     /// The least severe messages to log: error, warn, info, debug or trace [default: info for the
-    /// daemon, else warn]
+    /// daemon and the extender, else warn]
     #[arg(long, global = true, env = "CGWARDEN_LOG", value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
     /// How to write the log
@@ -31,7 +31,9 @@ enum Format {
 impl Logging {
     pub(super) fn start(&self, command: &Command) {
         let level = match command {
-            Command::Daemon(_) => self.log_level.unwrap_or(LevelFilter::INFO),
+            Command::Daemon(_) | Command::Extender(_) => {
+                self.log_level.unwrap_or(LevelFilter::INFO)
+            }
             // Its screen is no place for a log.
             Command::Top(_) if io::stderr().is_terminal() => LevelFilter::OFF,
             _ => self.log_level.unwrap_or(LevelFilter::WARN),

@@ -9,12 +9,15 @@ mod doctor;
 mod events;
 #[cfg(test)]
 mod examples;
+mod extender;
+mod headroom;
 mod history;
 mod logging;
 mod manual;
 mod output;
 mod past;
 mod pause;
+mod place;
 mod queues;
 mod resize;
 mod run;
@@ -63,6 +66,9 @@ enum Command {
     Resize(resize::Args),
     Containers(containers::Args),
     Queues(queues::Args),
+    Headroom(headroom::Args),
+    Place(place::Args),
+    Extender(extender::Args),
     /// Stop all control on this node, until `resume`
     #[command(after_help = "Examples:
   cgwarden pause")]
@@ -105,7 +111,16 @@ pub fn main() -> ExitCode {
     logging.start(&command);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(command.run(&globals))) {
+    let asks_others = matches!(command, Command::Place(_) | Command::Extender(_));
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(&globals));
+        if asks_others {
+            // A name lookup or a credential plugin that hangs must not outlast the deadline.
+            runtime.shutdown_background();
+        }
+        outcome
+    });
+    match outcome {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -129,6 +144,9 @@ impl Command {
             Self::Resize(args) => resize::run(args, globals).await?.into(),
             Self::Containers(args) => containers::run(args, globals).await?.into(),
             Self::Queues(args) => queues::run(args, globals).await?.into(),
+            Self::Headroom(args) => headroom::run(args, globals).await?.into(),
+            Self::Place(args) => place::run(args, globals).await?.into(),
+            Self::Extender(args) => extender::run(args, globals).await?.into(),
             Self::Pause => pause::run(true, globals).await?.into(),
             Self::Resume => pause::run(false, globals).await?.into(),
             Self::Guardian => guardian::keep_watch().map(|()| Status::Yes)?.into(),

@@ -7,6 +7,7 @@ mod entry;
 mod kubernetes;
 mod metrics;
 mod node;
+pub mod placement;
 mod queues;
 mod rules;
 mod scalars;
@@ -24,6 +25,7 @@ use toml::de::{DeTable, DeValue};
 use self::entry::{Entry, Findings};
 pub use self::metrics::{Listen, Metrics};
 pub use self::node::Node;
+use self::placement::Placement;
 pub use self::queues::weight_as_number;
 pub use self::scalars::parse_duration;
 use crate::policy::accounting::Accounting;
@@ -46,6 +48,7 @@ pub struct Config {
     pub catalog: Catalog,
     pub queues: Queues,
     pub pods: PodPolicy,
+    pub placement: Placement,
     /// The rules, of which the first that matches wins.
     pub rules: Vec<Rule>,
 }
@@ -114,17 +117,38 @@ impl Config {
     }
 
     fn read(document: Entry) -> Self {
-        let keys =
-            ["accounting", "metrics", "node", "resource", "profile", "queue", "kubernetes", "rule"];
-        let [accounting, metrics, node, resources, profiles, queues, pods, rules] =
-            document.fields(keys);
+        let [
+            accounting,
+            metrics,
+            node,
+            resources,
+            profiles,
+            queues,
+            pods,
+            rules,
+            placement,
+            members,
+        ] = document.fields([
+            "accounting",
+            "metrics",
+            "node",
+            "resource",
+            "profile",
+            "queue",
+            "kubernetes",
+            "rule",
+            "placement",
+            "sub_cluster",
+        ]);
         let mut catalog = Catalog::default();
         let (node, root_policy) = node::read(node, &mut catalog);
         catalog::read_bounds(resources, &mut catalog);
         catalog::read_profiles(profiles, &mut catalog);
         let queues = queues::read(queues, root_policy, &catalog);
         let (accounting, metrics) = (accounting::read(accounting), metrics::read(metrics));
-        let config = Self { accounting, metrics, node, catalog, queues, ..Self::default() };
+        let placement = placement::read(placement, members);
+        let config =
+            Self { accounting, metrics, node, catalog, queues, placement, ..Self::default() };
         Self { pods: kubernetes::read(pods, &config), rules: rules::read(rules, &config), ..config }
     }
 }

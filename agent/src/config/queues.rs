@@ -75,7 +75,7 @@ impl Tree<'_> {
 }
 
 /// Every number of thousandths in range has a float of its own, so the comparison is exact.
-fn parse_weight(text: &str) -> Result<Weight, String> {
+pub fn parse_weight(text: &str) -> Result<Weight, String> {
     let number = text.parse().ok().filter(|number| (0.0..=MAX_WEIGHT).contains(number));
     let weight = number.map(nearest_weight);
     weight.filter(|weight| Some(weight_as_number(*weight)) == number).ok_or_else(|| {

@@ -1,5 +1,6 @@
 //! The running agent: observe, decide, apply, publish.
 
+mod gauge;
 pub mod guardian;
 pub mod herald;
 pub mod manager;
@@ -10,6 +11,7 @@ mod reload;
 
 use serde::{Deserialize, Serialize};
 
+use self::gauge::Gauge;
 use self::guardian::Guardian;
 use self::manager::{Autoscaler, Manager};
 pub use self::observer::{Observer, ObserverError};
@@ -26,13 +28,15 @@ pub struct Controller {
     pub observer: Observer,
     pub manager: Manager,
     pub autoscaler: Autoscaler,
+    pub gauge: Gauge,
     pub ooms: OomTally,
 }
 
 impl Controller {
     pub fn new(about: About, observer: Observer, manager: Manager, guardian: Guardian) -> Self {
         let autoscaler = Autoscaler::new(manager.clone(), observer.clone(), guardian);
-        Self { about, observer, manager, autoscaler, ooms: OomTally::default() }
+        let gauge = Gauge::new(manager.clone(), observer.clone());
+        Self { about, observer, manager, autoscaler, gauge, ooms: OomTally::default() }
     }
 }
 

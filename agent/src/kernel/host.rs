@@ -5,6 +5,7 @@ use std::time::Duration;
 use cgwarden_common::model::{Bytes, Limit, Millicores, Nanos};
 use jiff::Timestamp;
 use procfs::ProcResult;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 /// The kernel's release, such as `6.12.0-1-amd64`.
@@ -82,4 +83,10 @@ pub fn cpu_capacity() -> Millicores {
 pub fn memory_capacity() -> Bytes {
     let info = rustix::system::sysinfo();
     Bytes(info.totalram.saturating_mul(info.mem_unit.into()))
+}
+
+/// Raises this process's limit on open files as far as it may.
+pub fn allow_many_files() -> rustix::io::Result<()> {
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
 }

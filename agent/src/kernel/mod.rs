@@ -5,6 +5,7 @@ pub mod cgroupfs;
 pub mod charges;
 pub mod footprint;
 pub mod host;
+pub mod load;
 pub mod processes;
 pub mod residency;
 pub mod signals;

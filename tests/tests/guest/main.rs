@@ -16,6 +16,7 @@ mod errors;
 mod ledger;
 mod limits;
 mod metrics;
+mod placement;
 mod records;
 mod rig;
 mod systemd;

@@ -40,10 +40,18 @@ fn clippy() -> Result<()> {
     Ok(())
 }
 
-/// Runs one benchmark among the agent's unit tests.
+/// The names of the benchmarks among the unit tests.
+pub fn unit_benches() -> Result<Vec<String>> {
+    let sh = workspace::shell()?;
+    let list =
+        cmd!(sh, "cargo test --quiet --locked --workspace --lib -- --list {BENCH}").read()?;
+    Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
+}
+
+/// Runs one of them.
 pub fn unit_bench(name: &str) -> Result<()> {
     let sh = workspace::shell()?;
-    Ok(cmd!(sh, "cargo test --quiet --locked --workspace --lib -- --nocapture {name}")
+    Ok(cmd!(sh, "cargo test --quiet --locked --workspace --lib -- --nocapture --exact {name}")
         .quiet()
         .run()?)
 }

@@ -17,11 +17,9 @@ use self::plan::{Place, Plan};
 use self::tally::Tally;
 use crate::workspace::Binaries;
 
-/// The module of each suite that holds benchmarks, which are not tests.
+/// The name of the modules that hold benchmarks, which are not tests. Each suite has one, and a
+/// simulation has its own beside the policy that it runs.
 const BENCH: &str = "bench::";
-
-/// The one benchmark that is a simulation, and so lives beside the policy that it runs.
-const REPLAY: &str = "autoscale::bench::replay";
 
 /// Which tests to run.
 #[derive(clap::Args, Default)]
@@ -84,17 +82,16 @@ pub fn bench(filters: Vec<String>) -> Result<ExitCode> {
     let tally = Tally::default();
     let options = Options { full: true, nocapture: true, filters, ..Options::default() };
     let wanted = |name: &String| {
-        name.starts_with(BENCH)
+        name.contains(BENCH)
             && (options.filters.is_empty() || options.filters.iter().any(|f| name.contains(f)))
     };
     let [in_guest, on_host] = ["guest", "native"].map(|suite| binaries.tests_in(suite));
     let [in_guest, on_host] =
         [in_guest?, on_host?].map(|names| Vec::from_iter(names.into_iter().filter(wanted)));
-    let replays =
-        options.filters.is_empty() || options.filters.iter().any(|filter| REPLAY.contains(filter));
-    ensure!(replays || !in_guest.is_empty() || !on_host.is_empty(), "no benchmark matches");
-    if replays {
-        tally.record(REPLAY, None, checks::unit_bench(REPLAY));
+    let units = Vec::from_iter(checks::unit_benches()?.into_iter().filter(wanted));
+    ensure!(units.len() + in_guest.len() + on_host.len() > 0, "no benchmark matches");
+    for name in &units {
+        tally.record(name, None, checks::unit_bench(name));
     }
     native::run(&on_host, &binaries, &options, &tally)?;
     if !in_guest.is_empty() {

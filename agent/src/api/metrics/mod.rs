@@ -6,6 +6,7 @@
 mod agent;
 mod cadvisor;
 mod cgroups;
+mod headroom;
 mod queues;
 mod sheet;
 mod subject;
@@ -30,6 +31,7 @@ use tokio::task::spawn_blocking;
 
 use self::sheet::Sheet;
 use self::subject::Subjects;
+use super::HeadroomReport;
 use crate::calculator::Kind;
 use crate::config::Metrics;
 use crate::controller::manager::Overview;
@@ -44,15 +46,19 @@ struct Scrape {
     ooms: Vec<OomCount>,
     /// Absent while the agent has no control of the node.
     control: Option<Overview>,
+    headroom: Option<HeadroomReport>,
 }
 
 pub async fn scrape(State(agent): State<Controller>) -> impl IntoResponse {
+    let headroom = agent.gauge.report().await.ok();
     let scrape = Scrape {
         settings: agent.manager.setup().config.borrow().metrics,
         calculator: agent.about.calculator,
         snapshot: agent.observer.latest(),
         ooms: agent.ooms.counts(),
         control: agent.manager.overview(),
+        headroom: headroom
+            .map(|it| HeadroomReport::new(it, &agent.manager.setup().config.borrow().catalog)),
     };
     let (sender, mut chunks) = mpsc::channel(4);
     // It fails only when the client has gone.
@@ -75,6 +81,7 @@ impl Collector for Scrape {
         let subjects = Subjects::of(&self.snapshot, self.settings.max_cgroups);
         agent::write(sheet, self, subjects.living.len())?;
         queues::write(sheet, self.control.as_ref().map_or(&[], |it| &it.queues))?;
+        self.headroom.iter().try_for_each(|report| headroom::write(sheet, report))?;
         cgroups::write(sheet, &subjects, &self.ooms)?;
         if self.settings.cadvisor { cadvisor::write(sheet, &subjects) } else { Ok(()) }
     }

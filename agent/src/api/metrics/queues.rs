@@ -41,6 +41,6 @@ pub fn write(sheet: &mut Sheet, queues: &[QueueReport]) -> fmt::Result {
     sheet.family(PENDING, each().map(|(labels, it)| (labels, it.pending)))
 }
 
-fn in_base_units(resource: &Resource, amount: u64) -> Value {
+pub fn in_base_units(resource: &Resource, amount: u64) -> Value {
     if *resource == Resource::Cpu { Millicores(amount).into() } else { amount.into() }
 }

@@ -54,8 +54,14 @@ fn text(cgroups: Vec<Sample>, settings: Metrics) -> String {
     let (taken_at, health) = (Timestamp::UNIX_EPOCH, Health::default());
     let snapshot = Arc::new(Snapshot { taken_at, monotonic: Nanos(0), cgroups, health });
     let mut text = String::new();
-    let scrape =
-        Scrape { settings, calculator: Kind::Hybrid, snapshot, ooms: vec![], control: None };
+    let scrape = Scrape {
+        settings,
+        calculator: Kind::Hybrid,
+        snapshot,
+        ooms: vec![],
+        control: None,
+        headroom: None,
+    };
     scrape.write(&mut text).unwrap();
     text
 }

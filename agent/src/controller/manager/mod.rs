@@ -7,6 +7,7 @@
 //! The daemon keeps one [`Node`] for good. A command without a daemon loads one from the store for
 //! each request, and since nothing would serve a queue, its requests never wait.
 
+mod allocation;
 mod apply;
 mod autoscale;
 mod decision;
@@ -58,6 +59,8 @@ use crate::store::{Archive, Event, EventKind, Store, StoreError};
 pub enum ManageError {
     #[error("controlling cgroups needs root. Run it with sudo")]
     NotRoot,
+    #[error("the daemon has no ledger, so it cannot tell what is allocated. Its log says why")]
+    NoLedger,
     #[error("cannot read the boot id: {0}. Is /proc mounted?")]
     BootId(#[from] procfs::ProcError),
     #[error("there is no container named {0}. Give a name from `run --name`, or a cgroup's path")]

@@ -86,6 +86,16 @@ impl Ledger {
         Some(self.obstacle(container, &self.free()).unwrap_or(Wait::Paused))
     }
 
+    /// How many requests wait, and what those need that wait for the node and not for their queue.
+    pub fn backlog(&self) -> (usize, Resources) {
+        let waiting = self.tree.nodes.first().into_iter().flat_map(|root| root.waiting.values());
+        let wanted = (waiting.clone())
+            .filter(|container| !matches!(self.wait(container), Some(Wait::QueueMax { .. })))
+            .map(|container| self.entries[container].wanted())
+            .fold(Resources::default(), |all, next| all.checked_add(&next).unwrap_or(all));
+        (waiting.count(), wanted)
+    }
+
     /// The queues in tree order.
     pub fn report(&self) -> Vec<QueueReport> {
         let nodes = self.tree.nodes.iter().zip(self.fair_shares(|_, _| true));

@@ -1,0 +1,148 @@
+//! A kube-scheduler extender that scores nodes by their headroom.
+//!
+//! It answers from what it has already heard and never filters, so whatever fails, pods are
+//! scheduled as they would be without it.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use cgwarden_common::model::Printable;
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use kube::runtime::reflector::Store;
+use serde::{Deserialize, Serialize};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::survey::{Fetcher, Silence};
+use crate::config::placement::Placement;
+use crate::fleet::{Agent, Fleet};
+use crate::kernel::host;
+use crate::policy::placement::Steering;
+
+/// How many silent agents the log names at a time.
+const NAMED: usize = 10;
+
+const UID_LENGTH: usize = 36;
+
+#[derive(Clone)]
+pub struct Extender {
+    steering: Arc<Mutex<Steering>>,
+    fetcher: Fetcher,
+    patience: Duration,
+}
+
+/// kube-scheduler sends whole nodes in place of their names unless `nodeCacheCapable` is set.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ExtenderArgs {
+    pod: Pod,
+    node_names: Option<Vec<String>>,
+    nodes: Option<NodeList>,
+}
+
+#[derive(Deserialize)]
+struct NodeList {
+    items: Vec<Node>,
+}
+
+#[derive(Deserialize)]
+struct Node {
+    metadata: ObjectMeta,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct HostPriority {
+    host: String,
+    score: u8,
+}
+
+impl Extender {
+    pub fn new(config: &Placement) -> Self {
+        let steering = Arc::new(Mutex::new(Steering::new(config.settings.max_age)));
+        Self { steering, fetcher: Fetcher::default(), patience: config.timeout }
+    }
+
+    pub fn router(&self) -> Router {
+        Router::new()
+            .route("/prioritize", post(prioritize))
+            .route("/healthz", get(async || "ok\n"))
+            .with_state(self.clone())
+    }
+
+    /// Goes on for good.
+    pub async fn keep_up(&self, fleet: &Fleet, period: Duration) {
+        let (agents, watching) = fleet.watch_agents();
+        // The scheduler has the last word, and other schedulers bind pods too.
+        let arrivals = fleet.watch_arrivals().for_each(async |pod| {
+            if let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) {
+                self.steering().expect(&key(&pod), node, &requests(&pod), host::monotonic());
+            }
+        });
+        tokio::join!(watching, arrivals, self.poll(agents, period));
+    }
+
+    async fn poll(&self, pods: Store<Pod>, period: Duration) {
+        let Ok(()) = pods.wait_until_ready().await else { return };
+        let (mut rounds, mut logged) = (interval(period), None);
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            rounds.tick().await;
+            let agents: Vec<_> = pods.state().iter().filter_map(|pod| Agent::of(pod)).collect();
+            let answers = join_all(agents.iter().map(|agent| self.refresh(agent))).await;
+            self.steering().expire(host::monotonic());
+
+            let silent = || {
+                agents
+                    .iter()
+                    .zip(&answers)
+                    .filter_map(|(it, answer)| Some((it, answer.as_ref().err()?)))
+            };
+            let (heard, all) = (agents.len() - silent().count(), agents.len());
+            if logged.replace((heard, all)) != Some((heard, all)) {
+                tracing::info!("{heard} of {all} agents report");
+                for (agent, why) in silent().take(NAMED) {
+                    tracing::warn!(node = agent.node, "{}", Printable::from(&*why.to_string()));
+                }
+            }
+        }
+    }
+
+    async fn refresh(&self, agent: &Agent) -> Result<(), Silence> {
+        let host = agent.host().ok_or(Silence::Unreachable("its pod has no address yet".into()))?;
+        let answer = timeout(self.patience, self.fetcher.direct(&host, agent.port)).await;
+        let report = answer.map_err(|_| Silence::Late(self.patience))??;
+        self.steering().report(agent.node.clone(), report, host::monotonic());
+        Ok(())
+    }
+
+    fn steering(&self) -> MutexGuard<'_, Steering> {
+        self.steering.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn prioritize(
+    State(extender): State<Extender>,
+    Json(ExtenderArgs { pod, node_names, nodes }): Json<ExtenderArgs>,
+) -> Json<Vec<HostPriority>> {
+    let listed = nodes.into_iter().flat_map(|it| it.items).filter_map(|node| node.metadata.name);
+    let names = node_names.unwrap_or_else(|| listed.collect());
+    let scores = extender.steering().score(&key(&pod), &requests(&pod), &names, host::monotonic());
+    tracing::debug!(pod = ?pod.name_any(), nodes = ?names, ?scores, "scored");
+    Json(names.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score }).collect())
+}
+
+/// It is held for a while, so it has the length of a real UID at most.
+fn key(pod: &Pod) -> String {
+    pod.uid().unwrap_or_else(|| pod.name_any()).chars().take(UID_LENGTH).collect()
+}
+
+fn requests(_pod: &Pod) -> cgwarden_common::model::Resources {
+    Default::default()
+}
