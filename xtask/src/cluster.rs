@@ -71,11 +71,16 @@ impl Cluster {
         Ok((Self(dir), running))
     }
 
-    /// Leaves the images where the node will fetch them.
+    /// Leaves the images and programs where the node will fetch them.
     pub fn offer_images(&self, binaries: &Binaries) -> Result<()> {
         let agent = Image::agent(binaries.get("cgwarden")?)?;
         let workload = Image::workload(binaries.get("workload")?, &Tools::get()?.busybox)?;
-        for (name, image) in [("cgwarden", agent), ("workload", workload)] {
+        let scheduler = Image::scheduler(&setup::kubernetes_programs()?.join("kube-scheduler"))?;
+        for name in ["cgwarden", "workload"] {
+            fs::copy(binaries.get(name)?, self.0.join(name))?;
+        }
+        for (name, image) in [("cgwarden", agent), ("workload", workload), ("scheduler", scheduler)]
+        {
             let archive = self.0.join(format!("{name}.tar"));
             let digest = image.write(&format!("localhost/{name}"), "test", &archive)?;
             fs::write(archive.with_extension("digest"), digest)?;

@@ -32,6 +32,13 @@ impl Image {
         Ok(Self { root, entrypoint: &[], arguments: &["busybox", "sleep", "1000000"] })
     }
 
+    /// An image that stands in for Kubernetes' own.
+    pub fn scheduler(kube_scheduler: &Path) -> Result<Self> {
+        let mut root = RootFs::default();
+        root.add_program("kube-scheduler", kube_scheduler)?;
+        Ok(Self { root, entrypoint: &[], arguments: &[] })
+    }
+
     /// Writes it as `repository:tag`, and returns its digest. The same files give the same bytes.
     pub fn write(&self, repository: &str, tag: &str, path: &Path) -> Result<String> {
         let mut layout = RootFs::default();

@@ -23,6 +23,7 @@ use super::survey::{Fetcher, Silence};
 use crate::config::placement::Placement;
 use crate::fleet::{Agent, Fleet};
 use crate::kernel::host;
+use crate::owner::kubernetes::requests_of;
 use crate::policy::placement::Steering;
 
 /// How many silent agents the log names at a time.
@@ -82,7 +83,7 @@ impl Extender {
         // The scheduler has the last word, and other schedulers bind pods too.
         let arrivals = fleet.watch_arrivals().for_each(async |pod| {
             if let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) {
-                self.steering().expect(&key(&pod), node, &requests(&pod), host::monotonic());
+                self.steering().expect(&key(&pod), node, &requests_of(&pod), host::monotonic());
             }
         });
         tokio::join!(watching, arrivals, self.poll(agents, period));
@@ -133,7 +134,8 @@ async fn prioritize(
 ) -> Json<Vec<HostPriority>> {
     let listed = nodes.into_iter().flat_map(|it| it.items).filter_map(|node| node.metadata.name);
     let names = node_names.unwrap_or_else(|| listed.collect());
-    let scores = extender.steering().score(&key(&pod), &requests(&pod), &names, host::monotonic());
+    let scores =
+        extender.steering().score(&key(&pod), &requests_of(&pod), &names, host::monotonic());
     tracing::debug!(pod = ?pod.name_any(), nodes = ?names, ?scores, "scored");
     Json(names.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score }).collect())
 }
@@ -141,8 +143,4 @@ async fn prioritize(
 /// It is held for a while, so it has the length of a real UID at most.
 fn key(pod: &Pod) -> String {
     pod.uid().unwrap_or_else(|| pod.name_any()).chars().take(UID_LENGTH).collect()
-}
-
-fn requests(_pod: &Pod) -> cgwarden_common::model::Resources {
-    Default::default()
 }

@@ -50,6 +50,32 @@ podMonitor:
   interval: 30s
   labels: {}
 
+# Scores nodes by their headroom, behind a Service, for a kube-scheduler of your own.
+extender:
+  enabled: false
+  resources:
+    requests:
+      cpu: 20m
+      memory: 64Mi
+    limits:
+      memory: 512Mi
+
+# A second kube-scheduler with the extender beside it. Pods choose it by `schedulerName`.
+scheduler:
+  enabled: false
+  name: cgwarden
+  # The kube-scheduler image of your cluster's version.
+  image: ""
+  # How much headroom counts. The scheduler's own scores have weights from 1 to 3.
+  weight: 5
+  # How long a pod waits for the extender before it is scheduled without it.
+  timeout: 1s
+  resources:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+
+# The rest is for the agents.
 priorityClassName: system-node-critical
 podAnnotations: {}
 nodeSelector:

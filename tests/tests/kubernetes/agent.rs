@@ -10,7 +10,11 @@ impl Agent {
     /// With the values that most tests share. The ledger believes in more CPUs than there are, so
     /// that the kubelet gets to refuse too.
     pub fn in_control() -> Self {
-        Self::install(&json!({
+        Self::install(&Self::usual_values())
+    }
+
+    pub fn usual_values() -> Value {
+        json!({
             "control": true,
             "cadvisorNames": true,
             "ceiling": { "memory": "400Mi" },
@@ -18,7 +22,7 @@ impl Agent {
             "config": "node = { capacity.cpu = 64, confirm_timeout = '80s' }\n\
                        profile.roomy = { memory = '96Mi' }\n\
                        queue.online = { weight = 2 }",
-        }))
+        })
     }
 
     pub fn install(values: &Value) -> Self {

@@ -49,8 +49,8 @@ fn capabilities_can_stand_in_for_privilege() {
 
 #[test]
 fn helm_finds_no_fault_with_it() {
-    let options =
-        "deploy/helm/cgwarden --kube-version 1.34.0 --set control=true,podMonitor.enabled=true";
+    let options = "deploy/helm/cgwarden --kube-version 1.34.0 --set control=true \
+                   --set podMonitor.enabled=true,extender.enabled=true";
     run(&format!("helm lint --strict {options}")).succeeds();
     run(&format!("helm template {options}")).succeeds().prints("kind: PodMonitor");
 }

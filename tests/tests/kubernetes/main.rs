@@ -9,5 +9,6 @@ mod agent;
 mod chart;
 mod names;
 mod outages;
+mod placement;
 mod pod;
 mod resizing;

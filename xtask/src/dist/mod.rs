@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: the static binary, as a tarball and as a Debian package.
+//! `cargo xtask dist`: the static binary, as a tarball, a Debian package and an image.
 
 mod deb;
 mod tree;
@@ -14,6 +14,7 @@ use xshell::cmd;
 
 pub use self::deb::deb;
 use self::tree::Tree;
+use crate::image::Image;
 use crate::{announce, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -26,7 +27,9 @@ pub fn run() -> Result<()> {
     fs::create_dir_all(&dir)?;
 
     announce("Packaging");
-    let packages = [tarball(&binary, &dir)?, deb(&binary, "xz", &dir)?];
+    let image = dir.join(format!("cgwarden-{VERSION}-image.tar"));
+    Image::agent(&binary)?.write("cgwarden", VERSION, &image)?;
+    let packages = [tarball(&binary, &dir)?, deb(&binary, "xz", &dir)?, image];
     let mut sums = String::new();
     for package in packages {
         let digest = hex::encode(Sha256::digest(fs::read(&package)?));
@@ -37,7 +40,7 @@ pub fn run() -> Result<()> {
 }
 
 /// Builds a release of `cgwarden` that needs no other file to run.
-pub fn static_binary() -> Result<PathBuf> {
+fn static_binary() -> Result<PathBuf> {
     announce("Building the static binary");
     let sh = workspace::shell()?;
     // Only the link needs the flag, and procedural macros cannot be built with it.

@@ -44,6 +44,11 @@ pub fn pod(pod: &api::Pod) -> (String, Pod) {
     (hash.unwrap_or(&converted.uid).clone(), converted)
 }
 
+/// What the scheduler counts for a pod.
+pub fn requests_of(object: &api::Pod) -> Resources {
+    pod(object).1.requests()
+}
+
 fn containers(spec: &api::PodSpec, status: &api::PodStatus) -> Vec<Container> {
     let declared = |container: &api::Container, kind| {
         let policies = container.resize_policy.iter().flatten();

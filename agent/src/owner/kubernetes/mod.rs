@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch::Receiver;
 use tower::limit::RateLimitLayer;
 
+pub use self::convert::requests_of;
 pub use self::events::PodEvent;
 pub use self::resize::PodChange;
 use crate::policy::pod::Pods;

@@ -41,3 +41,29 @@ control = {{ .Values.control }}
 [kubernetes.queues]
 {{ toToml .Values.namespaceQueues }}
 {{- end }}
+
+{{- define "cgwarden.extender" -}}
+{{ include "cgwarden.release" . }}
+app.kubernetes.io/component: extender
+{{- end }}
+
+{{- define "cgwarden.schedulerConfig" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection: { leaderElect: false }
+profiles:
+  - schedulerName: {{ .Values.scheduler.name | quote }}
+extenders:
+  - urlPrefix: http://127.0.0.1:9748
+    prioritizeVerb: prioritize
+    weight: {{ .Values.scheduler.weight }}
+    nodeCacheCapable: true
+    ignorable: true
+    httpTimeout: {{ .Values.scheduler.timeout }}
+{{- end }}
+
+{{- define "cgwarden.unprivileged" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: { drop: [ALL] }
+{{- end }}

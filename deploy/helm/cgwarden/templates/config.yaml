@@ -6,3 +6,6 @@ metadata:
   labels: {{- include "cgwarden.labels" . | nindent 4 }}
 data:
   config.toml: | {{- include "cgwarden.config" . | trim | nindent 4 }}
+  {{- if .Values.scheduler.enabled }}
+  scheduler.yaml: | {{- include "cgwarden.schedulerConfig" . | nindent 4 }}
+  {{- end }}
