@@ -47,6 +47,14 @@ fn in_brief(error: &kube::Error) -> String {
     }
 }
 
+/// The pods that wait for a node, without those that a gate holds back.
+#[derive(Debug, Default)]
+pub struct Backlog {
+    pub all: u64,
+    /// Those for which the scheduler has found none.
+    pub stuck: u64,
+}
+
 #[derive(Debug)]
 pub struct Agent {
     pub node: String,
@@ -124,11 +132,18 @@ impl Fleet {
         }
     }
 
-    /// How many pods wait for a node.
-    pub async fn unscheduled(&self) -> Result<u64, FleetError> {
+    pub async fn unscheduled(&self) -> Result<Backlog, FleetError> {
         let waiting = cached().fields("status.phase=Pending,spec.nodeName=");
-        let pods = Api::<Pod>::all(self.client.clone()).list_metadata(&waiting).await;
-        Ok(pods.map_err(failed_to("list the pending pods"))?.items.len() as u64)
+        let pods = Api::<Pod>::all(self.client.clone()).list(&waiting).await;
+        let mut backlog = Backlog::default();
+        for pod in pods.map_err(failed_to("list the pending pods"))? {
+            let conditions = pod.status.and_then(|it| it.conditions).unwrap_or_default();
+            let verdict = conditions.iter().find(|it| it.type_ == "PodScheduled");
+            let reason = verdict.and_then(|it| it.reason.as_deref());
+            backlog.all += u64::from(reason != Some("SchedulingGated"));
+            backlog.stuck += u64::from(reason == Some("Unschedulable"));
+        }
+        Ok(backlog)
     }
 
     pub async fn proxy(&self, agent: &Agent, route: &str) -> Result<Response<Body>, FleetError> {

@@ -9,6 +9,8 @@ tests:
       - { series: 'cgwarden_oom_kills_total{name="struck", role="unit"}', values: 0x19 1x20 }
       - { series: 'cgwarden_oom_kills_total{name="brief", role="run"}', values: _x20 1x20 }
       - { series: 'cgwarden_oom_kills_total{name="system.slice", role="slice"}', values: 0x19 1x20 }
+      - { series: 'cgwarden_oom_kills_total{cgroup="/cgwarden"}', values: 0x19 1x20 }
+      - { series: 'cgwarden_oom_kills_total{name="missed", role="unit"}', values: 3x10 stale 3x28 }
       - { series: 'cgwarden_oom_kills_total{name="restarted", role="unit"}', values: 2x19 0x20 }
     alert_rule_test:
       - { alertname: CgwardenOOMKill, eval_time: 19m }

@@ -1,13 +1,15 @@
 # Alerts on cgwarden's metrics. CgwardenDown expects the scrape job to be named `cgwarden`.
-# Readings cover descendants, so slices and pods are left out: their members raise the alert.
+# Readings cover descendants, so slices, pods and the usual parents of containers are left out: their
+# members raise the alert.
 groups:
   - name: cgwarden-workloads
     rules:
       # The second half sees a cgroup that was killed before its first scrape.
       - alert: CgwardenOOMKill
         expr: |
-          increase(cgwarden_oom_kills_total{role!~"slice|pod"}[10m]) > 0
-          or (cgwarden_oom_kills_total{role!~"slice|pod"} > 0 unless cgwarden_oom_kills_total offset 10m)
+          increase(cgwarden_oom_kills_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)"}[10m]) > 0
+          or (cgwarden_oom_kills_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)"} > 0
+            unless last_over_time(cgwarden_oom_kills_total[5m] offset 10m))
         labels: { severity: warning }
         annotations:
           summary: The OOM killer struck. `cgwarden history --oom` names the victim and the limit.
@@ -20,7 +22,7 @@ groups:
           summary: The working set is {{ $value | humanizePercentage }} of the memory limit.
 
       - alert: CgwardenMemoryStalled
-        expr: rate(cgwarden_memory_stalled_seconds_total{role!~"slice|pod"}[5m]) > 0.1
+        expr: rate(cgwarden_memory_stalled_seconds_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)"}[5m]) > 0.1
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -90,7 +90,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let (notices, snapshots) = (observer.notices(), observer.snapshots());
     let about = About::new(accounting.calculator, globals.scope());
     let controller = Controller::new(about, observer, manager.clone(), guardian.clone());
-    tokio::spawn(controller.ooms.follow(&controller.observer));
+    tokio::spawn(controller.ooms.follow(&controller.observer, manager.setup().pods()));
     tokio::spawn(controller.gauge.clone().follow());
     controller.autoscaler.start()?;
 

@@ -2,6 +2,7 @@
 //!
 //! It follows the store from a stored bookmark, so neither a restart nor an absent API server loses one.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
@@ -23,11 +24,17 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 /// How long an event waits for the name of a container that lived only briefly.
 const NAMING_TIME: SignedDuration = SignedDuration::from_secs(10);
 
+/// A watch that has failed tries again within this time, and has then caught up or failed again.
+const RECOVERY_TIME: SignedDuration = SignedDuration::from_secs(70);
+
+/// How many Events of one reason a pod gets in a minute, so that no pod crowds out the others.
+const EVENTS_A_MINUTE: u32 = 10;
+
 /// The API server itself keeps Events no longer than this.
 const STALE_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 /// The kinds that are announced: each with its reason, and whether it is a warning.
-const ANNOUNCED: [(EventKind, &str, bool); 9] = [
+const ANNOUNCED: [(EventKind, &str, bool); 10] = [
     (EventKind::Adopted, "Adopted", false),
     (EventKind::Released, "Released", false),
     (EventKind::Resized, "Resized", false),
@@ -35,13 +42,15 @@ const ANNOUNCED: [(EventKind, &str, bool); 9] = [
     (EventKind::Cancelled, "ResizeCancelled", false),
     (EventKind::Refused, "ResizeRefused", true),
     (EventKind::Failed, "ResizeFailed", true),
+    (EventKind::Recovered, "ResizeInterrupted", true),
     (EventKind::OomKill, "OOMKilled", true),
     (EventKind::Unrescued, "NotRescued", true),
 ];
 
 /// Starts a thread that announces for as long as the process lives.
 pub fn start(setup: Arc<Setup>, cluster: Cluster) -> std::io::Result<()> {
-    let herald = Herald { setup, cluster, runtime: Handle::current() };
+    let mut herald =
+        Herald { setup, cluster, runtime: Handle::current(), minute: 0, told: HashMap::new() };
     let work = move || {
         // The recorder reports a store that cannot be used.
         while herald.follow().is_err() {
@@ -55,10 +64,13 @@ struct Herald {
     setup: Arc<Setup>,
     cluster: Cluster,
     runtime: Handle,
+    /// The minute of the last event, and how often each pod has been told each reason in it.
+    minute: i64,
+    told: HashMap<(String, &'static str), u32>,
 }
 
 impl Herald {
-    fn follow(&self) -> Result<(), ManageError> {
+    fn follow(&mut self) -> Result<(), ManageError> {
         let store = self.setup.open_store()?;
         store.skip_syncs()?;
         let kinds = ANNOUNCED.iter().map(|&(kind, ..)| kind).collect();
@@ -67,7 +79,7 @@ impl Herald {
             let page = store.events(&query)?;
             for event in &page.events {
                 let mut rest = INTERVAL;
-                while !self.is_done_with(event) {
+                while !self.is_done_with(event, rest < LONGEST_REST) {
                     sleep(rest);
                     rest = LONGEST_REST.min(rest * 2);
                 }
@@ -83,8 +95,9 @@ impl Herald {
     }
 
     /// Announces `event` if it is about a pod. Says `false` if that should be tried again.
-    fn is_done_with(&self, event: &StoredEvent) -> bool {
-        let age = Timestamp::now().duration_since(event.at);
+    fn is_done_with(&mut self, event: &StoredEvent, is_patient: bool) -> bool {
+        let now = Timestamp::now();
+        let age = now.duration_since(event.at);
         let kind = ANNOUNCED.iter().find(|(kind, ..)| kind.to_string() == event.kind);
         let subject = event.cgroup.iter().flat_map(|it| it.ancestors()).find_map(|it| {
             identity::of(&it).filter(|identity| identity.pod.is_some() && age < STALE_AFTER)
@@ -96,21 +109,32 @@ impl Herald {
         };
         let pods = self.cluster.latest();
         let Some(pod) = pods.by_uid.get(&pod.uid) else {
-            return pods.is_listed && age > NAMING_TIME;
+            let is_current = pods.failed_at.is_none_or(|at| now.duration_since(at) > RECOVERY_TIME);
+            return pods.is_listed && is_current && age > NAMING_TIME;
         };
         let container =
             container_id.map(|id| pod.containers.iter().find(|it| it.ids.contains(&id)));
         if container == Some(None) && age < NAMING_TIME {
             return false;
         }
+        let minute = event.at.as_second() / 60;
+        if std::mem::replace(&mut self.minute, minute) != minute {
+            self.told.clear();
+        }
+        let told = self.told.entry((pod.uid.clone(), reason)).or_default();
+        if *told >= EVENTS_A_MINUTE {
+            return true;
+        }
         let container = container.flatten().map(|it| it.name.as_str());
         let path = event.cgroup.as_ref().map(ToString::to_string).unwrap_or_default();
         let note = &event.reason.replace(&path, container.unwrap_or("the pod"));
         let event = PodEvent { pod, container, at: event.at, reason, is_warning, note };
         match self.runtime.block_on(self.cluster.announce(&event)) {
-            Err(error) if error.is_passing() => return false,
+            Err(error) if error.is_unanswered() || error.is_passing() && is_patient => {
+                return false;
+            }
             Err(error) => tracing::warn!("the API server refused an Event: {error}"),
-            Ok(()) => {}
+            Ok(()) => *told += 1,
         }
         true
     }

@@ -1,6 +1,8 @@
 //! The ways in which sizing a cgroup can fail, whoever owns it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use cgwarden_common::model::Printable;
 
 use super::systemd::BusError;
 use crate::kernel::cgroupfs::FileError;
@@ -16,14 +18,21 @@ pub enum Failure {
     File(#[from] FileError),
     #[error(transparent)]
     Bus(#[from] BusError),
-    #[error("{} did not keep the value `{value}`; something else may be writing it", path.display())]
+    #[error(
+        "{} did not keep the value `{value}`; something else may be writing it",
+        printable(path)
+    )]
     Overwritten { path: PathBuf, value: String },
     #[error(
         "its owner accepted the change, but {} did not become `{value}` in time. Look in the \
          owner's log",
-        path.display()
+        printable(path)
     )]
     Unconfirmed { path: PathBuf, value: String },
+}
+
+fn printable(path: &Path) -> Printable<'_> {
+    Printable(path.as_os_str().as_encoded_bytes())
 }
 
 impl From<PodRefusal> for Failure {

@@ -124,11 +124,6 @@ impl Plan {
         Ok(Self { footprint, shrink, pod: Some((change, controls)), ..Self::default() })
     }
 
-    /// Whether a crash could leave it half done. A pod's spec is a journal of its own.
-    pub fn needs_journal(&self) -> bool {
-        self.pod.is_none()
-    }
-
     /// Makes the changes, and reads each back. This blocks while the kernel reclaims and the owner
     /// acts, until about `deadline`. After a failure the caller undoes [`Self::writes`].
     pub fn apply(&self, deadline: Instant) -> Result<(), Failure> {

@@ -130,7 +130,7 @@ impl Feed {
                 }
                 if let Some(cgroup) = interest.focus.clone() {
                     self.catch_up(&cgroup, &mut events, &mut after).await?;
-                    let managed = self.managed(&cgroup, interest.view).await?;
+                    let managed = self.managed(&cgroup, interest.view).await;
                     send(Update::Story(Story { cgroup, managed, events: events.clone() }));
                 }
                 Ok::<_, ClientError>(())
@@ -154,15 +154,12 @@ impl Feed {
         })
     }
 
-    async fn managed(
-        &self,
-        cgroup: &CgroupPath,
-        view: View,
-    ) -> Result<Option<ContainerReport>, ClientError> {
+    /// A daemon that only observes refuses the question, and manages nothing.
+    async fn managed(&self, cgroup: &CgroupPath, view: View) -> Option<ContainerReport> {
         if (view, self.origin()) != (View::Cgroups, Origin::Daemon) {
-            return Ok(None);
+            return None;
         }
-        Ok(self.client.containers().await?.into_iter().find(|it| it.cgroup == *cgroup))
+        self.client.containers().await.ok()?.into_iter().find(|it| it.cgroup == *cgroup)
     }
 
     async fn catch_up(

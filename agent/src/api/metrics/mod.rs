@@ -78,7 +78,7 @@ impl Scrape {
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let sheet = &mut Sheet(encoder);
-        let subjects = Subjects::of(&self.snapshot, self.settings.max_cgroups);
+        let subjects = Subjects::of(&self.snapshot, &self.ooms, self.settings.max_cgroups);
         agent::write(sheet, self, subjects.living.len())?;
         queues::write(sheet, self.control.as_ref().map_or(&[], |it| &it.queues))?;
         self.headroom.iter().try_for_each(|report| headroom::write(sheet, report))?;

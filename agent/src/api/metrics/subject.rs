@@ -7,6 +7,7 @@ use cgwarden_common::model::{CgroupPath, Identity, PodNames, Role, Sample, Snaps
 use rustc_hash::FxHashMap;
 
 use super::sheet::Labels;
+use crate::controller::OomCount;
 
 pub struct Subjects<'a> {
     pub living: Vec<(Subject<'a>, &'a Sample)>,
@@ -23,7 +24,7 @@ pub struct Subject<'a> {
 
 impl<'a> Subjects<'a> {
     /// Of more than `most` cgroups, those with a name come first, and then the least deep.
-    pub fn of(snapshot: &'a Snapshot, most: usize) -> Self {
+    pub fn of(snapshot: &'a Snapshot, ooms: &'a [OomCount], most: usize) -> Self {
         let mut samples: Vec<_> = snapshot.cgroups.iter().collect();
         if samples.len() > most {
             samples.sort_by_cached_key(|it| {
@@ -32,9 +33,10 @@ impl<'a> Subjects<'a> {
             });
             samples.truncate(most);
         }
-        let roles = samples
-            .iter()
-            .filter_map(|it| Some((it.cgroup.as_path().as_os_str(), role(it.identity.as_ref()?))));
+        // A count that outlives its cgroup stays nested in one that does the same.
+        let struck = ooms.iter().map(|it| (&it.cgroup, &it.identity));
+        let roles = (struck.chain(samples.iter().map(|it| (&it.cgroup, &it.identity))))
+            .filter_map(|(path, it)| Some((path.as_path().as_os_str(), role(it.as_ref()?))));
         let unlabelled = Self { living: Vec::new(), roles: roles.collect() };
         let label = |it: &'a Sample| (unlabelled.subject(&it.cgroup, it.identity.as_deref()), it);
         Self { living: samples.into_iter().map(label).collect(), ..unlabelled }

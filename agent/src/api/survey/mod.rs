@@ -9,14 +9,14 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::fetch::{Fetcher, Silence};
 use crate::config::placement::{Members, SubCluster};
-use crate::fleet::Fleet;
+use crate::fleet::{Backlog, Fleet};
 use crate::policy::headroom::Headroom;
 
 /// What has been heard from one sub-cluster.
 #[derive(Debug, Default)]
 pub struct Heard {
     /// The requests that wait at its scheduler.
-    pub backlog: u64,
+    pub backlog: Backlog,
     pub nodes: Vec<(String, Result<Headroom, Silence>)>,
 }
 
@@ -43,7 +43,7 @@ impl Survey {
                 let answers = agents.iter().map(async |url| {
                     (url.to_string(), self.in_time(self.fetcher.direct(&url.host, url.port)).await)
                 });
-                Ok(Heard { backlog: 0, nodes: join_all(answers).await })
+                Ok(Heard { backlog: Backlog::default(), nodes: join_all(answers).await })
             }
             Members::Kubernetes { context, namespace } => {
                 let listed = self.in_time(async {

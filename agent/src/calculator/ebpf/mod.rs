@@ -132,7 +132,6 @@ impl Ebpf {
                 break;
             }
             self.count()?;
-            let counted_at = Some(Moment::now());
             unsettled = Vec::new();
             for (key, path, total, counted_before) in totals {
                 self.tree.seed(key, total);
@@ -179,6 +178,7 @@ impl Calculator for Ebpf {
             }
         }
         let accounts = self.count()?;
+        let counted_at = Some(Moment::now());
         self.tree.locate(self.hierarchies.subtree());
         self.seed()?;
 

@@ -92,7 +92,8 @@ fn offers(
     let nodes = heard.iter().flat_map(|it| &it.nodes);
     placement::SubCluster {
         weight: named.weight,
-        backlog: heard.as_ref().map_or(0, |it| it.backlog),
+        backlog: heard.as_ref().map_or(0, |it| it.backlog.all),
+        stuck: heard.as_ref().map_or(0, |it| it.backlog.stuck),
         nodes: nodes.map(|(_, report)| Some(Offer::new(report.as_ref().ok()?, ask))).collect(),
     }
 }

@@ -204,8 +204,12 @@ impl Node {
         let is_rescue = request.origin == Origin::Autoscale
             && request.types.iter().eq([&Resource::Memory])
             && plan.footprint.is_none();
-        if plan.needs_journal() && !is_rescue {
-            self.with_store(|store| store.begin(cgroup, &intent))?;
+        let journal = || self.with_store(|store| store.begin(cgroup, &intent));
+        if !is_rescue {
+            journal()?;
+        } else if Owner::of(cgroup) == Owner::Kubernetes {
+            // This one takes seconds anyway, and a restart within them must leave a trace.
+            journal().unwrap_or_else(|error| tracing::error!("{error}"));
         }
         if let Err(failure) = plan.apply(deadline) {
             return Err(match plan.writes.undo() {

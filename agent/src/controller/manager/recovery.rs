@@ -8,6 +8,7 @@ use super::launch::clear_if_abandoned;
 use super::state::{Managed, Order, State};
 use super::{ManageError, Role, Setup};
 use crate::kernel::cgroupfs::Control;
+use crate::owner::Owner;
 use crate::policy::Spec;
 use crate::policy::autoscale::rescaled;
 use crate::store::{Container, Event, EventKind, Store};
@@ -44,8 +45,11 @@ pub fn recover(setup: &Setup, store: &Store) -> Result<State, ManageError> {
         let order = Order { request: request.clone(), asker: None };
         // Only a daemon serves the queues, but a command can replace or cancel what is in them.
         let queued = match setup.role {
-            Role::Daemon => state.enqueue(&cgroup, order),
-            Role::Command | Role::DryRunDaemon => {
+            // A pod's request can be judged only once the other pods are known.
+            Role::Daemon if Owner::of(&cgroup) != Owner::Kubernetes => {
+                state.enqueue(&cgroup, order)
+            }
+            _ => {
                 state.containers.entry(cgroup.clone()).or_default().waiting = Some(order);
                 Ok(())
             }
@@ -94,6 +98,9 @@ fn settle(
     let exists = exists(setup, cgroup, container);
     let complete = exists && writes.are_complete();
     let (kind, fate) = match (exists && !complete).then(|| writes.undo()) {
+        None if complete && Owner::of(cgroup) == Owner::Kubernetes => {
+            (EventKind::Recovered, "stays as the pod's spec has it".to_owned())
+        }
         None if complete => (EventKind::Recovered, "had been applied in full".to_owned()),
         None => (EventKind::Recovered, "has outlived its cgroup".to_owned()),
         Some(Ok(())) => (EventKind::Recovered, "has been undone".to_owned()),

@@ -83,6 +83,8 @@ pub struct State {
     pub containers: BTreeMap<CgroupPath, Managed>,
     pub paused: bool,
     pub tenancy: Tenancy,
+    /// Whether the ledger has the node's allocatable and all its pods.
+    pub knows_pods: bool,
 }
 
 /// What the configuration states, or else what the kubelet gives to pods, or else what there is.
@@ -100,6 +102,7 @@ impl State {
             containers: BTreeMap::new(),
             paused,
             tenancy: Tenancy::default(),
+            knows_pods: false,
         }
     }
 

@@ -64,7 +64,7 @@ impl Manager {
             }
             let snapshot = snapshots.borrow_and_update().clone();
             node.reconcile(&snapshot).await;
-            node.house_pods(&snapshot);
+            node.house_pods(&snapshot, !allocatable.is_empty());
             annotations.follow(&node).await;
             rollout.release(&node, &snapshot).await;
             rollout.advance(&node, &snapshot);

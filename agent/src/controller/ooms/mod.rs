@@ -9,8 +9,10 @@ use cgwarden_common::model::{CgroupPath, Identity, Nanos, Notice, Role, Sample, 
 use rustc_hash::FxHashMap;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
+use tokio::sync::watch;
 
 use super::Observer;
+use crate::policy::pod::Pods;
 
 /// For how long a count outlives its last cgroup, and how many do so at once.
 const KEPT_FOR: Nanos = Nanos(3_600_000_000_000);
@@ -67,6 +69,7 @@ struct Struck {
 struct Tally {
     struck: FxHashMap<(CgroupPath, u64), Struck>,
     counts: FxHashMap<Name, OomCount>,
+    pods: Arc<Pods>,
 }
 
 impl OomTally {
@@ -75,13 +78,18 @@ impl OomTally {
     }
 
     /// Counts what `observer` sees from now on, until it stops.
-    pub fn follow(&self, observer: &Observer) -> impl Future<Output = ()> + use<> {
+    pub fn follow(
+        &self,
+        observer: &Observer,
+        pods: watch::Receiver<Arc<Pods>>,
+    ) -> impl Future<Output = ()> + use<> {
         let (mut notices, mut snapshots) = (observer.notices(), observer.snapshots());
         self.lock().begin(&snapshots.borrow_and_update().clone());
         let tally = self.clone();
         async move {
             while snapshots.changed().await.is_ok() {
                 let snapshot = snapshots.borrow_and_update().clone();
+                tally.lock().pods = pods.borrow().clone();
                 tally.lock().absorb(&snapshot, &arrived(&mut notices));
             }
         }
@@ -139,8 +147,15 @@ impl Tally {
         let are_pods_named =
             || snapshot.cgroups.iter().flat_map(|it| &it.identity).any(|it| it.names.is_some());
         for ((cgroup, _), struck) in self.struck.iter_mut().filter(|(_, it)| it.owed > 0) {
+            // A container often dies before the kubelet has told its id.
+            if let Some(named) = struck.identity.as_ref().and_then(|it| self.pods.name(it)) {
+                struck.identity = Some(Arc::new(named));
+            }
             let identity = struck.identity.as_deref();
-            let lacks_names = identity.is_some_and(|it| it.pod.is_some() && it.names.is_none());
+            let lacks_names = identity.is_some_and(|it| match &it.names {
+                Some(names) => it.role == Role::Container && names.container.is_none(),
+                None => it.pod.is_some(),
+            });
             if lacks_names && now < struck.struck_at + NAME_PATIENCE && are_pods_named() {
                 continue;
             }

@@ -3,6 +3,7 @@ use jiff::Timestamp;
 
 use super::*;
 use crate::identity;
+use crate::policy::pod::{Container, Pod};
 
 fn cgroup(path: &str, id: u64, kills: u64) -> Sample {
     let mut sample = Sample::new(path.parse().unwrap(), id);
@@ -72,6 +73,20 @@ fn a_kill_waits_for_a_name_that_is_late() {
     assert_eq!(tally.pass(1, vec![container(1, None, 1), other()], vec![]), []);
     let named = vec![container(1, Some("app"), 1), other()];
     assert_eq!(tally.pass(5, named, vec![]), [("app".into(), 1)]);
+}
+
+#[test]
+fn a_container_that_dies_before_its_id_is_told_is_counted_under_its_name() {
+    let (mut tally, other) = (Tally::default(), || container(9, Some("other"), 0));
+    let mut brief = container(1, Some("app"), 1);
+    let identity = Arc::make_mut(brief.identity.as_mut().unwrap());
+    identity.names.as_mut().unwrap().container = None;
+    let (uid, id) = (identity.pod.clone().unwrap().uid, identity.container_id.clone().unwrap());
+    assert_eq!(tally.pass(1, vec![other()], vec![brief]), []);
+
+    let containers = vec![Container { name: "app".into(), ids: vec![id], ..Container::default() }];
+    Arc::make_mut(&mut tally.pods).by_uid.insert(uid, Pod { containers, ..Pod::default() }.into());
+    assert_eq!(tally.pass(2, vec![other()], vec![]), [("app".into(), 1)]);
 }
 
 #[test]

@@ -14,6 +14,9 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 /// What the Vertical Pod Autoscaler leaves on the pods that it admits or resizes.
 const VPA_MARKS: [&str; 3] = ["vpaObservedContainers", "vpaUpdates", "vpaInPlaceUpdated"];
 
+/// No valid value of an annotation of ours is longer.
+const ANNOTATION_BYTES: usize = 256;
+
 /// Returns the UID that its cgroup has, and the pod.
 pub fn pod(pod: &api::Pod) -> (String, Pod) {
     let defaults = Default::default();
@@ -22,7 +25,7 @@ pub fn pod(pod: &api::Pod) -> (String, Pod) {
     let status = pod.status.as_ref().unwrap_or(no_status);
     let annotations = meta.annotations.as_ref().unwrap_or(no_annotations);
     let ours = annotations.iter().filter_map(|(key, value)| {
-        Some((key.strip_prefix(ANNOTATION_PREFIX)?.to_ascii_lowercase(), value.clone()))
+        Some((key.strip_prefix(ANNOTATION_PREFIX)?.to_ascii_lowercase(), bounded(value)))
     });
     let converted = Pod {
         uid: meta.uid.clone().unwrap_or_default(),
@@ -44,6 +47,14 @@ pub fn pod(pod: &api::Pod) -> (String, Pod) {
     (hash.unwrap_or(&converted.uid).clone(), converted)
 }
 
+/// A longer one is cut so that it stays unusable, and costs no more to refuse than a short one.
+fn bounded(value: &str) -> String {
+    match value.trim() {
+        short if short.len() <= ANNOTATION_BYTES => short.to_owned(),
+        long => format!("{}… (too long)", &long[..long.floor_char_boundary(ANNOTATION_BYTES)]),
+    }
+}
+
 /// What the scheduler counts for a pod.
 pub fn requests_of(object: &api::Pod) -> Resources {
     pod(object).1.requests()
@@ -57,6 +68,7 @@ fn containers(spec: &api::PodSpec, status: &api::PodStatus) -> Vec<Container> {
             name: container.name.clone(),
             kind,
             size: size(container.resources.as_ref()),
+            devices: devices(container.resources.as_ref().and_then(|it| it.requests.as_ref())),
             restarts_on: restarting.filter_map(|it| it.resource_name.parse().ok()).collect(),
             ..Container::default()
         }
@@ -132,8 +144,25 @@ fn size(resources: Option<&api::ResourceRequirements>) -> Size {
     }
 }
 
+/// What a node offers to pods.
+pub fn allocatable(node: &api::Node) -> Resources {
+    let quantities = node.status.as_ref().and_then(|it| it.allocatable.as_ref());
+    amounts(quantities).iter().chain(devices(quantities).iter()).collect()
+}
+
+/// The extended resources among `quantities`, which are those whose names have a domain.
+fn devices(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
+    let extended = quantities.into_iter().flatten().filter(|(name, _)| name.contains('/'));
+    let count = |(name, Quantity(text)): (&String, &Quantity)| {
+        let of: Resource = name.parse().ok()?;
+        let count = of.parse_amount(text).ok()?;
+        Some((of, count))
+    };
+    extended.filter_map(count).collect()
+}
+
 /// The CPU and memory among `quantities`.
-pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
+fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
     let amount = |of: Resource| {
         let Quantity(text) = quantities?.get(&of.to_string())?;
         let amount = match (&of, text.strip_suffix('m')) {
@@ -166,6 +195,22 @@ mod tests {
                 serde_json::from_value(json!({ "cpu": cpu, "memory": memory })).unwrap();
             assert_eq!(amounts(Some(&quantities)).to_string(), expected);
         }
+    }
+
+    #[test]
+    fn extended_resources_are_offered_and_charged() {
+        let amounts = json!({ "cpu": "2", "pods": "110", "example.com/gpu": "4" });
+        let node = serde_json::from_value(json!({ "status": { "allocatable": amounts } })).unwrap();
+        let container = json!({ "name": "app", "resources": { "requests": amounts } });
+        let pod = serde_json::from_value(json!({ "spec": { "containers": [container] } })).unwrap();
+        let found = [allocatable(&node), requests_of(&pod)].map(|it| it.to_string());
+        assert_eq!(found, ["cpu=2,example.com/gpu=4"; 2]);
+    }
+
+    #[test]
+    fn a_long_annotation_is_cut_and_stays_unusable() {
+        let cut = bounded(&format!("memory=1Gi,{}cpu=1", " ".repeat(200_000)));
+        assert!(cut.len() < 300 && cut.parse::<Resources>().is_err());
     }
 
     #[test]

@@ -80,6 +80,10 @@ pub struct CallError {
 impl CallError {
     const CONFLICT: Option<u16> = Some(409);
 
+    pub fn is_unanswered(&self) -> bool {
+        self.code.is_none()
+    }
+
     /// Whether the same call may succeed later.
     pub fn is_passing(&self) -> bool {
         matches!(self.code, None | Some(401 | 429 | 500..))

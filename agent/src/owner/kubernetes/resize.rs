@@ -29,6 +29,7 @@ pub struct PodChange {
     cluster: Cluster,
     uid: String,
     container: String,
+    running_id: Option<String>,
     /// What its spec said when this was planned.
     asked: Size,
     from: Size,
@@ -50,6 +51,7 @@ impl PodChange {
             to: pod.resized(&container, change)?,
             asked: container.size,
             container: container.name,
+            running_id: container.running_id,
         })
     }
 
@@ -66,11 +68,10 @@ impl PodChange {
             let Err(refusal) = self.confirm(controls, patience).await else { return Ok(()) };
             let [from, to] = [&self.from, &self.to].map(|it| it.limits.get(&Resource::Memory));
             let may_have_grown = matches!(refusal, PodRefusal::Unapplied(_)) && to > from;
-            if !may_have_grown && let Err(why) = self.request(&self.to, &self.from, deadline).await
-            {
-                tracing::warn!("the request for {} stays in the pod's spec: {why}", self.to);
-            }
-            Err(refusal)
+            let is_gone = matches!(refusal, PodRefusal::Overtaken | PodRefusal::Unknown);
+            let is_undone = is_gone
+                || !may_have_grown && self.request(&self.to, &self.from, deadline).await.is_ok();
+            Err(if is_undone { refusal } else { PodRefusal::StillAsked(refusal.into()) })
         })
     }
 
@@ -132,7 +133,10 @@ impl PodChange {
         loop {
             let (pod, container) = find(&self.cluster, &self.uid, &self.container)?;
             let is_reported = container.actual.as_ref() == Some(&self.to);
-            if is_reported && controls.iter().all(|(of, control)| self.holds(of, control)) {
+            // The cgroup of an earlier run shows nothing any more.
+            let has_restarted = container.running_id != self.running_id;
+            if is_reported && (has_restarted || controls.iter().all(|(of, it)| self.holds(of, it)))
+            {
                 return Ok(());
             }
             match pod.hitch.clone() {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
@@ -21,6 +22,9 @@ const AFTERLIFE: Duration = Duration::from_secs(300);
 /// How many of a container's runs are remembered. The status tells of only two.
 const RUNS: usize = 8;
 
+/// How many pods are listed at once. A node may have thousands that have finished.
+const PAGE: u32 = 50;
+
 /// A node's status changes all the time and its allocatable hardly ever, so it is not watched.
 const NODE_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -32,7 +36,7 @@ pub fn start(client: &Client, node: &str) -> Receiver<Arc<Pods>> {
 }
 
 async fn follow_pods(pods: Api<api::Pod>, node: String, publisher: Sender<Arc<Pods>>) {
-    let own = watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
+    let own = watcher::Config::default().fields(&format!("spec.nodeName={node}")).page_size(PAGE);
     let mut events = pin!(watcher::watcher(pods, own).default_backoff());
     let (mut book, mut is_away) = (Bookkeeping::default(), false);
     while let Some(event) = events.next().await {
@@ -41,10 +45,11 @@ async fn follow_pods(pods: Api<api::Pod>, node: String, publisher: Sender<Arc<Po
                 is_away &= matches!(event, Event::Init);
                 publisher.send_modify(|pods| book.enter(Arc::make_mut(pods), event));
             }
-            Err(_) if is_away => {}
             Err(error) => {
-                is_away = true;
-                tracing::warn!("accounting goes on, but the pods cannot be watched: {error}");
+                publisher.send_modify(|it| Arc::make_mut(it).failed_at = Some(Timestamp::now()));
+                if !std::mem::replace(&mut is_away, true) {
+                    tracing::warn!("accounting goes on, but the pods cannot be watched: {error}");
+                }
             }
         }
     }
@@ -55,8 +60,7 @@ async fn follow_node(nodes: Api<api::Node>, name: String, publisher: Sender<Arc<
     loop {
         match call(nodes.get(&name)).await {
             Ok(node) => {
-                let allocatable =
-                    convert::amounts(node.status.and_then(|it| it.allocatable).as_ref());
+                let allocatable = convert::allocatable(&node);
                 publisher.send_modify(|pods| Arc::make_mut(pods).allocatable = allocatable);
                 rest = NODE_INTERVAL;
             }
@@ -97,6 +101,9 @@ impl Bookkeeping {
 
     fn update(&mut self, pods: &mut Pods, pod: &api::Pod) -> String {
         let (uid, mut pod) = convert::pod(pod);
+        // Any pod can claim to be a mirror, but none can displace one that is there.
+        let is_taken = |it: &Arc<Pod>| (&it.namespace, &it.name) != (&pod.namespace, &pod.name);
+        let uid = if pods.by_uid.get(&uid).is_some_and(is_taken) { pod.uid.clone() } else { uid };
         let known = pods.by_uid.get(&uid);
         for container in &mut pod.containers {
             let earlier = known.and_then(|known| known.container(&container.name));
@@ -135,6 +142,18 @@ mod tests {
             "status": { "containerStatuses": [status] },
         });
         serde_json::from_value(pod).unwrap()
+    }
+
+    #[test]
+    fn a_pod_that_copies_a_mirror_s_hash_does_not_take_its_place() {
+        let (mut book, mut pods) = (Bookkeeping::default(), Pods::default());
+        for name in ["etcd", "impostor"] {
+            let annotations = json!({ "kubernetes.io/config.mirror": "abc" });
+            let pod =
+                json!({ "metadata": { "uid": name, "name": name, "annotations": annotations } });
+            book.enter(&mut pods, Event::Apply(serde_json::from_value(pod).unwrap()));
+        }
+        assert_eq!((&*pods.by_uid["abc"].name, pods.by_uid.len()), ("etcd", 2));
     }
 
     #[test]

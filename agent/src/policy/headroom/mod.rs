@@ -74,10 +74,15 @@ impl Headroom {
         self.active_cores > 0.0
     }
 
-    /// From 1 when nothing stalls to 0 when something always does.
+    /// From 1 when nothing stalls to 0 when something always does. One container at its own limit
+    /// raises the whole node's pressure, so that counts only as far as the resource is in use.
     pub fn calm(&self) -> f64 {
-        let pressures = [self.cpu_pressure, self.memory_pressure].into_iter().flatten();
-        1.0 - pressures.fold(0.0, f64::max).min(1.0)
+        let stalled = |(of, pressure): (&Resource, Option<f64>)| {
+            let unused = self.unused.amount(of) as f64 / self.capacity.amount(of).max(1) as f64;
+            Some(pressure?.clamp(0.0, 1.0) * (1.0 - unused.min(1.0)))
+        };
+        let pressures = MEASURED.iter().zip([self.cpu_pressure, self.memory_pressure]);
+        1.0 - pressures.filter_map(stalled).fold(0.0, f64::max)
     }
 
     fn count(&self, ask: &Resources, room: impl Fn(&Resource, u64) -> u64) -> u64 {
@@ -160,6 +165,12 @@ mod tests {
             memory_pressure: Some(-1.0),
             ..node()
         };
-        assert_eq!((node.fits(&vector("cpu=1")), node.calm()), (8, 0.0));
+        assert_eq!((node.fits(&vector("cpu=1")), node.calm()), (8, 1.0));
+    }
+
+    #[test]
+    fn a_throttled_container_does_not_make_an_idle_node_look_full() {
+        let calm = |unused| Headroom { unused: vector(unused), cpu_pressure: Some(1.0), ..node() };
+        assert_eq!(["cpu=7", "cpu=0"].map(|unused| calm(unused).calm()), [0.875, 0.0]);
     }
 }

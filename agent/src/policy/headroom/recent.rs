@@ -77,7 +77,14 @@ impl Recent {
                 (used, length) = (Nanos(0), Nanos(0));
             }
         }
-        peak.or(used.per(length))
+        peak.or(used.per(length)).max(self.cpu_since_release(allocated))
+    }
+
+    /// What was released may never have been used, which shows as soon as the rate stays up.
+    fn cpu_since_release(&self, allocated: Millicores) -> Option<Millicores> {
+        let since = self.in_window().take_while(|it| it.allocated_cpu <= allocated);
+        let (newest, oldest) = (self.readings.front()?, since.last()?);
+        newest.cpu_time?.saturating_sub(oldest.cpu_time?).per(newest.at.saturating_sub(oldest.at))
     }
 
     /// How many requests waited at each whole second before `now`.
@@ -153,6 +160,11 @@ mod tests {
             [6, 4, 0].map(|left| peaks(&recent, left)),
             [(8_000, 8), (6_000, 6), (2_000, 2)]
         );
+    }
+
+    #[test]
+    fn the_end_of_an_idle_container_frees_nothing_that_others_use() {
+        assert_eq!(peaks(&after(&[(30, 8, 8), (2, 8, 0)]), 0), (8_000, 8));
     }
 
     #[test]

@@ -3,9 +3,13 @@
 //! A sub-cluster starts to shed them above the threshold, and stops at half of it. Which of the two
 //! happened last is read from its agents' history, so submitters agree without keeping any state.
 
+use std::ptr;
 use std::time::Duration;
 
-use super::{Lot, Plan, Preference, Settings, Standing, SubCluster};
+use fastrand::Rng;
+
+use super::apportion::Bid;
+use super::{Lot, Offer, Plan, Preference, Settings, Standing, SubCluster};
 
 /// The part of the threshold at which shedding stops.
 const RELEASE: f64 = 0.5;
@@ -28,8 +32,8 @@ pub enum Locality {
 /// Where containers that leave `home` may go.
 #[derive(Clone, Copy)]
 pub(super) struct LessLoaded {
-    home: usize,
-    load: f64,
+    pub home: usize,
+    pub load: f64,
 }
 
 impl LessLoaded {
@@ -45,6 +49,7 @@ impl Plan {
         preference: Preference,
         sub_clusters: &[SubCluster],
         &Settings { pending_threshold: threshold, .. }: &Settings,
+        rng: &mut Rng,
     ) -> Option<LessLoaded> {
         self.locality = Some(Locality::Unavailable);
         let Preference::Node { sub_cluster: home, node } = preference else { return None };
@@ -60,11 +65,21 @@ impl Plan {
             let line = ((threshold * standing.cores) as u64).saturating_sub(standing.pending);
             (Locality::KeptInPart, offer.fits + line + 1, threshold.next_up())
         };
+        // What the node's own line cannot take stays nearest on its siblings.
+        let spare = standing.fits.saturating_sub(offer.fits);
+        let beside = if room > 0 { self.unplaced.saturating_sub(room).min(spare) } else { 0 };
+        let sibling = |it: &Offer| Bid {
+            weight: it.worth,
+            room: if ptr::eq(it, offer) { 0 } else { it.fits },
+        };
+        self.spread(home, &sub_clusters[home], Lot { count: beside, overflow: 0 }, sibling, rng);
+
         let others = LessLoaded { home, load };
         let can_move =
             self.parts.iter().enumerate().any(|(at, it)| others.admits(at, &it.standing));
         let (locality, count) = match self.unplaced {
-            all if all <= room => (Locality::Kept, all),
+            all if all <= room && beside == 0 => (Locality::Kept, all),
+            all if all <= room => (locality, all),
             all if !can_move => (Locality::NowhereBetter, all),
             _ => (locality, room),
         };

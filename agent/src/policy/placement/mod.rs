@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use self::locality::LessLoaded;
 pub use self::locality::Locality;
 pub use self::offer::{Absence, Offer, Standing, SubCluster};
 pub use self::score::Steering;
@@ -126,14 +127,19 @@ pub fn place(
     };
     let parts = sub_clusters.iter().map(part).collect();
     let mut plan = Plan { parts, unplaced: request.count, locality: None, max_age };
-    let below = request.prefer.and_then(|prefer| plan.keep_local(prefer, sub_clusters, settings));
-    let takers: Vec<_> = (0..sub_clusters.len())
+    let leaving = request.prefer.and_then(|it| plan.keep_local(it, sub_clusters, settings, rng));
+    let mut takers: Vec<_> = (0..sub_clusters.len())
         .filter(|&index| plan.parts[index].standing.is_open())
-        .filter(|&index| below.is_none_or(|it| it.admits(index, &plan.parts[index].standing)))
+        .filter(|&index| leaving.is_none_or(|it| it.admits(index, &plan.parts[index].standing)))
         .collect();
     plan.fill(&takers, sub_clusters, settings, rng);
+    if let Some(LessLoaded { home, load }) = leaving {
+        // Once the others are as loaded as home, leaving it gains nothing.
+        plan.overflow(&takers, load, sub_clusters, settings, rng);
+        takers.push(home);
+    }
     if request.overflow || request.prefer.is_some() {
-        plan.overflow(&takers, sub_clusters, settings, rng);
+        plan.overflow(&takers, f64::INFINITY, sub_clusters, settings, rng);
     }
     plan
 }

@@ -69,6 +69,8 @@ pub struct SubCluster {
     pub weight: Weight,
     /// The requests that wait at its own scheduler, and so on no node.
     pub backlog: u64,
+    /// Those among them for which it has found no node. They are load, but take none of the room.
+    pub stuck: u64,
     /// `None` for one that has not answered.
     pub nodes: Vec<Option<Offer>>,
 }
@@ -107,7 +109,7 @@ impl SubCluster {
             is_measured |= offer.is_measured;
         }
         // The backlog is served first. Its sizes are not known, so each counts as one of ours.
-        let fits = sum.fits.saturating_sub(self.backlog);
+        let fits = sum.fits.saturating_sub(self.backlog.saturating_sub(self.stuck));
         let worth = is_measured.then(|| worth * fits as f64 / sum.fits.max(1) as f64);
         Standing { fits, worth, pending: sum.pending + self.backlog, ..sum }
     }

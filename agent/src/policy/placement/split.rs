@@ -29,10 +29,12 @@ impl Plan {
         }
     }
 
-    /// Lines up the rest, by the size of each of `takers` and against the length of its line.
+    /// Lines up the rest, by the size of each of `takers` and against the length of its line, until
+    /// that is at `max_load`.
     pub(super) fn overflow(
         &mut self,
         takers: &[usize],
+        max_load: f64,
         sub_clusters: &[SubCluster],
         settings: &Settings,
         rng: &mut Rng,
@@ -40,7 +42,8 @@ impl Plan {
         let bid = |&index: &usize| {
             let standing = self.parts[index].standing;
             let relief = (settings.pending_threshold / standing.load()).min(2.0);
-            Bid::unbounded(standing.holds as f64 * relief)
+            let room = ((max_load * standing.cores) as u64).saturating_sub(standing.pending);
+            Bid { weight: standing.holds as f64 * relief, room }
         };
         let bids: Vec<_> = takers.iter().map(bid).collect();
         for (&index, count) in takers.iter().zip(apportion(self.unplaced, &bids, rng)) {
@@ -51,7 +54,7 @@ impl Plan {
     }
 
     /// Divides a lot that either fits or overflows as a whole over a sub-cluster's nodes.
-    fn spread(
+    pub(super) fn spread(
         &mut self,
         index: usize,
         sub_cluster: &SubCluster,

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cgwarden_common::model::{Identity, PodNames, Resource, Resources, Size};
+use jiff::Timestamp;
 
 pub use self::opt_in::{ANNOTATION_PREFIX, PodPolicy};
 pub use self::resize::PodRefusal;
@@ -21,6 +22,8 @@ pub struct Pods {
     pub by_uid: BTreeMap<String, Arc<Pod>>,
     /// Whether the API server has listed them yet.
     pub is_listed: bool,
+    /// When the watch last failed.
+    pub failed_at: Option<Timestamp>,
     pub allocatable: Resources,
 }
 
@@ -68,6 +71,8 @@ pub struct Container {
     pub has_restarted: bool,
     /// What its spec asks for.
     pub size: Size,
+    /// The extended resources that it requests, which no resize changes.
+    pub devices: Resources,
     /// What its status says that it has.
     pub actual: Option<Size>,
     /// The types that cannot change without a restart.
@@ -132,6 +137,7 @@ impl Pod {
         for container in &self.containers {
             let actual = container.actual.as_ref().unwrap_or(&container.size);
             let requests = self.size_of(container).requests.join(&actual.requests);
+            let requests = requests.join(&container.devices);
             match container.kind {
                 Kind::Init => starting = starting.join(&sum(&running, &requests)),
                 _ => running = sum(&running, &requests),

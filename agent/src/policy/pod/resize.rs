@@ -48,6 +48,8 @@ pub enum PodRefusal {
     Deferred(String),
     #[error("the kubelet has not applied it within node.confirm_timeout{0}")]
     Unapplied(String),
+    #[error("{0}. The request stays in the pod's spec, so the kubelet may yet apply it")]
+    StillAsked(Box<Self>),
 }
 
 impl Pod {

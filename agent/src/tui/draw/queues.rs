@@ -25,7 +25,9 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
                 "Only the daemon serves queues, and top is not using one. \
                  `cgwarden queues` shows the ledger without."
             }
-            (Origin::Daemon, None) => "Asking the daemon…",
+            (Origin::Daemon, None) => {
+                "The daemon has not listed any queues. One that only observes has none."
+            }
             (Origin::Daemon, Some(_)) => "No queue matches the filter. Esc clears it.",
         };
         return table::explain(frame, area, why);

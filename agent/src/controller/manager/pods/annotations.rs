@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Limit, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Nanos, Size};
 use serde_json::json;
+use tokio::task::JoinHandle;
 
 use super::Tenant;
 use crate::controller::manager::state::{Managed, State};
-use crate::controller::manager::submit::{Patience, Submission};
-use crate::controller::manager::{Node, Role};
+use crate::controller::manager::submit::Submission;
+use crate::controller::manager::{Node, Outcome, Role};
+use crate::kernel::host;
 use crate::policy::autoscale::Scaling;
 use crate::policy::pod::PodRefusal;
 use crate::policy::{Change, Conduct, Spec};
@@ -17,16 +19,28 @@ use crate::store::{Container, Event, EventKind, Origin};
 
 const CAUSE: &str = "its pod's annotations";
 
+/// The rest after a profile could not be given. It doubles, up to about ten minutes.
+const FIRST_RETRY: Nanos = Nanos(10_000_000_000);
+const DOUBLINGS: u32 = 6;
+
 /// What has been done about each container, by its pod's UID and its name. That outlasts the
 /// container's restarts, as its size does.
 #[derive(Default)]
-pub struct Annotations(BTreeMap<(String, String), Memory>);
+pub struct Annotations {
+    memories: BTreeMap<(String, String), Memory>,
+    /// Whether the pods that an earlier daemon may have served have all been seen.
+    has_caught_up: bool,
+}
 
 struct Memory {
     /// The size that it was first seen with, which is its floor.
     first: Size,
     /// The profile that it has been given. It gets each only once, and moves on from there.
     profile: Option<Size>,
+    /// The attempt to give it a profile, which ends with that profile if it succeeds.
+    attempt: Option<JoinHandle<Option<Size>>>,
+    failures: u32,
+    retry_at: Nanos,
     complaint: Option<PodRefusal>,
 }
 
@@ -42,7 +56,7 @@ impl Annotations {
             return;
         };
         let pods = cluster.latest();
-        self.0.retain(|(uid, _), _| pods.by_uid.get(uid).is_some_and(|pod| !pod.is_over));
+        self.memories.retain(|(uid, _), _| pods.by_uid.get(uid).is_some_and(|pod| !pod.is_over));
         let tenants: Vec<_> = {
             let state = node.state();
             let concerned = state.tenancy.tenants.iter().filter(|(cgroup, tenant)| {
@@ -53,13 +67,15 @@ impl Annotations {
         for (cgroup, tenant) in tenants {
             self.serve(node, cgroup, tenant).await;
         }
+        self.has_caught_up = node.state().knows_pods;
     }
 
     async fn serve(&mut self, node: &Arc<Node>, cgroup: CgroupPath, tenant: Tenant) {
         let key = (tenant.uid.clone(), tenant.container.name.clone());
         let stored = node.state().containers.get(&cgroup).map(|it| it.stored.clone());
-        let is_new = !self.0.contains_key(&key);
-        let memory = self.0.entry(key).or_insert_with(|| Memory::of(&tenant, stored.as_ref()));
+        let is_new = !self.memories.contains_key(&key);
+        let memory =
+            self.memories.entry(key).or_insert_with(|| Memory::of(&tenant, stored.as_ref()));
         let wanted = node.state().wanted(&tenant, &memory.first);
 
         let complaint = wanted.as_ref().err().cloned();
@@ -82,25 +98,40 @@ impl Annotations {
         let Wanted { profile, autoscale } = wanted.unwrap_or_default();
         // An earlier daemon has given it its profile, and it may have grown since.
         let is_moving_on = stored.is_some() || tenant.container.has_restarted;
-        if is_new && is_moving_on && tenant.pod.is_edited {
+        if is_new && !self.has_caught_up && is_moving_on && tenant.pod.is_edited {
             memory.profile.clone_from(&profile);
         }
         node.adopt(&cgroup, &tenant, Conduct { autoscale, ..Conduct::default() }).await;
-        if std::mem::replace(&mut memory.profile, profile.clone()) != profile && profile.is_some() {
-            let change = Change { base: profile.map(|size| size.resolved()), ..Change::default() };
-            let submission = Submission {
-                cgroup_id: Some(tenant.cgroup_id),
-                patience: Patience::Queue,
-                ..Submission::new(cgroup, change.into(), Origin::Annotation, CAUSE)
-            };
-            let node = Arc::clone(node);
-            tokio::spawn(async move {
-                if let Err(error) = node.submit(submission).await {
-                    tracing::warn!("cannot give {} its profile: {error}", tenant.name());
-                }
-            });
+        memory.hear_outcome().await;
+        match profile {
+            None => memory.profile = None,
+            Some(size) if memory.is_due(&size) => {
+                let is_quiet = memory.failures > 0;
+                memory.attempt =
+                    Some(tokio::spawn(give(Arc::clone(node), cgroup, tenant, size, is_quiet)));
+            }
+            Some(_) => {}
         }
     }
+}
+
+/// It does not wait in line, where a pod could hold back every rescue by asking for too much.
+async fn give(
+    node: Arc<Node>,
+    cgroup: CgroupPath,
+    tenant: Tenant,
+    profile: Size,
+    is_quiet: bool,
+) -> Option<Size> {
+    let change = Change { base: Some(profile.resolved()), ..Change::default() };
+    let submission = Submission {
+        cgroup_id: Some(tenant.cgroup_id),
+        is_quiet,
+        ..Submission::new(cgroup, change.into(), Origin::Annotation, CAUSE)
+    };
+    let complain = |error: &_| tracing::warn!("cannot give {} its profile: {error}", tenant.name());
+    let decision = node.submit(submission).await.inspect_err(complain).ok()?;
+    matches!(decision.outcome, Outcome::Applied | Outcome::Planned).then_some(profile)
 }
 
 impl Memory {
@@ -110,7 +141,31 @@ impl Memory {
         let floors = floors.into_iter().flat_map(|min| min.iter());
         let limits = floors.map(|(of, floor)| (of, Limit::At(floor))).collect();
         let first = tenant.spec.size.with(&Size { limits, ..Size::default() });
-        Self { first, profile: None, complaint: None }
+        Self {
+            first,
+            profile: None,
+            attempt: None,
+            failures: 0,
+            retry_at: Nanos(0),
+            complaint: None,
+        }
+    }
+
+    async fn hear_outcome(&mut self) {
+        let Some(attempt) = self.attempt.take_if(|it| it.is_finished()) else { return };
+        match attempt.await {
+            Ok(given @ Some(_)) => (self.profile, self.failures) = (given, 0),
+            _ => {
+                let rest = Nanos(FIRST_RETRY.0 << self.failures.min(DOUBLINGS));
+                (self.retry_at, self.failures) = (host::monotonic() + rest, self.failures + 1);
+            }
+        }
+    }
+
+    fn is_due(&self, profile: &Size) -> bool {
+        self.profile.as_ref() != Some(profile)
+            && self.attempt.is_none()
+            && host::monotonic() >= self.retry_at
     }
 }
 

@@ -54,7 +54,7 @@ impl Tenant {
 
 impl Node {
     /// Brings the ledger up to date with the pods.
-    pub(super) fn house_pods(self: &Arc<Self>, snapshot: &Snapshot) {
+    pub(super) fn house_pods(self: &Arc<Self>, snapshot: &Snapshot, has_allocatable: bool) {
         let Some(cluster) = &self.setup.cluster else { return };
         let mut state = self.state();
         // Read under the lock, so that it is no older than any resize that has been confirmed.
@@ -63,7 +63,8 @@ impl Node {
         let is_mirrored = |(cgroup, tenant): (&CgroupPath, &Tenant)| {
             state.containers.get(cgroup).is_none_or(|it| it.stored.spec.size == tenant.spec.size)
         };
-        if new == state.tenancy && new.tenants.iter().all(is_mirrored) {
+        let is_first = !state.knows_pods && pods.is_listed && has_allocatable;
+        if !is_first && new == state.tenancy && new.tenants.iter().all(is_mirrored) {
             return;
         }
         let old = std::mem::replace(&mut state.tenancy, new);
@@ -83,6 +84,10 @@ impl Node {
         }
         for cgroup in Vec::from_iter(state.tenancy.tenants.keys().cloned()) {
             state.mirror(&cgroup);
+        }
+        if is_first {
+            state.knows_pods = true;
+            state.requeue_pods();
         }
         self.dispatch_in(&mut state);
         self.changes.notify_one();
@@ -131,6 +136,19 @@ impl State {
         });
         let remainders = remainders.collect();
         Tenancy { tenants, remainders }
+    }
+
+    /// Puts back in line the requests of pods that were pending when the last daemon ended.
+    fn requeue_pods(&mut self) {
+        for cgroup in Vec::from_iter(self.tenancy.tenants.keys().cloned()) {
+            let waiting = self.containers.get(&cgroup).and_then(|it| it.waiting.as_ref());
+            let Some(request) = waiting.map(|order| order.request.clone()) else { continue };
+            let asked =
+                self.ledger.ask(&cgroup, &request.target.queue, self.ask(&cgroup, &request));
+            if let Some(dropped) = asked.err().and_then(|why| self.withdraw(&cgroup, &why.into())) {
+                dropped.event(&request.cause).log();
+            }
+        }
     }
 
     /// Charges a pod's container, if `cgroup` is one, what the API server says that it has.

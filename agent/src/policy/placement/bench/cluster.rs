@@ -74,8 +74,8 @@ impl Cluster {
         };
         let unheard = |nodes| SubCluster {
             weight: Weight(nodes as u32),
-            backlog: 0,
             nodes: vec![None; nodes],
+            ..SubCluster::default()
         };
         let view = View {
             offers: SHAPES.map(|_| NODES.map(unheard).into()),

@@ -71,6 +71,8 @@ fn waits() {
         },
         Scenario { name: "even", is_skewed: false, ..skewed },
     ];
+    let yarn_s =
+        [0.5, 0.9, 1.0].map(|alpha| [0.05, 0.2].map(|threshold| Router::Yarn { alpha, threshold }));
     println!("\np99 wait (mean)  static weights      YARN's rule         cgwarden");
     let p99s = scenarios.map(|scenario| {
         // The rivals get whichever of their settings turns out the best.
@@ -83,7 +85,7 @@ fn waits() {
         };
         let waits = [
             best(&[Router::ByCapacity, Router::BySpareCapacity]),
-            best(&[0.5, 0.9, 1.0].map(|alpha| Router::Yarn { alpha })),
+            best(yarn_s.as_flattened()),
             best(&[Router::Cgwarden]),
         ];
         let [fixed, yarn, ours] =

@@ -16,6 +16,7 @@ pub enum Router {
     /// `LocalityMulticastAMRMProxyPolicy`, with its rerouting by pending requests for each core.
     Yarn {
         alpha: f64,
+        threshold: f64,
     },
     Cgwarden,
 }
@@ -34,10 +35,10 @@ impl Router {
                     place(Request { prefer, ..request }, offers, &Settings::default(), rng),
                 );
             }
-            (Self::Yarn { .. }, Some(home)) => {
-                yarn_s_rerouting(home, offers).unwrap_or(at_home(home))
+            (Self::Yarn { threshold, .. }, Some(home)) => {
+                yarn_s_rerouting(home, offers, threshold).unwrap_or(at_home(home))
             }
-            (Self::Yarn { alpha }, None) => yarn_s_blend(alpha, view),
+            (Self::Yarn { alpha, .. }, None) => yarn_s_blend(alpha, view),
             (_, Some(home)) => at_home(home),
             (Self::ByCapacity, None) => NODES.map(|nodes| nodes as f64),
             (Self::BySpareCapacity, None) => {
@@ -73,9 +74,8 @@ fn yarn_s_blend(alpha: f64, view: &View) -> [f64; 10] {
     })
 }
 
-/// Only the most loaded sub-cluster sheds. YARN's default threshold is ours.
-fn yarn_s_rerouting(home: usize, offers: &[SubCluster]) -> Option<[f64; 10]> {
-    let threshold = Settings::default().pending_threshold;
+/// Only the most loaded sub-cluster sheds.
+fn yarn_s_rerouting(home: usize, offers: &[SubCluster], threshold: f64) -> Option<[f64; 10]> {
     let loads: [f64; 10] = std::array::from_fn(|index| offers[index].standing(None).load());
     let sheds = loads[home] >= threshold && loads.iter().all(|&load| load <= loads[home]);
     sheds.then(|| loads.map(|load| (threshold / load).min(2.0)))

@@ -90,3 +90,17 @@ fn the_peaks_of_different_nodes_add_up_only_if_they_came_together() {
     assert_eq!(outcome([[1_200, 700], [700, 1_200]]), Locality::Kept);
     assert_eq!(outcome([[700, 1_200], [700, 1_200]]), Locality::Recovering);
 }
+
+#[test]
+fn a_small_sub_cluster_takes_shed_work_only_until_it_is_as_loaded() {
+    let small = Headroom { unallocated: Resources::default(), ..Headroom::idle("cpu=16") };
+    let plan = plan(preferring(0, 500), &one_each([lined_up(1_250), small]));
+    assert!(matches!(counts(&plan)[..], [491..=496, 4..=9]), "{plan:?}");
+}
+
+#[test]
+fn what_passes_the_threshold_takes_the_room_beside_the_preferred_node_first() {
+    let plan = plan(preferring(0, 2_500), &[sub_cluster(&[node(10), node(4_000)])]);
+    let lots = Vec::from_iter(plan.parts[0].nodes.values().map(|it| (it.count, it.overflow)));
+    assert_eq!((lots, plan.locality), (vec![(2_011, 2_001), (489, 0)], Some(Locality::KeptInPart)));
+}

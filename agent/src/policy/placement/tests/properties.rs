@@ -33,8 +33,12 @@ fn any_node() -> impl Strategy<Value = Option<Offer>> {
 
 fn any_sub_clusters() -> impl Strategy<Value = Vec<SubCluster>> {
     let parts = (0..4_u32, 0..5_u64, prop::collection::vec(any_node(), 0..5));
-    let one =
-        parts.prop_map(|(it, backlog, nodes)| SubCluster { weight: Weight(it), backlog, nodes });
+    let one = parts.prop_map(|(it, backlog, nodes)| SubCluster {
+        weight: Weight(it),
+        backlog,
+        stuck: backlog / 2,
+        nodes,
+    });
     prop::collection::vec(one, 0..5)
 }
 

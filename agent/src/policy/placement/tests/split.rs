@@ -99,3 +99,9 @@ fn nothing_overflows_to_a_node_that_is_paused_or_too_small() {
     let nodes = [Headroom { active_cores: 0.0, ..node(10) }, Headroom::idle("cpu=500m")];
     assert_eq!(plan(Request { overflow: true, ..anywhere(3) }, &one_each(nodes)).unplaced, 3);
 }
+
+#[test]
+fn pods_that_no_node_suits_are_load_but_take_no_room() {
+    let standing = SubCluster { backlog: 25, stuck: 20, ..sub_cluster(&[node(20)]) }.standing(None);
+    assert_eq!((standing.fits, standing.pending), (15, 25));
+}
