@@ -68,6 +68,14 @@ pub fn on_node(script: &str) -> String {
     output.to_owned()
 }
 
+/// The id of the process on the node whose command line begins with `start`.
+#[track_caller]
+pub fn pid_on_node(start: &str) -> Option<u32> {
+    let processes = on_node("busybox ps -o pid,args");
+    let mut rows = processes.lines().filter_map(|line| line.trim().split_once(' '));
+    rows.find(|(_, line)| line.starts_with(start))?.0.parse().ok()
+}
+
 /// Boots the real node if no test has, and gives it the images. Until then there is no node.
 #[track_caller]
 pub fn join_node() {

@@ -1,6 +1,6 @@
 //! OCI image archives, made without a container engine.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::rootfs::RootFs;
+
+const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
 /// An image of one layer.
 pub struct Image {
@@ -36,6 +38,8 @@ impl Image {
     pub fn scheduler(kube_scheduler: &Path) -> Result<Self> {
         let mut root = RootFs::default();
         root.add_program("kube-scheduler", kube_scheduler)?;
+        // It needs no library, so `ldd` does not name the loader that it does need.
+        root.add(LOADER, fs::read(LOADER)?);
         Ok(Self { root, entrypoint: &[], arguments: &[] })
     }
 

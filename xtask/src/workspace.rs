@@ -25,6 +25,20 @@ pub fn shell() -> Result<Shell> {
     Ok(sh)
 }
 
+/// Cargo, at the top of the checkout. Build scripts that watch what cargo has told xtask about its
+/// own package would run again after every build by hand, so that is left out.
+pub fn cargo() -> Result<Command> {
+    let mut cargo = Command::new("cargo");
+    for (name, _) in env::vars_os() {
+        let name = name.to_string_lossy();
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&*name);
+        }
+    }
+    cargo.current_dir(root()?);
+    Ok(cargo)
+}
+
 /// Cargo's target folder.
 pub fn target_dir() -> Result<PathBuf> {
     let sh = shell()?;
@@ -64,10 +78,9 @@ impl Binaries {
 
     fn build(selection: &[&str]) -> Result<Self> {
         announce("Building");
-        let output = Command::new("cargo")
+        let output = cargo()?
             .args(["build", "--message-format", "json-render-diagnostics"])
             .args(selection)
-            .current_dir(root()?)
             .stderr(Stdio::inherit())
             .output()
             .context("cannot run cargo")?;

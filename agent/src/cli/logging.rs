@@ -42,6 +42,11 @@ impl Logging {
         let libraries =
             if level >= LevelFilter::DEBUG { level } else { level.min(LevelFilter::ERROR) };
         let filter = Targets::new().with_default(libraries).with_target("cgwarden", level);
+        // kube logs each failed call without saying which. Its callers say that.
+        let filter = match level >= LevelFilter::DEBUG {
+            true => filter,
+            false => filter.with_target("kube_client", LevelFilter::OFF),
+        };
         let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
         let lines = match self.log_format {
             Format::Text => {

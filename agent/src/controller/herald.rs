@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
-use cgwarden_common::model::Identity;
+use cgwarden_common::model::{Identity, Role};
 use jiff::{SignedDuration, Timestamp};
 use tokio::runtime::Handle;
 
@@ -126,8 +126,7 @@ impl Herald {
             return true;
         }
         let container = container.flatten().map(|it| it.name.as_str());
-        let path = event.cgroup.as_ref().map(ToString::to_string).unwrap_or_default();
-        let note = &event.reason.replace(&path, container.unwrap_or("the pod"));
+        let note = &in_short(event, container);
         let event = PodEvent { pod, container, at: event.at, reason, is_warning, note };
         match self.runtime.block_on(self.cluster.announce(&event)) {
             Err(error) if error.is_unanswered() || error.is_passing() && is_patient => {
@@ -138,4 +137,16 @@ impl Herald {
         }
         true
     }
+}
+
+/// The event's reason, with names in place of the paths of its container and its pod.
+fn in_short(event: &StoredEvent, container: Option<&str>) -> String {
+    let paths = event.cgroup.iter().flat_map(|it| it.ancestors());
+    paths.fold(event.reason.clone(), |note, path| match identity::of(&path).map(|it| it.role) {
+        Some(Role::Container) => {
+            note.replace(&path.to_string(), container.unwrap_or("a container"))
+        }
+        Some(Role::Pod) => note.replace(&path.to_string(), "the pod"),
+        _ => note,
+    })
 }

@@ -8,6 +8,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, Nanos};
 use procfs::process::{SmapsRollup, Stat};
 use procfs::{FromRead, ProcessCGroups};
 use rustc_hash::FxHashSet;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::cgroupfs::{Dir, Hierarchy, Version};
 use super::host;
@@ -121,6 +122,12 @@ impl Members {
 /// Whether this process is in the host's pid namespace.
 pub fn sees_all_processes() -> bool {
     fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE)
+}
+
+/// Whether this process may read the proportional size of any other, and kill it.
+pub fn may_police() -> bool {
+    let needed = CapabilitySet::SYS_PTRACE | CapabilitySet::KILL;
+    capabilities(None).is_ok_and(|own| own.effective.contains(needed))
 }
 
 /// The ids in a file such as `cgroup.procs`.

@@ -114,6 +114,11 @@ impl Store {
         self.named(self.db.pragma_update(None, "synchronous", "normal"))
     }
 
+    /// Moves all that is committed into the main file, so that a copy of that alone is whole.
+    pub fn consolidate(&self) -> Result<(), StoreError> {
+        self.named(self.db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())))
+    }
+
     pub fn boot_id(&self) -> &str {
         &self.boot_id
     }

@@ -61,8 +61,6 @@ fn from_threshold_to_raised_limit() {
                 p99
             },
         );
-    println!(
-        "p99 against the bare loop: {:.1} times; the target is 3",
-        ours.div_duration_f64(bare)
-    );
+    println!("p99 against the bare loop: {:.1} times", ours.div_duration_f64(bare));
+    assert!(ours <= 3 * bare);
 }

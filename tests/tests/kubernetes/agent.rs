@@ -1,6 +1,6 @@
 //! The DaemonSet's pod on the real node.
 
-use cgwarden_tests::cluster::{self, NODE, RELEASE, get, kubectl, on_node, patiently};
+use cgwarden_tests::cluster::{self, NODE, RELEASE, get, kubectl, patiently, pid_on_node};
 use cgwarden_tests::{Metrics, Output, fetch};
 use serde_json::{Value, json};
 
@@ -75,7 +75,7 @@ impl Agent {
     }
 
     /// On the node.
-    pub fn pid(&self) -> String {
-        on_node("busybox pgrep -f '^/bin/cgwarden daemon'").trim().to_owned()
+    pub fn pid(&self) -> u32 {
+        pid_on_node("/bin/cgwarden daemon").unwrap()
     }
 }

@@ -1,6 +1,6 @@
 //! What is kept while the API server or the agent is away.
 
-use cgwarden_tests::cluster::{Outage, on_node, patiently};
+use cgwarden_tests::cluster::{Outage, on_node, patiently, pid_on_node};
 use serde_json::json;
 
 use crate::agent::Agent;
@@ -38,9 +38,7 @@ fn no_record_is_lost_and_no_counter_doubled_and_a_late_name_reaches_its_record()
     fixed["spec"]["initContainers"] = json!([container("once", "spin --cpu 20ms", "32Mi")]);
     fixed["spec"]["containers"][0]["command"] = json!(["busybox", "sleep", "54321"]);
     on_node(&format!("echo '{fixed}' >{STATIC_POD}; echo 1 >'{seen_dir}/cgroup.kill'"));
-    patiently("its init container is over", || {
-        on_node("busybox pgrep -f '^busybox sleep 54321' || true").lines().next().map(drop)
-    });
+    patiently("its init container is over", || pid_on_node("busybox sleep 54321"));
     wait_until_gone(&seen_dir);
     let pid = agent.pid();
     patiently("the record is stored while the API server is away", || {

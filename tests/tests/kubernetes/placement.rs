@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cgwarden_tests::cluster::{self, RELEASE, get, kubectl, on_node, patiently};
+use cgwarden_tests::cluster::{self, RELEASE, get, kubectl, on_node, patiently, pid_on_node};
 use cgwarden_tests::{MIB, cgwarden, fetch};
 use serde_json::{Value, json};
 
@@ -122,8 +122,9 @@ fn pods_go_to_the_idle_node_and_are_still_scheduled_without_the_extender() {
     assert!(own["count"] == 5 && own["left_out"] == json!([]), "{own}");
     assert!(own["nodes"].as_array().unwrap().iter().all(|it| it["node"] != busy.name), "{own}");
 
+    let extender = pid_on_node("/bin/cgwarden extender").unwrap();
     for signal in ["STOP", "KILL"] {
-        on_node(&format!("busybox pkill -{signal} -f '^/bin/cgwarden extender'"));
+        on_node(&format!("kill -{signal} {extender}"));
         assert_eq!(burst("cgwarden", 1, "8Mi").len(), 1);
     }
 }

@@ -40,37 +40,34 @@ fn clippy() -> Result<()> {
     Ok(())
 }
 
+/// Runs the unit tests, with the arguments that follow for their harness.
+fn cargo_test() -> Result<Command> {
+    let mut cargo = workspace::cargo()?;
+    cargo.args(["test", "--quiet", "--locked", "--workspace", "--no-fail-fast", "--"]);
+    Ok(cargo)
+}
+
 /// The names of the benchmarks among the unit tests.
 pub fn unit_benches() -> Result<Vec<String>> {
-    let sh = workspace::shell()?;
-    let list =
-        cmd!(sh, "cargo test --quiet --locked --workspace --lib -- --list {BENCH}").read()?;
+    let list = cargo_test()?.args(["--list", BENCH]).stderr(Stdio::inherit()).output()?;
+    ensure!(list.status.success(), "the unit tests cannot be built");
+    let list = String::from_utf8(list.stdout)?;
     Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
 }
 
 /// Runs one of them.
 pub fn unit_bench(name: &str) -> Result<()> {
-    let sh = workspace::shell()?;
-    Ok(cmd!(sh, "cargo test --quiet --locked --workspace --lib -- --nocapture --exact {name}")
-        .quiet()
-        .run()?)
+    let output = cargo_test()?.args(["--nocapture", "--exact", name]).output()?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let is_figure =
+        |line: &&str| !["running ", "test result"].iter().any(|it| line.starts_with(it));
+    printed.lines().filter(is_figure).filter(|it| it.len() > 1).for_each(|it| println!("{it}"));
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
 }
 
 fn unit_tests(tally: &Tally) -> Result<()> {
-    let mut cargo = Command::new("cargo")
-        .args([
-            "test",
-            "--quiet",
-            "--locked",
-            "--workspace",
-            "--no-fail-fast",
-            "--",
-            "--skip",
-            BENCH,
-        ])
-        .current_dir(workspace::root()?)
-        .stdout(Stdio::piped())
-        .spawn()?;
+    let mut cargo = cargo_test()?.args(["--skip", BENCH]).stdout(Stdio::piped()).spawn()?;
     let mut ignored = 0;
     for line in BufReader::new(cargo.stdout.take().context("cargo's output is taken")?).lines() {
         let line = line?;

@@ -9,6 +9,7 @@ mod tally;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -109,9 +110,16 @@ fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {
     };
     let plan = Plan::new(options, [&tests("guest")?, &tests("native")?, &tests("kubernetes")?])?;
     native::run(&plan.native, &binaries, options, tally)?;
-    guests::run(&plan.guests, &binaries, options, tally)?;
-    if !plan.kubernetes.is_empty() {
-        native::in_cluster(&plan.kubernetes, &binaries, options, tally)?;
-    }
-    Ok(())
+    // The cluster's tests mostly wait, so they run beside the guests.
+    thread::scope(|scope| {
+        if !plan.kubernetes.is_empty() {
+            scope.spawn(|| {
+                if let Err(error) = native::in_cluster(&plan.kubernetes, &binaries, options, tally)
+                {
+                    tally.record("Kubernetes tests", None, Err(error));
+                }
+            });
+        }
+        guests::run(&plan.guests, &binaries, options, tally)
+    })
 }

@@ -90,6 +90,7 @@ impl Recorder {
             std::thread::sleep(SETTLING);
             let last = observer.fresh().await.unwrap_or_else(|_| observer.latest());
             scribe.write(&last, &mut notices, true);
+            scribe.close();
         };
         Recording { stop, thread: spawn_blocking(|| Handle::current().block_on(work)) }
     }

@@ -72,6 +72,10 @@ fn event(notice: &Notice) -> Option<Event> {
 }
 
 impl Scribe {
+    pub fn close(self) {
+        self.store.consolidate().unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
+
     pub fn new<'a>(
         store: Store,
         retention: Retention,

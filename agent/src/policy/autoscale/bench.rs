@@ -53,13 +53,15 @@ fn replay_one(load: &dyn Fn(u64) -> f64, is_scaled: bool) -> Outcome {
     let (mut memory, mut cpu, mut outcome) = (PEAK_MEMORY, PEAK_CPU, Outcome::default());
     let [mut memory_slack, mut cpu_slack] =
         [(); 2].map(|()| Slack::new(Nanos(0), Scaling::USUAL_WINDOW.into()));
+    let mut resized_at = Nanos(0);
     for second in 0..WEEK {
         let (now, part) = (Nanos(second * SECOND), load(second) * (1.0 - 0.05 * noise(second)));
         let (held, wanted) = ((PEAK_MEMORY as f64 * part) as u64, (PEAK_CPU as f64 * part) as u64);
-        if let Some(Bytes(grown)) =
-            CUSHIONING.grown(Bytes(memory), Bytes(held)).filter(|_| is_scaled)
+        if let Some(Bytes(grown)) = CUSHIONING
+            .grown(Bytes(memory), Bytes(held), now.saturating_sub(resized_at))
+            .filter(|_| is_scaled)
         {
-            memory = grown.min(2 * PEAK_MEMORY);
+            (memory, resized_at) = (grown.min(2 * PEAK_MEMORY), now);
             memory_slack.wanted_more(now);
         }
         let used = wanted.min(cpu);
@@ -72,7 +74,9 @@ fn replay_one(load: &dyn Fn(u64) -> f64, is_scaled: bool) -> Outcome {
         }
 
         memory_slack.observe(now, CUSHIONING.limit_for(Bytes(held)).0);
-        memory = memory_slack.give_back(now, memory, PEAK_MEMORY / 20).unwrap_or(memory);
+        if let Some(less) = memory_slack.give_back(now, memory, PEAK_MEMORY / 20) {
+            (memory, resized_at) = (less, now);
+        }
         let before = CpuSample { at: Nanos(0), usage: Nanos(0), periods: 0, throttled_periods: 0 };
         let throttled_periods = if wanted > cpu { 10 } else { 0 };
         let interval = CpuSample {

@@ -4,13 +4,14 @@
 //! overage, and never kills. Climbing a gap `G` above `H` therefore takes `64 G³ / (3 · 256 KiB · H²)`
 //! seconds, and that many times less for as many threads. The gap is sized to take [`BOUGHT_SECONDS`].
 
-use cgwarden_common::model::Bytes;
+use cgwarden_common::model::{Bytes, Nanos};
 
 const BOUGHT_SECONDS: f64 = 2.0;
 const CHARGE_BATCH: f64 = 262_144.0;
 /// Each CPU can fault one in before it is first delayed.
 const HUGE_PAGE: u64 = 2 << 20;
 const MIB: u64 = 1 << 20;
+const CREEP: Nanos = Nanos(60_000_000_000);
 
 /// Where a container's usage is watched and slowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,10 +54,13 @@ impl Cushioning {
     }
 
     /// The limit to grow to when `pinned` bytes cannot be reclaimed, if that calls for growth. A
-    /// half more at a time keeps the steps of a steep rise few.
-    pub fn grown(self, limit: Bytes, pinned: Bytes) -> Option<Bytes> {
-        let half_more = Bytes((limit.0 / 2).next_multiple_of(MIB)) + limit;
-        (pinned >= self.below(limit).threshold).then(|| half_more.max(self.limit_for(pinned)))
+    /// half more at a time keeps the steps of a steep rise few. A limit that has `lasted` long may
+    /// only have been crept up on, and where a throttle makes a second step safe, a small one will do.
+    pub fn grown(self, limit: Bytes, pinned: Bytes, lasted: Nanos) -> Option<Bytes> {
+        let step =
+            if self != Self::HeadStart && lasted >= CREEP { limit.0 / 10 } else { limit.0 / 2 };
+        let stepped = Bytes(step.next_multiple_of(MIB)) + limit;
+        (pinned >= self.below(limit).threshold).then(|| stepped.max(self.limit_for(pinned)))
     }
 }
 
@@ -91,9 +95,15 @@ mod tests {
     fn a_limit_that_was_chosen_for_a_need_does_not_grow_for_it() {
         for cushioning in [TWO_CPUS, Cushioning::Throttle { cpus: 256 }, Cushioning::HeadStart] {
             for need in [1, 10 * MIB, 57 * MIB, 1 << 40].map(Bytes) {
-                assert_eq!(cushioning.grown(cushioning.limit_for(need), need), None);
+                assert_eq!(cushioning.grown(cushioning.limit_for(need), need, CREEP), None);
             }
         }
-        assert_eq!(TWO_CPUS.grown(Bytes(64 * MIB), Bytes(56 * MIB)), Some(Bytes(96 * MIB)));
+    }
+
+    #[test]
+    fn only_a_limit_that_has_lasted_under_a_throttle_grows_by_less_than_half() {
+        let grown = |it: Cushioning, lasted| it.grown(Bytes(64 * MIB), Bytes(56 * MIB), lasted);
+        let steps = [(TWO_CPUS, Nanos(0)), (TWO_CPUS, CREEP), (Cushioning::HeadStart, CREEP)];
+        assert_eq!(steps.map(|(it, lasted)| grown(it, lasted).unwrap().0 / MIB), [96, 71, 96]);
     }
 }

@@ -19,6 +19,8 @@ pub enum Obstacle {
     HoldsDaemon(CgroupPath),
     #[error("the daemon cannot see its processes. Run it in the host's pid namespace")]
     HiddenProcesses,
+    #[error("the daemon may not weigh and kill processes. Give it CAP_SYS_PTRACE and CAP_KILL")]
+    Unprivileged,
     #[error("no daemon runs")]
     NoDaemon,
     #[error("the daemon only makes a dry run")]

@@ -98,7 +98,7 @@ fn annotations_give_bounds_under_the_operator_s_ceiling() {
         bounds(&[
             ("autoscale-max", "memory=1Gi"),
             ("autoscale-max.app", "memory=99Mi"),
-            ("profile", "Small")
+            ("profile", " small ")
         ]),
         between("memory=32Mi to memory=99Mi")
     );

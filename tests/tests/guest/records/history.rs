@@ -40,7 +40,9 @@ fn it_filters_and_sorts_alike_with_and_without_the_daemon() {
     };
     check();
     daemon.stop().succeeds();
-    let folder = || run("sh -c 'cd /var/lib/cgwarden && md5sum *'").succeeds().stdout;
+    run("test ! -s /var/lib/cgwarden/state.db-wal").succeeds();
+    // Every reader writes to SQLite's shared index, which holds no data.
+    let folder = || run("sh -c 'md5sum /var/lib/cgwarden/* | grep -v db-shm'").succeeds().stdout;
     let before = folder();
     check();
     assert_eq!(folder(), before);

@@ -1,6 +1,6 @@
 //! The record that `run` leaves.
 
-use cgwarden_tests::{Daemon, cgwarden, events, history, number, record};
+use cgwarden_tests::{Daemon, Process, Signal, cgwarden, events, history, number, record};
 use serde_json::{Value, json};
 
 use super::column;
@@ -28,10 +28,13 @@ fn it_prints_the_record_that_it_stores_without_a_daemon() {
 
 #[test]
 fn what_both_it_and_the_daemon_saw_is_stored_once() {
+    // One that is older than the daemon does its own accounting beside the daemon's.
+    let script = "trap \"exec workload hog\" TERM; echo ready; while sleep 0.1; do :; done";
+    let mut own =
+        Process::start(&format!("cgwarden run --name own --set memory=32Mi -- sh -c '{script}'"));
     let mut daemon = Daemon::start_with("", "--calculator ebpf");
     hog("--name shared");
-    // With a scope of its own, `run` does its own accounting beside the daemon's.
-    hog("--name own --calculator ebpf --subtree /cgwarden");
+    own.stop(Signal::TERM).exits(137);
     daemon.restart();
 
     let both = json!(["/cgwarden/shared", "/cgwarden/own"]);

@@ -34,6 +34,7 @@ pub struct MemoryWatch {
     /// Whether the agent writes the limit itself, and in one write.
     is_direct: bool,
     limit: Bytes,
+    limit_since: Nanos,
     /// Since when it has needed more and not got it.
     short_since: Option<Nanos>,
     slack: Slack,
@@ -55,6 +56,7 @@ impl MemoryWatch {
             cushioning: if is_ours { Cushioning::Throttle { cpus } } else { Cushioning::HeadStart },
             is_direct: is_ours && node.setup.role != Role::DryRunDaemon,
             limit: Bytes(0),
+            limit_since: Nanos(0),
             short_since: None,
             slack,
             trend: (Owner::of(cgroup) == Owner::Kubernetes).then(Trend::default),
@@ -63,7 +65,7 @@ impl MemoryWatch {
 
     pub fn follow(&mut self, subject: &Subject, tools: &mut Tools, limit: Bytes) {
         if std::mem::replace(&mut self.limit, limit) != limit {
-            self.short_since = None;
+            (self.limit_since, self.short_since) = (host::monotonic(), None);
             self.arm(subject, tools);
         }
     }
@@ -143,7 +145,8 @@ impl MemoryWatch {
         let (footprint, now) = (Footprint { usage, cache }, host::monotonic());
         let pinned = footprint.pinned();
         let expected = self.trend.as_mut().map_or(pinned, |trend| trend.forecast(now, pinned));
-        let Some(wanted) = self.cushioning.grown(self.limit, expected) else {
+        let lasted = now.saturating_sub(self.limit_since);
+        let Some(wanted) = self.cushioning.grown(self.limit, expected, lasted) else {
             if self.short_since.take().is_some() {
                 self.arm(subject, tools);
             } else if cache.0 > usage.0 / 16

@@ -4,7 +4,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource};
 
 use super::super::Node;
 use crate::kernel::cgroupfs::{Control, Hierarchies, Version};
-use crate::kernel::processes::{Process, sees_all_processes};
+use crate::kernel::processes::{Process, may_police, sees_all_processes};
 use crate::policy::Spec;
 use crate::policy::enforcement::Mode;
 use crate::policy::enforcement::standing::{Obstacle, Obstacles, Standing};
@@ -78,14 +78,15 @@ pub struct Survey<'a> {
     all: &'a Hierarchies,
     /// The daemon's cgroup in each hierarchy.
     homes: Vec<CgroupPath>,
-    sees_all: bool,
+    handicap: Option<Obstacle>,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(all: &'a Hierarchies) -> Self {
         let myself = Process::read(std::process::id().cast_signed());
         let homes = all.all().iter().filter_map(|it| myself.as_ref()?.cgroup(it)).collect();
-        Self { all, homes, sees_all: sees_all_processes() }
+        let blind = (!sees_all_processes()).then_some(Obstacle::HiddenProcesses);
+        Self { all, homes, handicap: blind.or((!may_police()).then_some(Obstacle::Unprivileged)) }
     }
 
     pub fn standing(&self, ward: &Ward) -> Standing {
@@ -125,6 +126,6 @@ impl<'a> Survey<'a> {
         if self.homes.iter().any(|home| home.is_within(cgroup)) {
             return Err(Obstacle::HoldsDaemon(cgroup.clone()));
         }
-        self.sees_all.then_some(()).ok_or(Obstacle::HiddenProcesses)
+        self.handicap.clone().map_or(Ok(()), Err)
     }
 }

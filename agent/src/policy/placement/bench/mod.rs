@@ -93,8 +93,7 @@ fn waits() {
         println!("{:16} {fixed:19} {yarn:19} {ours}", scenario.name);
         waits.map(|it| it.p99())
     });
-    let [fixed, yarn, ours] = p99s[0];
-    assert!(2 * ours <= fixed && ours < yarn);
+    assert!(p99s[..2].iter().all(|&[fixed, yarn, ours]| 2 * ours <= fixed && ours < yarn));
 }
 
 fn cpu_time() -> Duration {

@@ -35,7 +35,7 @@ fn use_of_either_type_and_pressure_lower_the_score() {
     let half = using("cpu=5,memory=100Gi");
     let stalling = Headroom { cpu_pressure: Some(0.8), ..half.clone() };
     let nodes = [idle, half, using("cpu=10,memory=100Mi"), stalling];
-    assert_eq!(scores(&mut steering(&nodes), "a", 0), [10, 6, 0, 4]);
+    assert_eq!(scores(&mut steering(&nodes), "a", 0), [10, 6, 0, 3]);
 }
 
 #[test]
