@@ -247,8 +247,10 @@ pub mod loss {
     pub const EVENTS: u32 = 0;
     /// New cgroups that found the maps full.
     pub const ACCOUNTS: u32 = 1;
+    /// New cgroups whose parent had no account. Before the first sweep, none has.
+    pub const ORPHANS: u32 = 2;
     /// How many counters there are.
-    pub const KINDS: u32 = 2;
+    pub const KINDS: u32 = 3;
 }
 
 /// The arguments and results of a run of the sweep.

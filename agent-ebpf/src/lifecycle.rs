@@ -11,8 +11,15 @@ use crate::{account, events};
 /// Opens the account before any task can join, so that not a nanosecond is missed.
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
 pub fn cgroup_mkdir(ctx: RawTracePointContext) -> i32 {
-    if announce(event::CREATED, ctx.arg(0)) == NO_ROOM && events::count(loss::ACCOUNTS) {
-        warn!(&ctx, "the maps are full: the CPU time of new cgroups is counted in their parents");
+    match announce(event::CREATED, ctx.arg(0)) {
+        NO_PARENT => _ = events::count(loss::ORPHANS),
+        NO_ROOM if events::count(loss::ACCOUNTS) => {
+            warn!(
+                &ctx,
+                "the maps are full: the CPU time of new cgroups is counted in their parents"
+            );
+        }
+        _ => {}
     }
     0
 }
@@ -32,6 +39,7 @@ pub fn cgroup_rename(ctx: RawTracePointContext) -> i32 {
 
 const DONE: u32 = 0;
 const NO_ROOM: u32 = 1;
+const NO_PARENT: u32 = 2;
 
 /// A global function, so that the verifier does not multiply its paths by those of the logging.
 #[unsafe(no_mangle)]
@@ -53,5 +61,11 @@ pub extern "C" fn announce(kind: u64, cgroup: u64) -> u32 {
         event.reading = reading;
         cgroup.copy_name(&mut event.name);
     });
-    if reading.flags & has::ACCOUNT == 0 { NO_ROOM } else { DONE }
+    if reading.flags & has::ACCOUNT != 0 {
+        DONE
+    } else if account::find(reading.parent).is_some() {
+        NO_ROOM
+    } else {
+        NO_PARENT
+    }
 }

@@ -26,7 +26,7 @@ pub use self::process::{Process, cgwarden, command, run, unprivileged};
 pub use self::readings::CpuLimit;
 pub use self::stat::{number, stat};
 pub use self::terminal::Terminal;
-pub use self::wait::{eventually, eventually_some};
+pub use self::wait::{eventually, eventually_some, poll_for};
 pub use rustix::process::Signal;
 
 /// Bytes in a mebibyte.

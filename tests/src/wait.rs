@@ -24,7 +24,8 @@ pub(crate) fn poll<T>(probe: impl FnMut() -> Option<T>) -> Option<T> {
     poll_for(PATIENCE, Duration::from_millis(50), probe)
 }
 
-pub(crate) fn poll_for<T>(
+/// Like [`eventually_some`], but at a pace of the caller's, and gives up quietly.
+pub fn poll_for<T>(
     patience: Duration,
     longest_pause: Duration,
     mut probe: impl FnMut() -> Option<T>,

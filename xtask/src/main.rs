@@ -28,7 +28,9 @@ enum Task {
     Run(run::Options),
     /// Run the lints, the unit tests, the native tests and the guests
     Test(test::Options),
-    /// Make a static tarball and a Debian package in target/dist
+    /// Do everything at once to a daemon in a guest, and check that it holds
+    Soak(test::Soak),
+    /// Make a static tarball, a Debian package and an image in target/dist
     Dist,
     /// Measure costs and speeds against their targets
     Bench {
@@ -51,6 +53,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::BuildEbpf => ebpf::update().map(|()| ExitCode::SUCCESS),
         Task::Run(options) => run::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::Soak(soak) => test::soak(soak),
         Task::Dist => dist::run().map(|()| ExitCode::SUCCESS),
         Task::Bench { filters } => test::bench(filters),
     }

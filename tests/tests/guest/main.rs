@@ -19,5 +19,6 @@ mod metrics;
 mod placement;
 mod records;
 mod rig;
+mod soak;
 mod systemd;
 mod terminal;

@@ -34,10 +34,13 @@ pub fn run(shares: &[Share], binaries: &Binaries, options: &Options, tally: &Tal
 
 fn run_share((guest, tests): &Share, binaries: &Binaries, options: &Options, tally: &Tally) {
     announce(format!("Booting the {} guest for {} tests", guest.name, tests.len()));
+    let soak = options.soak.map_or_else(String::new, |it| {
+        format!("CGWARDEN_SOAK_SECONDS={} CGWARDEN_SOAK_SEED={}", it.seconds(), it.seed)
+    });
     let job = |test| Job {
         // A mount namespace takes the test's mounts with it. A failure brings the kernel's log.
         command: format!(
-            "{} unshare -m guest-tests {} {test} || {{ status=$?; dmesg; exit $status; }}",
+            "{soak} {} unshare -m guest-tests {} {test} || {{ status=$?; dmesg; exit $status; }}",
             options.setting(),
             ONE_TEST.join(" "),
         ),

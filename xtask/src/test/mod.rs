@@ -43,6 +43,25 @@ pub struct Options {
     /// Run only the guest and native tests whose names contain one of these
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
+    #[arg(skip)]
+    soak: Option<Soak>,
+}
+
+/// How to soak.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Soak {
+    /// For how long
+    #[arg(long, default_value_t = 20)]
+    minutes: u16,
+    /// Decides what is done to the guest. The order in which that happens still varies
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+impl Soak {
+    fn seconds(self) -> u64 {
+        60 * u64::from(self.minutes)
+    }
 }
 
 impl Options {
@@ -53,7 +72,7 @@ impl Options {
 
     /// How long one test may take.
     fn deadline(&self) -> Duration {
-        Duration::from_secs(if self.full { 900 } else { 240 })
+        Duration::from_secs(if self.full { 900 } else { 240 } + self.soak.map_or(0, Soak::seconds))
     }
 
     /// The environment of a test, as `NAME=value`.
@@ -99,6 +118,19 @@ pub fn bench(filters: Vec<String>) -> Result<ExitCode> {
         guests::run(&[(crate::guest::MAIN, in_guest)], &binaries, &options, &tally)?;
     }
     Ok(tally.close())
+}
+
+/// Runs the soak test for longer than usual.
+pub fn soak(soak: Soak) -> Result<ExitCode> {
+    let (places, filters) = (vec![Place::Guest(crate::guest::MAIN)], vec!["soak::".to_owned()]);
+    run(&Options {
+        full: true,
+        nocapture: true,
+        places,
+        filters,
+        soak: Some(soak),
+        ..<_>::default()
+    })
 }
 
 fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {

@@ -31,7 +31,7 @@ pub struct Ebpf {
     lost_events: Digest,
     lost_accounts: Digest,
     /// Until the first sweep no new cgroup finds its parent's account, which is no loss.
-    early_misses: u64,
+    early_orphans: Option<u64>,
 }
 
 impl Ebpf {
@@ -58,7 +58,7 @@ impl Ebpf {
             has_news: false,
             lost_events: Digest::default(),
             lost_accounts: Digest::default(),
-            early_misses: 0,
+            early_orphans: None,
         })
     }
 
@@ -164,11 +164,11 @@ impl Calculator for Ebpf {
     fn pass(&mut self) -> Result<Pass, CalculatorError> {
         self.take_events();
         self.has_news = false;
-        let is_first = self.tree.is_empty();
-        self.sweep(is_first)?;
-        if is_first {
-            self.early_misses = self.programs.losses()?.accounts;
-        }
+        self.sweep(self.early_orphans.is_none())?;
+        let early_orphans = match self.early_orphans {
+            Some(count) => count,
+            None => *self.early_orphans.insert(self.programs.losses()?.orphans),
+        };
         if self.tree.lacks_names() {
             self.sweep(true)?;
         }
@@ -184,7 +184,7 @@ impl Calculator for Ebpf {
 
         let now = Moment::now();
         let mut losses = self.programs.losses()?;
-        losses.accounts -= self.early_misses;
+        losses.accounts += losses.orphans - early_orphans;
         let mut notices = self.report_losses(losses);
         notices.extend(
             self.reports

@@ -48,6 +48,7 @@ pub struct Sizes {
 pub struct Losses {
     pub events: u64,
     pub accounts: u64,
+    pub orphans: u64,
 }
 
 pub struct Programs {
@@ -194,7 +195,11 @@ impl Programs {
                 .map(|per_cpu| batch::sum(&per_cpu)[0])
                 .attempting("read the loss counters")
         };
-        Ok(Losses { events: total(loss::EVENTS)?, accounts: total(loss::ACCOUNTS)? })
+        Ok(Losses {
+            events: total(loss::EVENTS)?,
+            accounts: total(loss::ACCOUNTS)?,
+            orphans: total(loss::ORPHANS)?,
+        })
     }
 }
 

@@ -36,10 +36,6 @@ impl Tree {
         Self { nodes: BTreeMap::new(), mount_ids, never_fitted: 0 }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
-    }
-
     /// How many cgroups were first seen by a sweep that found no room for them.
     pub fn never_fitted(&self) -> u64 {
         self.never_fitted

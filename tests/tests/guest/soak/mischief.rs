@@ -1,0 +1,83 @@
+//! One round each of the things that happen to a node, all of which the soak repeats at once.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::thread::sleep;
+use std::time::Duration;
+
+use cgwarden_tests::{Cgroup, MIB, PORT, cgwarden, fetch, run};
+use fastrand::Rng;
+
+const DEPTH: usize = 30;
+const ODD_NAMES: [&[u8]; 8] = [
+    b" ",
+    b"\x1b[2J",
+    b"\xff\xfe",
+    b"\"'\\",
+    b"%_*",
+    "日本".as_bytes(),
+    b"a.service",
+    b"{x=\"1\"}",
+];
+
+/// Rests for up to `most` seconds.
+pub fn rest(rng: &mut Rng, most: f64) {
+    sleep(Duration::from_secs_f64(most * rng.f64()));
+}
+
+pub fn nest(rng: &mut Rng, top: &Cgroup) {
+    let mut dir = top.dir("cpuacct");
+    dir.extend((0..DEPTH).map(|_| OsStr::from_bytes(ODD_NAMES[rng.usize(..ODD_NAMES.len())])));
+    fs::create_dir_all(&dir).unwrap();
+    rest(rng, 2.0);
+    dir.ancestors().take(DEPTH).for_each(|dir| fs::remove_dir(dir).unwrap());
+}
+
+pub fn migrate(rng: &mut Rng, pid: u32, homes: &[Cgroup]) {
+    homes[rng.usize(..homes.len())].adopt(pid);
+    rest(rng, 0.2);
+}
+
+pub fn oom_storm(rng: &mut Rng, top: &Cgroup) {
+    let cells = Vec::from_iter((0..rng.u8(1..=4)).map(|number| top.child(&number.to_string())));
+    cells.iter().for_each(|cell| cell.set_memory_limit(8 * MIB));
+    for mut hog in Vec::from_iter(cells.iter().map(|cell| cell.spawn("workload hog"))) {
+        hog.wait().exits(137);
+    }
+    rest(rng, 6.0);
+}
+
+/// Says whether it was applied. While the daemon is being replaced it may not be.
+pub fn resize(rng: &mut Rng, container: &Cgroup) -> bool {
+    let (millicores, mib) = (10 * rng.u64(1..20), rng.u64(32..128));
+    let output = cgwarden(&format!("resize {container} --set cpu={millicores}m,memory={mib}Mi"));
+    if output.status == 0 {
+        assert_eq!(container.memory_limit(), Some(mib * MIB), "{output}");
+    }
+    rest(rng, 2.0);
+    output.status == 0
+}
+
+/// Says whether it was answered.
+pub fn scrape(rng: &mut Rng) -> bool {
+    rest(rng, 10.0);
+    let Some((status, text)) = fetch(PORT, "/metrics") else { return false };
+    assert_eq!(status, 200, "{text}");
+    true
+}
+
+pub fn unplug_a_cpu(rng: &mut Rng) {
+    for state in ["0", "1"] {
+        rest(rng, 8.0);
+        fs::write("/sys/devices/system/cpu/cpu1/online", state).unwrap();
+    }
+}
+
+pub fn step_the_clock(rng: &mut Rng) {
+    let step = rng.i64(-3_600..3_600);
+    for step in [step, -step] {
+        rest(rng, 8.0);
+        run(&format!("sh -c 'date -s @$(($(date +%s) + {step}))'")).succeeds();
+    }
+}
