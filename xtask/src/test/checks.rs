@@ -106,6 +106,8 @@ fn install() -> Result<()> {
             .run()?;
     }
     cmd!(sh, "cargo install --quiet --git file://{repository} --locked cgwarden")
+        // Optimising every dependency a second time would take minutes, and prove nothing.
+        .args(["--config=profile.dev.opt-level=0", "--config=profile.dev.package.'*'.opt-level=0"])
         .args(["--debug", "--root"])
         .arg(&prefix)
         .env("CARGO_TARGET_DIR", &target)

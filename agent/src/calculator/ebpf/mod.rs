@@ -9,9 +9,9 @@ use cgwarden_common::model::{Health, Nanos, Notice};
 
 use self::tree::Tree;
 use super::digest::Digest;
-use super::{Accounting, Calculator, CalculatorError, Pass};
+use super::{Accounting, Calculator, CalculatorError, Life, Observation, Pass};
 use crate::kernel::bpf::{Alarms, BpfError, Event, Features, Losses, Programs, Sizes};
-use crate::kernel::cgroupfs::{Hierarchies, Meter};
+use crate::kernel::cgroupfs::{Controller, Hierarchies, Meter};
 use crate::kernel::host::{self, Moment};
 
 const MIN_MAP_ENTRIES: u32 = 8192;
@@ -192,8 +192,15 @@ impl Calculator for Ebpf {
                 .filter_map(|(at, event)| convert::notice(&event, now.wall_at(at), &self.tree)),
         );
         let accounted = self.hierarchies.accounted();
-        let observations =
+        let mut observations =
             self.tree.report(|node| convert::readings(node, &accounted[node.reading.key.slot()]));
+        for Observation { key, life, readings, .. } in &mut observations {
+            // It went before it had both an account and a seed, so its CPU time will never be known.
+            if let Life::Ended(removal) = life {
+                removal.witnessed &=
+                    readings.cpu.is_some() || !accounted[key.slot()].has(Controller::CpuAcct);
+            }
+        }
 
         let mut health = Health::default();
         health.lost_events = losses.events;

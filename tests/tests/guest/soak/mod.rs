@@ -46,7 +46,7 @@ impl Batch {
     /// Says whether its records are whole. They may be short only if `is_excused`.
     fn check(&self, is_excused: bool) -> bool {
         let mut records = history(&self.parent);
-        records.retain(|record| record["cgroup"] != self.parent);
+        records.retain(|record| record["cgroup"] != self.parent && record["incomplete"] == false);
         let sum: u64 = records.iter().map(|record| number(record, "cpu_usage_ns")).sum();
         let (found, made) =
             ((records.len(), u128::from(sum / 1_000)), (JOBS, self.cpu.as_micros()));
