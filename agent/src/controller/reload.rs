@@ -39,7 +39,7 @@ impl Reloader {
     }
 
     pub async fn run(mut self, mut hangups: Signal, configs: watch::Sender<Arc<Config>>) {
-        let mut last_seen = self.loaded;
+        let (mut last_seen, first) = (self.loaded, configs.borrow().clone());
         loop {
             let is_asked = timeout(LOOK_INTERVAL, hangups.recv()).await.is_ok();
             let seen = stamp(&self.path);
@@ -52,6 +52,13 @@ impl Reloader {
             match Config::load(Some(&self.path)) {
                 Ok(config) => {
                     tracing::info!("reloaded the configuration {}", self.path.display());
+                    if config.accounting != first.accounting
+                        || config.metrics.listen != first.metrics.listen
+                    {
+                        tracing::warn!(
+                            "its changes to [accounting] and `listen` wait for a restart"
+                        );
+                    }
                     configs.send_replace(Arc::new(config));
                 }
                 Err(error) => tracing::error!("keeping the old configuration: {error}"),

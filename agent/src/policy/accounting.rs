@@ -28,7 +28,7 @@ impl fmt::Display for Kind {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Accounting {
     pub calculator: Kind,
     /// The time between regular passes.

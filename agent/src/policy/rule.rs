@@ -34,6 +34,12 @@ pub enum PatternError {
     Glob(#[from] globset::Error),
 }
 
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.glob() == other.0.glob()
+    }
+}
+
 impl Pattern {
     pub fn matches(&self, cgroup: &CgroupPath) -> bool {
         !cgroup.is_root() && self.0.is_match(cgroup.as_path())

@@ -24,6 +24,9 @@ privileged: true
 # Serve cAdvisor's names for CPU and memory too.
 cadvisorNames: false
 
+# How many cgroups of a node get series.
+maxCgroups: 5000
+
 # The rest of the configuration, in TOML. The tables [kubernetes] and [metrics] come from the values
 # above.
 config: ""

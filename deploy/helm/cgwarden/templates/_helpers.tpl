@@ -32,6 +32,7 @@ app.kubernetes.io/component: agent
 
 [metrics]
 cadvisor = {{ .Values.cadvisorNames }}
+max_cgroups = {{ int .Values.maxCgroups }}
 
 [kubernetes]
 control = {{ .Values.control }}

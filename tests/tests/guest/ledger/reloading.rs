@@ -24,8 +24,9 @@ fn the_daemon_follows_its_file_and_keeps_the_last_good_one() {
     let late = batch.child("late");
     eventually("the old rule still applies", || late.memory_limit() == Some(24 * MIB));
 
-    Daemon::configure("");
+    Daemon::configure("accounting.interval = '2s'");
     daemon.signal(Signal::HUP);
+    daemon.wait_for_log("wait for a restart");
     eventually("only the manual size is still managed", || charged() == 20);
     assert_eq!([&job, &by_hand].map(Cgroup::memory_limit), [Some(24 * MIB), Some(20 * MIB)]);
 }
