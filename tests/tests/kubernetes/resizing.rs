@@ -86,6 +86,10 @@ fn what_does_not_fit_is_reported_by_the_ledger_first_and_else_by_the_kubelet() {
     let capacity = number(&agent.exec("queues --json").succeeds().json()[0]["max"], "memory_bytes");
     agent.exec(&resize("--set memory=2600Mi")).exits(1).complains("and the node has");
     agent.exec(&resize(&format!("--set memory={capacity}"))).exits(3).prints("short of memory");
+    on_node(&format!("kill -KILL {}", agent.pid()));
+    patiently("it waits again under the next agent", || {
+        agent.exec("queues").stdout.contains("short of memory").then_some(())
+    });
     agent.exec(&resize("--cancel")).succeeds();
     assert_eq!(pod.get()["metadata"]["generation"], 1);
 

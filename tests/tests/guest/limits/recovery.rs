@@ -49,8 +49,10 @@ fn the_next_command_undoes_a_resize_that_was_killed() {
 #[test]
 fn a_resize_that_is_asked_to_stop_finishes_first() {
     let cgroup = Cgroup::new("stop");
+    // The copy is a plain file, in which a shorter number would leave the old one's tail.
+    resize(&cgroup, "--set memory=16Mi").succeeds();
     let mut resize = hindered_resize(&cgroup, "fsfreeze --freeze /data");
-    resize.wait_until("it is half applied", |_| limits(&cgroup) == (Some(2000), None));
+    resize.wait_until("it is half applied", |_| limits(&cgroup) == (Some(2000), Some(16)));
 
     resize.signal(Signal::TERM);
     run("fsfreeze --unfreeze /data").succeeds();
