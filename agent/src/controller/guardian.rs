@@ -38,12 +38,18 @@ struct Throttles {
     set: BTreeMap<PathBuf, Bytes>,
     /// Started with the first throttle.
     process: Option<Child>,
+    /// Since when the autoscaler has been at one piece of work.
+    busy_since: Option<Instant>,
 }
 
 impl Guardian {
     pub fn start(hierarchies: &Hierarchies) -> io::Result<Self> {
-        let throttles =
-            Throttles { hierarchies: hierarchies.clone(), set: BTreeMap::new(), process: None };
+        let throttles = Throttles {
+            hierarchies: hierarchies.clone(),
+            set: BTreeMap::new(),
+            process: None,
+            busy_since: None,
+        };
         Ok(Self(Arc::new(Mutex::new(throttles))))
     }
 
@@ -74,6 +80,12 @@ impl Guardian {
             // A guardian that has died is replaced at the next heartbeat.
             let _ = throttles.tell(&message(LIFTED, &file));
         }
+    }
+
+    /// Brackets the autoscaler's work. The heartbeat stops while that is stuck, for a throttle is of
+    /// no use then, however well the other threads are.
+    pub fn note_busy(&self, is_busy: bool) {
+        self.lock().busy_since = is_busy.then(Instant::now);
     }
 
     fn lock(&self) -> MutexGuard<'_, Throttles> {
@@ -139,6 +151,11 @@ fn beat(throttles: &Weak<Mutex<Throttles>>) {
     let mut last = Instant::now();
     while let Some(guardian) = throttles.upgrade().map(Guardian) {
         let mut throttles = guardian.lock();
+        if throttles.busy_since.is_some_and(|since| since.elapsed() > HEARTBEAT) {
+            drop(throttles);
+            thread::sleep(HEARTBEAT);
+            continue;
+        }
         if let Err(error) = throttles.tell(&[0]).or_else(|_| throttles.spawn()) {
             tracing::error!("lifting every throttle: {error}");
             std::mem::take(&mut throttles.set).keys().for_each(|file| lift(file));

@@ -58,9 +58,11 @@ fn observe() {
     });
 }
 
-#[test]
-fn cap_bpf_and_cap_perfmon_are_enough_to_observe() {
-    observe();
+mod since_6_1 {
+    #[test]
+    fn cap_bpf_and_cap_perfmon_are_enough_to_observe() {
+        super::observe();
+    }
 }
 
 mod linux_5_10 {

@@ -42,7 +42,7 @@ fn a_dry_run_logs_the_same_decisions_and_writes_nothing() {
 mod v2 {
     use std::time::{Duration, Instant};
 
-    use cgwarden_tests::{Signal, machine, number, repetitions};
+    use cgwarden_tests::{Signal, machine, number, poll_for, repetitions};
 
     use super::super::cushioned;
     use super::*;
@@ -158,12 +158,14 @@ mod v2 {
         eventually("it has a cushion", || cgroup.read("memory.high") != "max");
 
         cgwarden_tests::run("fsfreeze --freeze /data").succeeds();
-        let mut holder = cgroup.spawn("workload hold --mib 200");
-        let rescued =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| holder.wait_for("ready")));
+        let holder = cgroup.spawn("workload hold --mib 200");
+        // Older kernels can hold up the whole daemon, which must then leave no throttle.
+        let is_let_go = || machine().kernel < (6, 12) && cgroup.read("memory.high") == "max";
+        let is_over = || (holder.stdout().contains("ready") || is_let_go()).then_some(());
+        let outcome = poll_for(Duration::from_secs(90), Duration::from_millis(100), is_over);
         daemon.signal(Signal::KILL);
         cgwarden_tests::run("fsfreeze --unfreeze /data").succeeds();
-        assert!(rescued.is_ok());
+        assert!(outcome.is_some());
 
         eventually("the daemon has gone", || !daemon.is_running());
         daemon.restart();

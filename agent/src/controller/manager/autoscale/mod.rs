@@ -136,6 +136,7 @@ impl Worker {
                 }
                 continue;
             };
+            self.tools.guardian.note_busy(true);
             self.answer_alarms(&node);
             if !matches!(cause, Cause::Alarm) {
                 self.explain_kills(&node, &mut notices);
@@ -146,6 +147,7 @@ impl Worker {
                 Cause::Snapshot(snapshot) => self.review(&node, &snapshot),
                 Cause::Alarm | Cause::Change => {}
             }
+            self.tools.guardian.note_busy(false);
         }
     }
 
