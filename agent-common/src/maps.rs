@@ -15,6 +15,9 @@ macro_rules! plain {
 /// The most hierarchies accounted at once: cgroup2, and v1's `cpuacct`, `memory` and `cpu`.
 pub const MAX_HIERARCHIES: usize = 4;
 
+/// The deepest that a cgroup may lie and be listed. The programs climb no further than this.
+pub const MAX_DEPTH: u32 = 32;
+
 /// The most cgroups that one run of the sweep visits. It runs with preemption off.
 pub const SWEEP_CHUNK: u32 = 512;
 

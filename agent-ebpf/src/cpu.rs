@@ -6,7 +6,7 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use cgwarden_common::maps::{ABSENT, Key};
+use cgwarden_common::maps::{ABSENT, Key, MAX_DEPTH};
 
 use crate::account::CPU_TIME;
 use crate::kernel::{Address, Cgroup, Task};
@@ -16,9 +16,6 @@ use crate::watch;
 /// Memory is sampled whenever a counter passes a multiple of 2^18 ns, about a quarter of a
 /// millisecond. Little can be allocated in less, and a storm of context switches costs nothing more.
 const SAMPLE_SHIFT: u32 = 18;
-
-/// How far up the tree time without an account is carried.
-const MAX_CLIMB: u32 = 32;
 
 #[btf_tracepoint(function = "sched_stat_runtime")]
 pub fn sched_stat_runtime(ctx: BtfTracePointContext) -> i32 {
@@ -62,7 +59,7 @@ fn add(key: Key, delta_ns: u64) -> Option<bool> {
 /// cgroup stay right when the maps are full.
 #[inline(never)]
 fn charge_ancestor(mut cgroup: Cgroup, slot: u32, delta_ns: u64) -> bool {
-    for _ in 0..MAX_CLIMB {
+    for _ in 0..MAX_DEPTH {
         let Some(parent) = cgroup.parent() else { break };
         if let Some(sample_due) = add(parent.key(slot), delta_ns) {
             return sample_due;

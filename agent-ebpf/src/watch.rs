@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, RingBuf};
-use cgwarden_common::maps::{Alarm, Key, Watch};
+use cgwarden_common::maps::{Alarm, Key, MAX_DEPTH, Watch};
 
 use crate::kernel::{Address, Memcg};
 use crate::{account, events};
@@ -10,9 +10,6 @@ use crate::{account, events};
 /// An alarm repeats this often for as long as the threshold stays passed, so one that finds the ring
 /// full is not lost.
 const REPEAT_NS: u64 = 20_000_000;
-
-/// How far up the tree a sample is carried.
-const MAX_CLIMB: u32 = 32;
 
 /// The agent sets the size and makes the entries.
 #[map]
@@ -25,7 +22,7 @@ static ALARMS: RingBuf = RingBuf::with_byte_size(16 << 10, 0);
 /// Raises the recent peak of a memcg and of those above it, and checks their thresholds.
 #[inline(always)]
 pub fn sample(mut memcg: Memcg) {
-    for _ in 0..MAX_CLIMB {
+    for _ in 0..MAX_DEPTH {
         let Some(parent) = memcg.parent() else { break };
         sample_one(memcg.0.0);
         memcg = parent;

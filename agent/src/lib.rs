@@ -1,7 +1,10 @@
 //! The cgwarden node agent.
 //!
 //! The modules are layered, and each imports only from the groups below its own. The supported
-//! interfaces are the command line, the HTTP API and [`model`], which is their JSON.
+//! interfaces are the command line and the HTTP API, so the library offers only [`main`].
+
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 
 mod cli;
 
@@ -19,9 +22,9 @@ mod owner;
 mod store;
 
 mod diff;
-mod kernel;
 mod policy;
 mod words;
 
-pub use cgwarden_common::model;
+mod kernel;
+
 pub use cli::main;

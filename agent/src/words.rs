@@ -57,6 +57,6 @@ pub fn warnings(health: &Health) -> Vec<String> {
     let lost =
         counted(health.lost_events, "events were lost to a full ring. Raise accounting.ring_size");
     let full =
-        counted(health.map_full, "cgroups found the BPF maps full. Raise accounting.map_entries");
+        counted(health.map_full, "cgroups found the BPF maps full. Raise accounting.map_capacity");
     [on_files, lost, full].into_iter().flatten().collect()
 }

@@ -80,8 +80,8 @@ tests:
       - { series: 'cgwarden_agent_lost_events_total{instance="well"}', values: 0x9 5x60 }
       - { series: 'cgwarden_agent_map_entries{instance="ill"}', values: 90x70 }
       - { series: 'cgwarden_agent_map_entries{instance="well"}', values: 70x70 }
-      - { series: 'cgwarden_agent_map_max_entries{instance="ill"}', values: 100x70 }
-      - { series: 'cgwarden_agent_map_max_entries{instance="well"}', values: 100x70 }
+      - { series: 'cgwarden_agent_map_capacity{instance="ill"}', values: 100x70 }
+      - { series: 'cgwarden_agent_map_capacity{instance="well"}', values: 100x70 }
       - { series: 'cgwarden_agent_omitted_cgroups{instance="ill"}', values: 4x70 }
       - { series: 'cgwarden_agent_omitted_cgroups{instance="well"}', values: 0x70 }
     promql_expr_test:

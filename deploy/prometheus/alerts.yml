@@ -97,11 +97,11 @@ groups:
           summary: The ring buffer has overrun. Raise `ring_size`.
 
       - alert: CgwardenMapsFilling
-        expr: cgwarden_agent_map_entries / cgwarden_agent_map_max_entries > 0.8
+        expr: cgwarden_agent_map_entries / cgwarden_agent_map_capacity > 0.8
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: The maps are {{ $value | humanizePercentage }} full. Raise `map_entries`.
+          summary: The maps are {{ $value | humanizePercentage }} full. Raise `map_capacity`.
 
       - alert: CgwardenCgroupsOmitted
         expr: cgwarden_agent_omitted_cgroups > 0

@@ -64,6 +64,12 @@ impl Cgroup {
         Self::make(format!("{}/{name}", self.path.trim_end_matches('/')))
     }
 
+    /// Makes `count` children, named by their numbers.
+    #[track_caller]
+    pub fn children(&self, count: usize) -> Vec<Self> {
+        (0..count).map(|number| self.child(&number.to_string())).collect()
+    }
+
     #[track_caller]
     fn make(path: String) -> Self {
         let mut cgroup = Self { path, owned: false };

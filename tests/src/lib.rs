@@ -3,6 +3,7 @@
 //! Every helper panics, with what it saw, when it cannot do as asked. None of them works outside
 //! `cargo xtask test`, so a stray `cargo test` cannot touch a host's cgroups.
 
+pub mod bench;
 mod cgroup;
 pub mod cluster;
 mod daemon;

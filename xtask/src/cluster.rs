@@ -95,7 +95,7 @@ impl Cluster {
         let pid = fs::read_to_string(self.0.join(PID))
             .with_context(|| format!("no cluster is running in {dir}"))?;
         let own = [
-            search_path(Some(binaries.folder()?))?,
+            search_path(Some(binaries.search_path()?))?,
             format!("CGWARDEN_CLUSTER={dir}"),
             format!("KUBECONFIG={dir}/admin.kubeconfig"),
             format!("KUBECACHEDIR={dir}/cache"),
@@ -110,10 +110,10 @@ impl Cluster {
     }
 }
 
-fn search_path(first: Option<&Path>) -> Result<String> {
+fn search_path(first: Option<String>) -> Result<String> {
     let (kubernetes, usual) = (setup::kubernetes_programs()?, workspace::shell()?.var("PATH")?);
-    let folders = first.into_iter().chain([&*kubernetes]).map(|it| format!("{}:", it.display()));
-    Ok(format!("PATH={}{usual}", folders.collect::<String>()))
+    let first = first.map(|folders| folders + ":").unwrap_or_default();
+    Ok(format!("PATH={first}{}:{usual}", kubernetes.display()))
 }
 
 impl Drop for Running {

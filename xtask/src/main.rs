@@ -33,11 +33,7 @@ enum Task {
     /// Make a static tarball, a Debian package and an image in target/dist
     Dist,
     /// Measure costs and speeds against their targets
-    Bench {
-        /// Run only the benchmarks whose names contain one of these
-        #[arg(value_name = "FILTER")]
-        filters: Vec<String>,
-    },
+    Bench(test::Bench),
 }
 
 fn main() -> ExitCode {
@@ -55,7 +51,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Test(options) => test::run(&options),
         Task::Soak(soak) => test::soak(soak),
         Task::Dist => dist::run().map(|()| ExitCode::SUCCESS),
-        Task::Bench { filters } => test::bench(filters),
+        Task::Bench(bench) => bench.run(),
     }
 }
 

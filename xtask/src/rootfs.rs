@@ -32,11 +32,8 @@ impl RootFs {
     /// Adds the host's `program` as `/bin/NAME`, with the libraries that it needs.
     pub fn add_program(&mut self, name: &str, program: &Path) -> Result<()> {
         self.add(&format!("/bin/{name}"), read(program)?);
-        let sh = workspace::shell()?;
-        // ldd fails on a static program, which needs nothing.
-        let libraries = cmd!(sh, "ldd {program}").ignore_status().ignore_stderr().read()?;
-        for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
-            self.add(library, read(Path::new(library))?);
+        for library in libraries(program)? {
+            self.add(&library, read(Path::new(&library))?);
         }
         Ok(())
     }
@@ -65,6 +62,14 @@ impl RootFs {
         }
         Ok(cpio::newc::trailer(archive)?.flush()?)
     }
+}
+
+/// The paths of the shared libraries that `program` needs.
+pub fn libraries(program: &Path) -> Result<Vec<String>> {
+    let sh = workspace::shell()?;
+    // ldd fails on a static program, which needs nothing.
+    let listing = cmd!(sh, "ldd {program}").ignore_status().ignore_stderr().read()?;
+    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(Into::into).collect())
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -103,9 +103,17 @@ impl Binaries {
         Ok(self.0.get(name).with_context(|| format!("cargo did not build `{name}`"))?)
     }
 
-    /// The folder of the programs.
-    pub fn folder(&self) -> Result<&Path> {
-        self.get("cgwarden")?.parent().context("cgwarden is in no folder")
+    /// Puts another build in the place of `cgwarden`.
+    pub fn replace_agent(&mut self, binary: PathBuf) -> Result<()> {
+        ensure!(binary.ends_with("cgwarden"), "{} is not named cgwarden", binary.display());
+        self.0.insert("cgwarden".to_owned(), binary);
+        Ok(())
+    }
+
+    /// The folders of the programs, as in `PATH`.
+    pub fn search_path(&self) -> Result<String> {
+        let folders = [self.get("cgwarden")?, self.get("workload")?].map(Path::parent);
+        Ok(env::join_paths(folders.into_iter().flatten())?.to_string_lossy().into_owned())
     }
 
     /// The names of the tests in the test target `suite`.

@@ -13,13 +13,6 @@ pub enum Notice {
     Ended(Box<Record>),
     /// The OOM killer killed a process.
     OomKill(OomKill),
-    /// The kernel began to reclaim memory from a cgroup, to keep it under a limit or on request.
-    Reclaim {
-        /// The cgroup. Older kernels name only the task that reclaims, so this is that task's.
-        cgroup: CgroupPath,
-        /// Its memory at that moment.
-        usage: Bytes,
-    },
     /// The accounting lost something, or changed how it works.
     Degraded {
         /// The cgroup concerned, unless it is the whole node.

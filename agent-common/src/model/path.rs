@@ -55,6 +55,11 @@ impl CgroupPath {
         self.0.file_name()
     }
 
+    /// How many levels below the root it lies.
+    pub fn depth(&self) -> usize {
+        self.0.components().count() - 1
+    }
+
     /// Whether this is the root.
     pub fn is_root(&self) -> bool {
         self.0.as_os_str().len() == 1

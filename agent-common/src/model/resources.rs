@@ -153,7 +153,7 @@ impl<A: Amount> Resources<A> {
     }
 
     /// Adds an entry as people write it.
-    pub fn insert_parsed(&mut self, name: &str, amount: &str) -> Result<(), ResourceError> {
+    fn insert_parsed(&mut self, name: &str, amount: &str) -> Result<(), ResourceError> {
         let resource: Resource = name.parse()?;
         if self.0.contains_key(&resource) {
             return Err(ResourceError::Repeated(resource));

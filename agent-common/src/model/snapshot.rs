@@ -54,6 +54,8 @@ pub struct Health {
     pub fallback: Option<String>,
     /// Cgroups for which `hybrid` takes CPU time or memory from the files in place of eBPF.
     pub cgroups_on_files: u64,
+    /// Cgroups that are too deep or too many to be listed, and count only towards their ancestors.
+    pub cgroups_unlisted: u64,
     /// What `hybrid` has found by checking eBPF.
     pub self_check: Option<SelfCheck>,
 }
@@ -63,10 +65,10 @@ pub struct Health {
 #[non_exhaustive]
 pub struct SelfCheck {
     /// How often a cgroup has been checked against its files.
-    pub file_checks: u64,
+    pub cgroupfs_checks: u64,
     /// The furthest that eBPF has been from them, beyond what timing explains.
-    #[serde(rename = "file_drift_ns")]
-    pub file_drift: Nanos,
+    #[serde(rename = "cgroupfs_drift_ns")]
+    pub cgroupfs_drift: Nanos,
     /// How often a cgroup has been checked against its processes.
     pub procfs_checks: u64,
     /// The furthest that eBPF has been below them, beyond what ticks explain.

@@ -62,14 +62,15 @@ impl Client {
 
     /// The last snapshot of all cgroups, without a new pass.
     pub async fn latest(&self) -> Result<Snapshot, ClientError> {
-        self.get("/v1/snapshot", &SnapshotQuery { cgroup: None, fresh: false }).await
+        self.get("/v1/snapshot", &SnapshotQuery::default()).await
     }
 
     /// Measures `cgroups` and their descendants now, or all cgroups when none is named.
     pub async fn measure(&self, cgroups: &[CgroupPath]) -> Result<Snapshot, ClientError> {
-        let cgroup = if let [only] = cgroups { Some(only.clone()) } else { None };
+        // Many paths may not fit in a request's line.
+        let only = if cgroups.len() == 1 { cgroups.to_vec() } else { Vec::new() };
         let snapshot: Snapshot =
-            self.get("/v1/snapshot", &SnapshotQuery { cgroup, fresh: true }).await?;
+            self.get("/v1/snapshot", &SnapshotQuery { cgroups: only, fresh: true }).await?;
         Ok(if cgroups.len() > 1 { snapshot.select(cgroups) } else { snapshot })
     }
 

@@ -29,6 +29,16 @@ pub struct Pause {
     pub paused: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Queues {
+    queues: Vec<QueueReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Containers {
+    containers: Vec<ContainerReport>,
+}
+
 pub fn routes(controller: &Controller) -> Router<Controller> {
     without_accounting(controller.manager.clone())
         .route("/v1/launch", post(launch))
@@ -72,12 +82,12 @@ async fn pause(State(manager): State<Manager>, Json(request): Json<Pause>) -> Re
     Ok(Json(request))
 }
 
-async fn queues(State(manager): State<Manager>) -> Reply<Vec<QueueReport>> {
-    Ok(Json(manager.queues().await?))
+async fn queues(State(manager): State<Manager>) -> Reply<Queues> {
+    Ok(Json(Queues { queues: manager.queues().await? }))
 }
 
-async fn containers(State(agent): State<Controller>) -> Reply<Vec<ContainerReport>> {
-    Ok(Json(agent.manager.containers(agent.observer.latest()).await?))
+async fn containers(State(agent): State<Controller>) -> Reply<Containers> {
+    Ok(Json(Containers { containers: agent.manager.containers(agent.observer.latest()).await? }))
 }
 
 impl From<ManageError> for ApiError {
@@ -118,11 +128,11 @@ impl Client {
     }
 
     pub async fn containers(&self) -> Result<Vec<ContainerReport>, ClientError> {
-        self.get("/v1/containers", &()).await
+        Ok(self.get::<Containers>("/v1/containers", &()).await?.containers)
     }
 
     pub async fn queues(&self) -> Result<Vec<QueueReport>, ClientError> {
-        self.get("/v1/queues", &()).await
+        Ok(self.get::<Queues>("/v1/queues", &()).await?.queues)
     }
 
     pub async fn set_paused(&self, paused: bool) -> Result<Pause, ClientError> {

@@ -7,18 +7,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use cgwarden_common::model::Printable;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, ResourceRequirements};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::Store;
 use serde::{Deserialize, Serialize};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
+use super::error::ApiError;
 use super::survey::{Fetcher, Silence};
 use crate::config::placement::Placement;
 use crate::fleet::{Agent, Fleet};
@@ -28,6 +30,9 @@ use crate::policy::placement::Steering;
 
 /// How many silent agents the log names at a time.
 const NAMED: usize = 10;
+
+/// Summing a pod's requests is quadratic in these, and anyone may send one.
+const MAX_POD_PARTS: usize = 2_000;
 
 const UID_LENGTH: usize = 36;
 
@@ -131,13 +136,29 @@ impl Extender {
 async fn prioritize(
     State(extender): State<Extender>,
     Json(ExtenderArgs { pod, node_names, nodes }): Json<ExtenderArgs>,
-) -> Json<Vec<HostPriority>> {
+) -> Result<Json<Vec<HostPriority>>, ApiError> {
+    if parts_of(&pod) > MAX_POD_PARTS {
+        let error = format!("the pod has more than {MAX_POD_PARTS} containers and requests");
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, error));
+    }
     let listed = nodes.into_iter().flat_map(|it| it.items).filter_map(|node| node.metadata.name);
     let names = node_names.unwrap_or_else(|| listed.collect());
     let scores =
         extender.steering().score(&key(&pod), &requests_of(&pod), &names, host::monotonic());
     tracing::debug!(pod = ?pod.name_any(), nodes = ?names, ?scores, "scored");
-    Json(names.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score }).collect())
+    let priorities = names.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score });
+    Ok(Json(priorities.collect()))
+}
+
+/// How many containers, statuses and requests it has.
+fn parts_of(pod: &Pod) -> usize {
+    let specs = pod.spec.iter();
+    let containers = specs.flat_map(|it| it.init_containers.iter().flatten().chain(&it.containers));
+    let statuses = pod.status.iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
+    let containers = containers.map(|it| &it.resources);
+    let resources = containers.chain(statuses.flatten().flatten().map(|it| &it.resources));
+    let types = |it: &ResourceRequirements| [&it.requests, &it.limits].into_iter().flatten().flatten().count();
+    resources.map(|it| 1 + it.as_ref().map_or(0, types)).sum()
 }
 
 /// It is held for a while, so it has the length of a real UID at most.

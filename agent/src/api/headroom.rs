@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::StatusCode;
 use cgwarden_common::model::Resources;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
+use super::query::Query;
 use super::{Client, ClientError};
 use crate::controller::Controller;
 use crate::policy::Catalog;

@@ -1,7 +1,7 @@
 //! The routes that read records and events, and the calls to them.
 
 use axum::Router;
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Json, Response};
 use axum::routing::get;
@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 
 use super::error::ApiError;
+use super::query::Query;
 use super::{Client, ClientError};
 use crate::store::{Archive, EventPage, EventQuery, History, HistoryQuery, StoreError};
 
@@ -23,11 +24,9 @@ pub fn routes<S: Clone + Send + Sync + 'static>(archive: Archive) -> Router<S> {
 /// An answer can be long, so even its JSON is made off the controller's thread.
 async fn answer<Q: DeserializeOwned + Send + 'static, T: Serialize + 'static>(
     State(archive): State<Archive>,
-    RawQuery(query): RawQuery,
+    Query(query): Query<Q>,
     read: fn(&Archive, &Q) -> Result<T, StoreError>,
 ) -> Result<Response, ApiError> {
-    let query = serde_html_form::from_str(&query.unwrap_or_default())
-        .map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
     let work = move || read(&archive, &query).map(|found| Json(found).into_response());
     spawn_blocking(work).await.map_err(internal)?.map_err(internal)
 }

@@ -8,6 +8,7 @@ mod headroom;
 mod history;
 mod metrics;
 mod public;
+mod query;
 mod routes;
 mod serve;
 mod socket;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use cgwarden_common::model::{CgroupPath, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
+use super::query::Query;
 use crate::controller::{About, Controller};
 
 /// The whole API.
@@ -29,8 +30,9 @@ async fn about(State(controller): State<Controller>) -> Json<About> {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SnapshotQuery {
-    /// Only this cgroup and its descendants.
-    pub cgroup: Option<CgroupPath>,
+    /// Only these cgroups and their descendants.
+    #[serde(rename = "cgroup")]
+    pub cgroups: Vec<CgroupPath>,
     /// Measure now, in place of serving the last pass.
     pub fresh: bool,
 }
@@ -40,8 +42,5 @@ async fn snapshot(
     Query(query): Query<SnapshotQuery>,
 ) -> Result<Json<Arc<Snapshot>>, ApiError> {
     let snapshot = if query.fresh { observer.fresh().await? } else { observer.latest() };
-    Ok(Json(match query.cgroup {
-        Some(cgroup) => Arc::new(snapshot.select(&[cgroup])),
-        None => snapshot,
-    }))
+    Ok(Json(if query.cgroups.is_empty() { snapshot } else { Arc::new(snapshot.select(&query.cgroups)) }))
 }

@@ -8,12 +8,14 @@ use cgwarden_common::model::{CgroupPath, Cpu, Readings, Source};
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
+use super::listing::Listing;
 use super::timer::Timer;
 use super::{Accounting, Calculator, CalculatorError, Observation, Pass};
 use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
 
 pub struct Cgroupfs {
     hierarchies: Hierarchies,
+    max_cgroups: u32,
     known: FxHashMap<Key, Polled>,
     slow_lane: Timer,
     thorough: bool,
@@ -32,6 +34,7 @@ impl Cgroupfs {
         let slow_lane = Timer::new(accounting.detail_interval);
         Self {
             hierarchies: hierarchies.clone(),
+            max_cgroups: accounting.max_cgroups,
             known: FxHashMap::default(),
             slow_lane,
             thorough: false,
@@ -108,7 +111,13 @@ impl Calculator for Cgroupfs {
         let mut earlier = std::mem::take(&mut self.known);
         let mut pass = Pass::default();
         for (slot, hierarchy) in (0..).zip(self.hierarchies.accounted()) {
-            for (path, id) in hierarchy.walk(self.hierarchies.subtree()) {
+            let found = hierarchy.walk(self.hierarchies.subtree());
+            let listing = Listing::of(&found, self.max_cgroups);
+            for (path, id) in found {
+                if !listing.has(&path, id) {
+                    pass.health.cgroups_unlisted += 1;
+                    continue;
+                }
                 let key = Key::new(slot, id);
                 let mut polled = earlier
                     .remove(&key)

@@ -8,6 +8,7 @@ mod cgroupfs;
 mod digest;
 mod ebpf;
 mod hybrid;
+mod listing;
 pub mod procfs;
 mod timer;
 mod window;
@@ -65,7 +66,7 @@ pub fn open(
         Kind::Hybrid => Box::new(Hybrid::new(hierarchies, accounting)),
         Kind::Ebpf => Box::new(Ebpf::load(hierarchies, accounting)?),
         Kind::Cgroupfs => Box::new(Cgroupfs::new(hierarchies, accounting)),
-        Kind::Procfs => Box::new(Procfs::new(hierarchies)),
+        Kind::Procfs => Box::new(Procfs::new(hierarchies, accounting)),
     })
 }
 

@@ -83,7 +83,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
             "accounting goes on, but nothing is controlled until this is mended: {error}"
         );
     }
-    let guardian = Guardian::start(&hierarchies)?;
+    let guardian = Guardian::new(&hierarchies);
     let recorder = Recorder::open(Arc::clone(manager.setup()));
     let observer =
         Observer::resume(&hierarchies, &accounting, recorder.births(), manager.setup().pods())?;

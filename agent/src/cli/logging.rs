@@ -13,7 +13,7 @@ use super::{Command, output};
 pub struct Logging {
     /// The least severe messages to log: error, warn, info, debug or trace [default: info for the
     /// daemon and the extender, else warn]
-    #[arg(long, global = true, env = "CGWARDEN_LOG", value_name = "LEVEL")]
+    #[arg(long, global = true, env = "CGWARDEN_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
     /// How to write the log
     #[arg(long, global = true, env = "CGWARDEN_LOG_FORMAT", value_name = "FORMAT")]

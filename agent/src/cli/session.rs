@@ -159,7 +159,7 @@ impl Session {
         let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting)?;
         let about = About::new(accounting.calculator, globals.scope());
-        let controller = Controller::new(about, observer, manager, Guardian::start(&hierarchies)?);
+        let controller = Controller::new(about, observer, manager, Guardian::new(&hierarchies));
         let observer = controller.observer.clone();
         Ok((Self { client: Client::in_process(controller), hierarchies }, Some(observer)))
     }

@@ -27,7 +27,7 @@ pub use self::metrics::{Listen, Metrics};
 pub use self::node::Node;
 use self::placement::Placement;
 pub use self::queues::weight_as_number;
-pub use self::scalars::parse_duration;
+pub use self::scalars::{parse_duration, parse_interval};
 use crate::policy::accounting::Accounting;
 use crate::policy::pod::PodPolicy;
 use crate::policy::queue::Queues;

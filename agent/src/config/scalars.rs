@@ -11,6 +11,7 @@ use super::entry::Entry;
 use crate::policy::Suggestion;
 
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A length of time, such as `500ms`, `2s` or `1m 30s`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -22,9 +23,20 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// A duration that leaves time for more than the work that it paces.
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
+    let interval = Some(parse_duration(text)?).filter(|&interval| interval >= MIN_INTERVAL);
+    interval.ok_or_else(|| format!("it must be at least {MIN_INTERVAL:?}"))
+}
+
 impl Entry<'_> {
     pub fn duration(self) -> Option<Duration> {
         self.read(|text| parse_duration(text).map_err(|flaw| self.invalid(text, &flaw)))
+    }
+
+    /// The time between two rounds of some work.
+    pub fn interval(self) -> Option<Duration> {
+        self.read(|text| parse_interval(text).map_err(|flaw| self.invalid(text, &flaw)))
     }
 
     pub fn amount(self, resource: &Resource) -> Option<u64> {

@@ -8,6 +8,7 @@ use cgwarden_common::model::{Notice, Snapshot};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::Notices;
 use crate::calculator::{self, Accounting, Births, Calculator, CalculatorError, Census};
 use crate::identity;
 use crate::kernel::bpf::Alarms;
@@ -27,6 +28,9 @@ const BACKLOG: usize = 4096;
 pub enum ObserverError {
     #[error(transparent)]
     Calculator(#[from] CalculatorError),
+    /// One pass answers all who were waiting for it.
+    #[error(transparent)]
+    Pass(#[from] Arc<CalculatorError>),
     #[error("cannot read the boot id: {0}")]
     BootId(#[from] procfs::ProcError),
     #[error("cannot start the accounting thread: {0}")]
@@ -35,7 +39,7 @@ pub enum ObserverError {
     Stopped,
 }
 
-type Reply = oneshot::Sender<Result<Arc<Snapshot>, CalculatorError>>;
+type Reply = oneshot::Sender<Result<Arc<Snapshot>, Arc<CalculatorError>>>;
 
 /// A handle to the accounting, which ends when the last one is dropped.
 #[derive(Clone)]
@@ -73,11 +77,7 @@ impl Observer {
         let (publisher, snapshots) = watch::channel(first);
         let notices = broadcast::Sender::new(BACKLOG);
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let wakeup = {
-            let _context = runtime.enter();
-            calculator.wakeup().map(Wakeup::on).transpose()?.unwrap_or_default()
-        };
+        let (wakeup, runtime) = Wakeup::with_runtime(calculator.wakeup())?;
         pods.mark_changed();
         let worker = Worker {
             calculator,
@@ -120,8 +120,8 @@ impl Observer {
     }
 
     /// What happens from now on, one batch for each pass. It is sent before the pass's snapshot.
-    pub fn notices(&self) -> broadcast::Receiver<Arc<[Notice]>> {
-        self.notices.subscribe()
+    pub fn notices(&self) -> Notices {
+        Notices::new(self.notices.subscribe())
     }
 }
 
@@ -157,9 +157,11 @@ impl Worker {
             tokio::select! {
                 request = inbox.recv() => {
                     let Some(reply) = request else { return };
+                    let others = Vec::from_iter(std::iter::from_fn(|| inbox.try_recv().ok()));
                     self.calculator.be_thorough();
-                    // The asker may have given up.
-                    let _ = reply.send(self.pass());
+                    let outcome = self.pass().map_err(Arc::new);
+                    // An asker may have given up.
+                    others.into_iter().chain([reply]).for_each(|it| drop(it.send(outcome.clone())));
                 }
                 () = sleep_until(last_pass + gap) => {
                     if let Err(error) = self.pass() {

@@ -7,19 +7,22 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::runtime::{Builder, Runtime};
 
-/// The default never fires.
-#[derive(Default)]
 pub struct Wakeup(Option<AsyncFd<OwnedFd>>);
 
 impl Wakeup {
-    /// Must be called within the runtime that will wait.
-    pub fn on(fd: BorrowedFd<'_>) -> io::Result<Self> {
+    /// It comes with a runtime for the thread that will wait. Without a descriptor it never fires.
+    pub fn with_runtime(fd: Option<BorrowedFd<'_>>) -> io::Result<(Self, Runtime)> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let Some(fd) = fd else { return Ok((Self(None), runtime)) };
+        let context = runtime.enter();
         // SAFETY: the descriptor is owned, and never lent out mutably.
         let registered = unsafe {
             AsyncFd::register_with_interest(fd.try_clone_to_owned()?, Interest::READABLE)
         };
-        Ok(Self(Some(registered?)))
+        drop(context);
+        Ok((Self(Some(registered?)), runtime))
     }
 
     /// Fires once for each edge, so the caller must then take all that is waiting.

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Pattern;
 
+/// The bound on every setting that counts cgroups.
+pub const MOST_CGROUPS: u32 = 1 << 20;
+
 /// Which calculator to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -37,8 +40,10 @@ pub struct Accounting {
     pub detail_interval: Duration,
     /// The length of the window over which recent peaks are taken.
     pub peak_window: Duration,
+    /// How many cgroups of a hierarchy are listed. Further ones count only towards their ancestors.
+    pub max_cgroups: u32,
     /// How many cgroups the maps hold. The default leaves room for twice those that exist.
-    pub map_entries: Option<u32>,
+    pub map_capacity: Option<u32>,
     /// The size of the event ring.
     pub ring_bytes: u32,
     /// The cgroups whose split into anon and file is followed through tracepoints.
@@ -52,7 +57,8 @@ impl Default for Accounting {
             interval: Duration::from_secs(1),
             detail_interval: Duration::from_secs(10),
             peak_window: Duration::from_secs(60),
-            map_entries: None,
+            max_cgroups: 1 << 16,
+            map_capacity: None,
             ring_bytes: 1 << 20,
             fresh_split: Vec::new(),
         }

@@ -2,6 +2,7 @@
 
 pub mod accounting;
 pub mod autoscale;
+mod backoff;
 mod catalog;
 pub mod enforcement;
 mod fairness;
@@ -17,6 +18,7 @@ mod spec;
 mod suggestion;
 pub mod vector;
 
+pub use backoff::Backoff;
 pub use catalog::{Bounds, Catalog, CatalogError};
 pub use refusal::{Refusal, check_size};
 pub use rule::{Pattern, Rule, select};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cgwarden_common::maps::MAX_DEPTH;
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size, SizeError};
 
 use super::ledger::{Infeasible, Wait};
@@ -17,6 +18,8 @@ pub enum Refusal {
     Paused,
     #[error("the root cgroup takes no limits. Name one below it")]
     Root,
+    #[error("it lies more than {MAX_DEPTH} levels deep. Resize a cgroup above it")]
+    TooDeep,
     #[error("it is outside {0}, to which --subtree confines the agent")]
     OutOfScope(CgroupPath),
     #[error(

@@ -4,10 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use cgwarden_common::model::{CgroupPath, PathError, Printable, Sample, Size, Snapshot};
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::Conduct;
 use super::queue::{Class, QueueName};
+
+const MAX_PATTERN_BYTES: usize = 4096;
 
 /// The first size of the cgroups that match a pattern.
 #[derive(Clone, Debug)]
@@ -22,7 +24,7 @@ pub struct Rule {
 
 /// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.
 #[derive(Clone, Debug)]
-pub struct Pattern(GlobMatcher);
+pub struct Pattern(Glob, GlobSet);
 
 #[derive(Debug, thiserror::Error)]
 pub enum PatternError {
@@ -30,19 +32,21 @@ pub enum PatternError {
     Path(#[from] PathError),
     #[error("`**` must be a whole segment, as in /batch/**/job-*")]
     PartialSegment,
+    #[error("a pattern may have at most {MAX_PATTERN_BYTES} bytes")]
+    TooLong,
     #[error("{}", .0.kind())]
     Glob(#[from] globset::Error),
 }
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
-        self.0.glob() == other.0.glob()
+        self.0 == other.0
     }
 }
 
 impl Pattern {
     pub fn matches(&self, cgroup: &CgroupPath) -> bool {
-        !cgroup.is_root() && self.0.is_match(cgroup.as_path())
+        !cgroup.is_root() && self.1.is_match(cgroup.as_path())
     }
 }
 
@@ -50,6 +54,9 @@ impl FromStr for Pattern {
     type Err = PatternError;
 
     fn from_str(text: &str) -> Result<Self, PatternError> {
+        if text.len() > MAX_PATTERN_BYTES {
+            return Err(PatternError::TooLong);
+        }
         let path: CgroupPath = text.trim().parse()?;
         let text = path.as_path().to_string_lossy();
         if text.split('/').any(|segment| segment.contains("**") && segment != "**") {
@@ -58,20 +65,21 @@ impl FromStr for Pattern {
         // The names of systemd's units have backslashes of their own.
         let glob =
             GlobBuilder::new(&text).literal_separator(true).backslash_escape(false).build()?;
-        Ok(Self(glob.compile_matcher()))
+        // A lone matcher would panic on a pattern that is too complex.
+        Ok(Self(glob.clone(), GlobSet::new([glob])?))
     }
 }
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Printable::from(self.0.glob().glob()).fmt(f)
+        Printable::from(self.0.glob()).fmt(f)
     }
 }
 
 /// The outermost cgroups that match, each with the first rule that it matches.
 pub fn select<'a, 'r>(rules: &'r [Rule], snapshot: &'a Snapshot) -> Vec<(&'a Sample, &'r Rule)> {
     let mut selected: Vec<(&Sample, &Rule)> = Vec::new();
-    for sample in &snapshot.cgroups {
+    for sample in snapshot.cgroups.iter().take_while(|_| !rules.is_empty()) {
         if selected.last().is_none_or(|(outer, _)| !sample.cgroup.is_within(&outer.cgroup)) {
             let rule = rules.iter().find(|rule| rule.pattern.matches(&sample.cgroup));
             selected.extend(rule.map(|rule| (sample, rule)));
@@ -86,6 +94,13 @@ mod tests {
 
     fn matches(pattern: &str, cgroup: &str) -> bool {
         pattern.parse::<Pattern>().unwrap().matches(&cgroup.parse().unwrap())
+    }
+
+    #[test]
+    fn a_pattern_too_complex_to_compile_is_an_error() {
+        let nested = format!("/{}{}", "{a,b".repeat(90), "}".repeat(90));
+        assert!(nested.parse::<Pattern>().is_err());
+        assert!(matches!("/a".repeat(3000).parse::<Pattern>(), Err(PatternError::TooLong)));
     }
 
     #[test]

@@ -7,6 +7,9 @@ use cgwarden_common::model::Printable;
 /// How many names are worth listing.
 const LISTED: usize = 12;
 
+/// Comparing two names costs the product of their lengths.
+const LONGEST_COMPARED: usize = 128;
+
 /// The known name that was probably meant, or else what there is to choose from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Suggestion {
@@ -19,6 +22,7 @@ impl Suggestion {
         let typed = typed.to_lowercase();
         let known: Vec<_> = known.into_iter().map(|name| name.to_string()).collect();
         let distance = |name: &str| {
+            (name.len().max(typed.len()) <= LONGEST_COMPARED).then_some(())?;
             let name = name.to_lowercase();
             // People leave out prefixes such as `example.com/` and `etl.`.
             let is_its_end = name.rsplit(['/', '.']).next() == Some(&typed);
@@ -55,5 +59,7 @@ mod tests {
         assert_eq!(suggest("MEMROY"), "Did you mean `memory`?");
         assert_eq!(suggest("gpu"), "Did you mean `example.com/gpu`?");
         assert_eq!(suggest("disk"), "Use one of memory, example.com/gpu.");
+        let long = "x".repeat(1 << 20);
+        assert!(matches!(Suggestion::new(&long, [&long]), Suggestion::Choices(_)));
     }
 }

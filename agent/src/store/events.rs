@@ -28,8 +28,9 @@ pub(super) const SCHEMA: &str = "
 /// How many of the latest events are kept.
 const KEPT: i64 = 100_000;
 
-/// How many events are read at once.
+/// How many events are read at once, and about how many bytes of their readings: a kill's are long.
 const PAGE: u32 = 1000;
+const PAGE_BYTES: u32 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -113,6 +114,7 @@ pub struct EventQuery {
 pub struct EventPage {
     pub events: Vec<StoredEvent>,
     /// The `after` with which to ask for what follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<u64>,
     /// Whether more may be stored already.
     pub more: bool,

@@ -15,7 +15,7 @@ use xshell::cmd;
 pub use self::deb::deb;
 use self::tree::Tree;
 use crate::image::Image;
-use crate::{announce, workspace};
+use crate::{announce, rootfs, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -40,7 +40,7 @@ pub fn run() -> Result<()> {
 }
 
 /// Builds a release of `cgwarden` that needs no other file to run.
-fn static_binary() -> Result<PathBuf> {
+pub fn static_binary() -> Result<PathBuf> {
     announce("Building the static binary");
     let sh = workspace::shell()?;
     // Only the link needs the flag, and procedural macros cannot be built with it.
@@ -49,8 +49,8 @@ fn static_binary() -> Result<PathBuf> {
         .quiet()
         .run()?;
     let binary = workspace::target_dir()?.join("release/cgwarden");
-    let libraries = cmd!(sh, "ldd {binary}").ignore_status().ignore_stderr().read()?;
-    ensure!(!libraries.contains(".so"), "the binary is not static:\n{libraries}");
+    let libraries = rootfs::libraries(&binary)?;
+    ensure!(libraries.is_empty(), "the binary is not static: it needs {libraries:?}");
     Ok(binary)
 }
 

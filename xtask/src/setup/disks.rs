@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use super::kernel::{KEYRING, mirror};
+use super::debian::{KEYRING, mirror};
 use super::{apt, cache, kubernetes_programs};
 use crate::{announce, workspace};
 

@@ -3,10 +3,13 @@
 mod apt;
 mod cache;
 mod conda;
+mod debian;
 mod disks;
 mod kernel;
-mod prometheus;
+pub mod peers;
 mod toolchain;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -14,11 +17,15 @@ pub use self::apt::require;
 pub use self::conda::kubernetes_programs;
 pub use self::disks::{node_disk, systemd_disk};
 pub use self::kernel::Kernel;
-pub use self::prometheus::prometheus;
 pub use self::toolchain::{CoreSources, Linker, rustc_version};
 use crate::{announce, guest};
 
-/// Installs everything that any command needs.
+/// The folder with `prometheus` and `promtool`.
+pub fn prometheus() -> Result<PathBuf> {
+    debian::programs("prometheus", "bookworm")
+}
+
+/// Installs everything that building and testing need.
 pub fn everything() -> Result<()> {
     CoreSources::get()?;
     Linker::get()?;

@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::Options;
 use crate::workspace::{self, Binaries};
-use crate::{dist, setup};
+use crate::setup::{self, peers};
+use crate::{dist, rootfs};
 
 fn any_in(module: &str, tests: &[String]) -> bool {
     tests.iter().any(|test| test.rsplit("::").skip(1).any(|name| name == module))
@@ -17,23 +18,34 @@ pub fn prometheus(tests: &[String]) -> Result<Option<PathBuf>> {
     any_in("prometheus", tests).then(setup::prometheus).transpose()
 }
 
+/// The folder of YARN's jars, if one of `tests` needs them.
+pub fn yarn(tests: &[String]) -> Result<Option<PathBuf>> {
+    any_in("yarn", tests).then(peers::yarn_jars).transpose()
+}
+
 /// The further files of a guest that runs `tests`, by path.
 pub fn for_guest(
     tests: &[String],
     binaries: &Binaries,
     options: &Options,
-) -> Result<Vec<(&'static str, Vec<u8>)>> {
+) -> Result<Vec<(String, Vec<u8>)>> {
     let (mut files, scratch) = (Vec::new(), tempfile::tempdir()?);
     if let Some(dir) = prometheus(tests)? {
-        files.push(("/bin/prometheus", dir.join("prometheus")));
-        files.push(("/bin/promtool", dir.join("promtool")));
+        files.extend(["prometheus", "promtool"].map(|it| (format!("/bin/{it}"), dir.join(it))));
+    }
+    if any_in("peers", tests) {
+        for (name, program) in [("cadvisor", peers::cadvisor()?), ("below", peers::below()?)] {
+            let libraries = rootfs::libraries(&program)?.into_iter();
+            files.extend(libraries.map(|library| (library.clone(), library.into())));
+            files.push((format!("/bin/{name}"), program));
+        }
     }
     if any_in("package", tests) {
         let deb = match &options.deb {
             Some(named) => path::absolute(named)?,
             None => dist::deb(binaries.get("cgwarden")?, "none", scratch.path())?,
         };
-        files.push(("/cgwarden.deb", deb));
+        files.push(("/cgwarden.deb".to_owned(), deb));
     }
     let sh = workspace::shell()?;
     files.into_iter().map(|(path, source)| Ok((path, sh.read_binary_file(source)?))).collect()

@@ -66,7 +66,7 @@ fn run_share((guest, tests): &Share, binaries: &Binaries, options: &Options, tal
         }
     };
     let outcome = fixtures::for_guest(tests, binaries, options).and_then(|files| {
-        let files = &Vec::from_iter(files.iter().map(|(path, contents)| (*path, &**contents)));
+        let files = &Vec::from_iter(files.iter().map(|(path, contents)| (&**path, &**contents)));
         let kernel = options.kernel.as_deref();
         Boot { guest, kernel, binaries, files, jobs: &jobs }.run(on_event)
     });

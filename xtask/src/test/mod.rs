@@ -1,5 +1,6 @@
 //! `cargo xtask test`: the lints, the unit tests, the native tests and the guests.
 
+mod bench;
 mod checks;
 mod fixtures;
 mod guests;
@@ -12,8 +13,9 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
+pub use self::bench::Bench;
 use self::plan::{Place, Plan};
 use self::tally::Tally;
 use crate::workspace::Binaries;
@@ -92,30 +94,6 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     }
     if let Err(error) = on_real_kernels(options, &tally) {
         tally.record("guest and native tests", None, Err(error));
-    }
-    Ok(tally.close())
-}
-
-/// Runs the benchmarks one at a time, so that none disturbs another.
-pub fn bench(filters: Vec<String>) -> Result<ExitCode> {
-    let binaries = Binaries::all()?;
-    let tally = Tally::default();
-    let options = Options { full: true, nocapture: true, filters, ..Options::default() };
-    let wanted = |name: &String| {
-        name.contains(BENCH)
-            && (options.filters.is_empty() || options.filters.iter().any(|f| name.contains(f)))
-    };
-    let [in_guest, on_host] = ["guest", "native"].map(|suite| binaries.tests_in(suite));
-    let [in_guest, on_host] =
-        [in_guest?, on_host?].map(|names| Vec::from_iter(names.into_iter().filter(wanted)));
-    let units = Vec::from_iter(checks::unit_benches()?.into_iter().filter(wanted));
-    ensure!(units.len() + in_guest.len() + on_host.len() > 0, "no benchmark matches");
-    for name in &units {
-        tally.record(name, None, checks::unit_bench(name));
-    }
-    native::run(&on_host, &binaries, &options, &tally)?;
-    if !in_guest.is_empty() {
-        guests::run(&[(crate::guest::MAIN, in_guest)], &binaries, &options, &tally)?;
     }
     Ok(tally.close())
 }

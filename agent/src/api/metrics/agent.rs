@@ -78,11 +78,16 @@ fn health(sheet: &mut Sheet, health: &Health) -> fmt::Result {
             Some(health.map_full),
         ),
         ("cgwarden_agent_map_entries", "Cgroups in the maps.", health.map_entries),
-        ("cgwarden_agent_map_max_entries", "How many the maps can hold.", health.map_capacity),
+        ("cgwarden_agent_map_capacity", "How many the maps can hold.", health.map_capacity),
         (
             "cgwarden_agent_cgroups_on_files",
             "Cgroups for which the files stand in for eBPF.",
             Some(health.cgroups_on_files),
+        ),
+        (
+            "cgwarden_agent_cgroups_unlisted",
+            "Cgroups that are too deep or too many, and count only towards their ancestors.",
+            Some(health.cgroups_unlisted),
         ),
     ] {
         sheet.single(Family(name, help), value)?;
@@ -90,8 +95,8 @@ fn health(sheet: &mut Sheet, health: &Health) -> fmt::Result {
 
     let checks = || {
         health.self_check.into_iter().flat_map(|it| {
-            let SelfCheck { file_checks, file_drift, procfs_checks, procfs_drift, .. } = it;
-            [("cgroupfs", file_checks, file_drift), ("procfs", procfs_checks, procfs_drift)]
+            let SelfCheck { cgroupfs_checks, cgroupfs_drift, procfs_checks, procfs_drift, .. } = it;
+            [("cgroupfs", cgroupfs_checks, cgroupfs_drift), ("procfs", procfs_checks, procfs_drift)]
         })
     };
     sheet.family(

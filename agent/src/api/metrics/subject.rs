@@ -29,7 +29,7 @@ impl<'a> Subjects<'a> {
         if samples.len() > most {
             samples.sort_by_cached_key(|it| {
                 let is_nameless = it.identity.is_none() && !it.cgroup.is_root();
-                (is_nameless, it.cgroup.as_path().components().count())
+                (is_nameless, it.cgroup.depth())
             });
             samples.truncate(most);
         }

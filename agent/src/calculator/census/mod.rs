@@ -13,9 +13,11 @@ use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
 use self::life::Cgroup;
+use super::timer::Timer;
 use super::{Observation, Pass};
 use crate::kernel::host::Moment;
 use crate::policy::pod::Pods;
+use crate::words;
 
 /// When cgroups that are older than this agent were made, by path and id.
 pub type Births = FxHashMap<(CgroupPath, u64), Timestamp>;
@@ -31,6 +33,7 @@ pub struct Census {
     by_path: BTreeMap<CgroupPath, Vec<usize>>,
     by_key: FxHashMap<Key, usize>,
     cgroups: slab::Slab<Cgroup>,
+    unlisted_reports: Timer,
 }
 
 impl Census {
@@ -44,6 +47,7 @@ impl Census {
             by_path: BTreeMap::new(),
             by_key: FxHashMap::default(),
             cgroups: slab::Slab::new(),
+            unlisted_reports: Timer::new(Duration::from_secs(3600)),
         }
     }
 
@@ -63,6 +67,9 @@ impl Census {
     /// Takes in a pass that ended at `now`. Returns what exists, and what has happened.
     pub fn absorb(&mut self, pass: Pass, now: Moment) -> (Snapshot, Vec<Notice>) {
         let Pass { observations, mut notices, health, .. } = pass;
+        if health.cgroups_unlisted > 0 && self.unlisted_reports.take() {
+            notices.push(Notice::Degraded { cgroup: None, reason: words::unlisted(&health) });
+        }
         let mut newcomers = Vec::new();
         for observation in observations {
             match self.by_key.get(&observation.key).map(|&index| &mut self.cgroups[index]) {

@@ -64,8 +64,10 @@ fn bandwidth(reading: &Reading) -> Bandwidth {
 pub fn notice(event: &Event, at: Timestamp, tree: &Tree) -> Option<Notice> {
     match event {
         Event::Reclaim(reclaim) => {
-            let cgroup = tree.path_in_scope(reclaim.key).filter(|path| !path.is_root())?;
-            Some(Notice::Reclaim { cgroup, usage: pages(reclaim.usage_pages) })
+            let (cgroup, usage) = (tree.path_in_scope(reclaim.key)?, pages(reclaim.usage_pages));
+            // A cgroup whose cache fills its limit reclaims all day, which is no event.
+            tracing::debug!(%cgroup, "the kernel is reclaiming at {usage}");
+            None
         }
         Event::Victim(victim) => Some(Notice::OomKill(OomKill {
             at,

@@ -13,6 +13,7 @@ use super::{Accounting, Calculator, CalculatorError, Life, Observation, Pass};
 use crate::kernel::bpf::{Alarms, BpfError, Event, Features, Losses, Programs, Sizes};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, Meter};
 use crate::kernel::host::{self, Moment};
+use crate::policy::accounting::MOST_CGROUPS;
 
 const MIN_MAP_ENTRIES: u32 = 8192;
 const MAX_SPLITS: u32 = 1024;
@@ -24,6 +25,7 @@ pub struct Ebpf {
     programs: Programs,
     hierarchies: Hierarchies,
     capacity: u32,
+    max_cgroups: u32,
     tree: Tree,
     /// Events that wait for the next pass, by which their cgroups will have paths.
     reports: Vec<(Nanos, Event)>,
@@ -38,10 +40,10 @@ impl Ebpf {
     pub fn load(hierarchies: &Hierarchies, accounting: &Accounting) -> Result<Self, BpfError> {
         let accounted = hierarchies.accounted();
         let root = cgwarden_common::model::CgroupPath::root();
-        let capacity = accounting.map_entries.unwrap_or_else(|| {
+        let capacity = accounting.map_capacity.unwrap_or_else(|| {
             let existing: usize =
                 accounted.iter().map(|hierarchy| hierarchy.walk(&root).len()).sum();
-            u32::try_from(2 * existing).unwrap_or(u32::MAX).max(MIN_MAP_ENTRIES)
+            u32::try_from(2 * existing).unwrap_or(u32::MAX).clamp(MIN_MAP_ENTRIES, MOST_CGROUPS)
         });
         let sizes = Sizes {
             cgroups: capacity,
@@ -53,6 +55,7 @@ impl Ebpf {
             programs: Programs::load(accounted, sizes)?,
             hierarchies: hierarchies.clone(),
             capacity,
+            max_cgroups: accounting.max_cgroups,
             tree: Tree::new(mount_ids),
             reports: Vec::new(),
             has_news: false,
@@ -179,7 +182,7 @@ impl Calculator for Ebpf {
         }
         let accounts = self.count()?;
         let counted_at = Some(Moment::now());
-        self.tree.locate(self.hierarchies.subtree());
+        let unlisted = self.tree.locate(self.hierarchies.subtree(), self.max_cgroups);
         self.seed()?;
 
         let now = Moment::now();
@@ -205,6 +208,7 @@ impl Calculator for Ebpf {
         let mut health = Health::default();
         health.lost_events = losses.events;
         health.map_full = losses.accounts + self.tree.never_fitted();
+        health.cgroups_unlisted = unlisted;
         health.map_entries = Some(accounts);
         health.map_capacity = Some(self.capacity.into());
         Ok(Pass { observations, notices, health, counted_at })

@@ -48,12 +48,12 @@ impl Lane {
         if self.path != seen.path {
             return None;
         }
-        findings.file_checks += 1;
+        findings.cgroupfs_checks += 1;
         let reason = if !self.distrusts_cpu
             && let Some(drift) = self.audit.cpu_drift(before, seen.readings, after)
         {
             self.distrusts_cpu = true;
-            findings.file_drift = findings.file_drift.max(drift);
+            findings.cgroupfs_drift = findings.cgroupfs_drift.max(drift);
             let cause = if host::traces_real_time() {
                 ""
             } else {

@@ -16,20 +16,23 @@ pub use self::dump::{DumpRow, dump};
 use self::gains::Gains;
 pub use self::gains::parents_first;
 pub use self::tree::ProcessTree;
-use super::{Calculator, CalculatorError, Observation, Pass};
+use super::listing::Listing;
+use super::{Accounting, Calculator, CalculatorError, Observation, Pass};
 use crate::kernel::cgroupfs::{Controller, Hierarchies};
 use crate::kernel::processes::{Process, ProcessId, listed};
 
 pub struct Procfs {
     hierarchies: Hierarchies,
+    max_cgroups: u32,
     gains: Gains,
     cpu_time: FxHashMap<Key, Nanos>,
 }
 
 impl Procfs {
-    pub fn new(hierarchies: &Hierarchies) -> Self {
+    pub fn new(hierarchies: &Hierarchies, accounting: &Accounting) -> Self {
         Self {
             hierarchies: hierarchies.clone(),
+            max_cgroups: accounting.max_cgroups,
             gains: Gains::default(),
             cpu_time: FxHashMap::default(),
         }
@@ -43,13 +46,15 @@ impl Calculator for Procfs {
         for (slot, hierarchy) in (0..).zip(self.hierarchies.accounted()) {
             if hierarchy.has(Controller::CpuAcct) || hierarchy.has(Controller::Memory) {
                 let mut placed = FxHashSet::default();
-                for (path, id) in hierarchy.walk(self.hierarchies.subtree()) {
+                let found = hierarchy.walk(self.hierarchies.subtree());
+                let listing = Listing::of(&found, self.max_cgroups);
+                for (path, id) in found {
                     let mut pids =
                         listed(&hierarchy.dir(&path), "cgroup.procs").unwrap_or_default();
                     // One that is moved during the walk may be listed twice.
                     pids.retain(|&pid| placed.insert(pid));
                     all_pids.extend(pids.iter().copied());
-                    cgroups.push((Key::new(slot, id), path, pids));
+                    cgroups.push((Key::new(slot, id), listing.has(&path, id), path, pids));
                 }
             }
         }
@@ -61,13 +66,17 @@ impl Calculator for Procfs {
         let mut earlier = std::mem::take(&mut self.cpu_time);
         let mut from_children: FxHashMap<(usize, CgroupPath), Sum> = FxHashMap::default();
         let mut pass = Pass::default();
-        for (key, path, pids) in cgroups.into_iter().rev() {
+        for (key, is_listed, path, pids) in cgroups.into_iter().rev() {
             let mut sum = from_children.remove(&(key.slot(), path.clone())).unwrap_or_default();
             for process in pids.iter().filter_map(|pid| scan.get(pid)) {
                 sum.add(Sum::of(process, gains.get(&process.id.pid).copied().unwrap_or_default()));
             }
             if let Some(parent) = path.parent() {
                 from_children.entry((key.slot(), parent)).or_default().add(sum);
+            }
+            if !is_listed {
+                pass.health.cgroups_unlisted += 1;
+                continue;
             }
             let cpu_time = earlier.remove(&key).unwrap_or_default() + sum.gain;
             self.cpu_time.insert(key, cpu_time);

@@ -1,5 +1,6 @@
 //! `cgwarden diff`.
 
+mod compare;
 mod print;
 mod survey;
 
@@ -7,22 +8,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use cgwarden_common::model::{CgroupPath, Health, Snapshot};
-use indicatif::{ProgressBar, ProgressStyle};
-use tokio::time::{Instant, sleep};
+use cgwarden_common::model::{CgroupPath, Health};
 
+use self::compare::compare;
 use super::session::{Globals, Measuring, Session};
 use super::{Status, output, values};
-use crate::calculator::witness::{self, Roster};
-use crate::diff::{Bracket, Files, Finding, Kernel, Look, Report, Verdict};
-use crate::kernel::cgroupfs::Controller;
-use crate::kernel::host;
+use crate::diff::{Finding, Report, Verdict};
 use crate::words;
-
-/// Long enough for a CPU that stalled during the first bracket to have moved on by the second.
-const BETWEEN_BRACKETS: Duration = Duration::from_millis(2);
-
-const PROGRESS_STEP: Duration = Duration::from_millis(200);
 
 /// Check the numbers against the cgroup files and against procfs
 ///
@@ -97,94 +89,4 @@ fn warn(health: &Health, reports: &[Report]) {
             output::remark(format_args!("warning: {cgroup}: its {what} is read from the files"));
         }
     }
-}
-
-/// Reports on each cgroup that exists throughout, and on the accounting at the end.
-async fn compare(
-    session: &Session,
-    roots: &[CgroupPath],
-    activity: &'static str,
-    duration: Duration,
-) -> Result<(BTreeMap<CgroupPath, Report>, Health)> {
-    // Measuring makes `hybrid` check itself, so only an older snapshot shows what that moves.
-    let untouched = session.client.latest().await?;
-    let subjects = session.client.measure(roots).await?;
-    let start = look(session, roots, &subjects).await?;
-    wait(activity, duration).await?;
-    let end = look(session, roots, &subjects).await?;
-    let health = session.client.latest().await?.health;
-
-    let kernel = Kernel { tick: host::ticks(1), traces_real_time: host::traces_real_time() };
-    let reports =
-        subjects.cgroups.iter().zip(start.iter().zip(&end)).filter_map(|(sample, (start, end))| {
-            let (start, end) = (start.as_ref()?, end.as_ref()?);
-            let mut report =
-                Report::new(sample.cgroup.clone(), sample.cgroup_id, start, end, kernel);
-            if health.fallback.is_none() {
-                let first =
-                    untouched.get(&sample.cgroup).filter(|it| it.cgroup_id == sample.cgroup_id);
-                report.fault_moves(
-                    &first.unwrap_or(sample).readings,
-                    &end.brackets[1].subject,
-                    kernel,
-                );
-            }
-            (report.cpu.is_some() || report.memory.is_some())
-                .then(|| (sample.cgroup.clone(), report))
-        });
-    Ok((reports.collect(), health))
-}
-
-/// A look at each of `subjects`, unless it has gone.
-async fn look(
-    session: &Session,
-    roots: &[CgroupPath],
-    subjects: &Snapshot,
-) -> Result<Vec<Option<Look>>> {
-    let first = bracket(session, roots, subjects).await?;
-    let mut roster = Roster::new(&session.hierarchies);
-    let processes: Vec<_> =
-        subjects.cgroups.iter().map(|s| roster.processes(&s.cgroup, Controller::CpuAcct)).collect();
-    sleep(BETWEEN_BRACKETS).await;
-    let second = bracket(session, roots, subjects).await?;
-    let looks = first.into_iter().zip(second).zip(processes);
-    Ok(looks
-        .map(|((first, second), processes)| Some(Look { brackets: [first?, second?], processes }))
-        .collect())
-}
-
-async fn bracket(
-    session: &Session,
-    roots: &[CgroupPath],
-    subjects: &Snapshot,
-) -> Result<Vec<Option<Bracket>>> {
-    let files = || -> Vec<Files> {
-        subjects.cgroups.iter().map(|s| witness::files(&session.hierarchies, s)).collect()
-    };
-    let before = files();
-    let snapshot = session.client.measure(roots).await?;
-    let after = files();
-    let brackets = subjects.cgroups.iter().zip(before.into_iter().zip(after)).map(
-        |(subject, (before, after))| {
-            let sample = snapshot
-                .get(&subject.cgroup)
-                .filter(|sample| sample.cgroup_id == subject.cgroup_id)?;
-            Some(Bracket { before, subject: sample.readings, after })
-        },
-    );
-    Ok(brackets.collect())
-}
-
-/// Waits, with a progress bar if standard error is a terminal.
-async fn wait(activity: &'static str, duration: Duration) -> Result<()> {
-    let style = ProgressStyle::with_template("{prefix} {bar:40} {msg}")?;
-    let bar = ProgressBar::new(duration.as_millis() as u64).with_style(style).with_prefix(activity);
-    let began = Instant::now();
-    while let Some(left) = duration.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
-        bar.set_position((duration - left).as_millis() as u64);
-        bar.set_message(format!("{}s left", left.as_secs_f64().ceil()));
-        sleep(left.min(PROGRESS_STEP)).await;
-    }
-    bar.finish_and_clear();
-    Ok(())
 }

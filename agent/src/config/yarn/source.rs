@@ -60,6 +60,11 @@ impl<'r> Source<'r> {
             let members = members.map_err(|error| format!("this is not JSON of profiles: {error}"));
             return whole.accept(members).map(Document::Profiles);
         }
+        // A small file can expand to gigabytes through them.
+        if let Some(offset) = self.text.find("<!ENTITY") {
+            self.at(offset).refuse("entities are not expanded. Write their values out");
+            return None;
+        }
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let xml = roxmltree::Document::parse_with_options(&self.text, options);
         let xml = whole.accept(xml.map_err(|error| format!("this is not XML: {error}")))?;

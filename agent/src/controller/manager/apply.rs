@@ -134,7 +134,7 @@ impl Node {
         }
         state.recharge(cgroup);
         self.dispatch_in(&mut state);
-        self.changes.notify_one();
+        self.changes.send_replace(());
 
         let answer = match result {
             Ok((_, decision)) => Ok(decision),

@@ -6,7 +6,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-use super::submit::{Patience, Submission};
+use super::submission::{Patience, Submission};
 use super::{Autoscale, Decision, ManageError, Manager, Name, Wish};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::policy::Conduct;

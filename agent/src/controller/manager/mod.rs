@@ -11,6 +11,7 @@ mod allocation;
 mod apply;
 mod autoscale;
 mod decision;
+mod drift;
 mod enforcement;
 mod finish;
 mod launch;
@@ -21,6 +22,7 @@ mod recovery;
 mod resize;
 mod rules;
 mod state;
+mod submission;
 mod submit;
 mod upkeep;
 
@@ -29,7 +31,7 @@ use std::sync::Arc;
 
 use cgwarden_common::model::CgroupPath;
 use serde_json::json;
-use tokio::sync::{Notify, OnceCell, watch};
+use tokio::sync::{OnceCell, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -41,7 +43,7 @@ pub use self::launch::Launch;
 pub use self::name::{Name, PodName, Target};
 use self::node::Node;
 pub use self::resize::{Action, Resize};
-pub use self::submit::{Autoscale, Wish};
+pub use self::submission::{Autoscale, Wish};
 use super::ObserverError;
 use crate::config::Config;
 use crate::kernel::cgroupfs::{FileError, Hierarchies, HierarchyError, LifecycleError};
@@ -145,7 +147,7 @@ pub struct Manager {
     setup: Arc<Setup>,
     /// The daemon's. While the store cannot be opened, each request tries again.
     node: Arc<OnceCell<Arc<Node>>>,
-    changes: Arc<Notify>,
+    changes: watch::Sender<()>,
 }
 
 impl Manager {
@@ -155,7 +157,7 @@ impl Manager {
     }
 
     pub fn new(setup: Setup) -> Self {
-        Self { setup: Arc::new(setup), node: Arc::default(), changes: Arc::default() }
+        Self { setup: Arc::new(setup), node: Arc::default(), changes: watch::Sender::new(()) }
     }
 
     pub fn setup(&self) -> &Arc<Setup> {
@@ -182,14 +184,14 @@ impl Manager {
             let event = Event { kind, cgroup: None, reason: reason.into(), readings: json!({}) };
             // A pause takes hold even if it cannot be stored.
             node.state().paused |= paused;
-            self.changes.notify_one();
+            self.changes.send_replace(());
             node.transact(move |_, store| {
                 store.set_paused(paused).and_then(|()| store.record(event))
             })
             .await?;
             node.state().paused = paused;
             node.dispatch();
-            self.changes.notify_one();
+            self.changes.send_replace(());
         }
         let patience = node.state().config.node.confirm_timeout;
         if paused && timeout(patience, node.writers.closed()).await.is_err() {
@@ -214,7 +216,7 @@ impl Manager {
             return Ok(Arc::clone(node));
         }
         Self::require_root()?;
-        let (setup, changes) = (Arc::clone(&self.setup), Arc::clone(&self.changes));
+        let (setup, changes) = (Arc::clone(&self.setup), self.changes.clone());
         let open = async || spawn_blocking(|| Node::open(setup, changes).map(Arc::new)).await?;
         match self.setup.role {
             Role::Command => open().await,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cgwarden_common::model::CgroupPath;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use super::state::State;
@@ -18,14 +18,14 @@ pub struct Node {
     store: Mutex<Store>,
     /// Whoever is changing a cgroup holds a receiver, so that `pause` can wait for them all.
     pub writers: watch::Sender<()>,
-    /// Tells the autoscaler that a container has changed.
-    pub changes: Arc<Notify>,
+    /// Tells the autoscaler and the enforcement that a container has changed.
+    pub changes: watch::Sender<()>,
     _control: Lock,
 }
 
 impl Node {
     /// Waits for the right to control the node, and takes up what its last holder left.
-    pub fn open(setup: Arc<Setup>, changes: Arc<Notify>) -> Result<Self, ManageError> {
+    pub fn open(setup: Arc<Setup>, changes: watch::Sender<()>) -> Result<Self, ManageError> {
         let control = Lock::control(&setup.state_dir, setup.role != Role::Command)?;
         let store = setup.open_store()?;
         store.skip_syncs()?;

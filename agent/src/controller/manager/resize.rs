@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cgwarden_common::model::CgroupPath;
 use serde::{Deserialize, Serialize};
 
-use super::submit::{Goal, Patience, Submission};
+use super::submission::{Goal, Patience, Submission};
 use super::{Decision, ManageError, Manager, Node, Role, Target, Wish};
 use crate::policy::Refusal;
 use crate::store::Origin;

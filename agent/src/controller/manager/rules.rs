@@ -3,7 +3,7 @@
 //! A cgroup that is already running cannot wait for its limits. When its requests find no room, it
 //! gets its limits as an opportunistic container, and its promotion waits in the queue.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,17 +11,15 @@ use cgwarden_common::model::{CgroupPath, Nanos, Resource, Snapshot};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::submit::{Patience, Submission};
+use super::submission::{Patience, Submission};
 use super::{Node, Outcome, Role};
 use crate::kernel::host;
 use crate::owner::{Owner, can_enforce};
 use crate::policy::queue::Class;
-use crate::policy::{Change, Conduct, Refusal, Rule, select};
+use crate::policy::{Backoff, Change, Conduct, Refusal, Rule, select};
 use crate::store::{Container, Event, EventKind, Origin};
 
-/// A refusal is tried again after this long, and after twice as long each time up to the longest.
-const FIRST_REST: Duration = Duration::from_secs(10);
-const LONGEST_REST: Duration = Duration::from_secs(640);
+const AFTER_REFUSAL: Backoff = Backoff::seconds(10, 640);
 
 /// Each may occupy a thread while the kernel reclaims.
 const MAX_AT_ONCE: usize = 32;
@@ -36,6 +34,8 @@ pub struct Rollout {
     progress: BTreeMap<Key, Progress>,
     /// Each ends with its cgroup, and whether nothing was refused.
     attempts: JoinSet<(Key, bool)>,
+    /// Those that the last snapshot found owed something, for when fewer are under way.
+    due: VecDeque<(Attempt, Change, BTreeSet<Resource>)>,
     may_owe_releases: bool,
 }
 
@@ -43,7 +43,8 @@ pub struct Rollout {
 struct Progress {
     /// It is not looked at before then.
     rests_until: Nanos,
-    refusals: u32,
+    /// The rest that followed its last refusal.
+    last_rest: Option<Duration>,
     lacks_reported: BTreeSet<Resource>,
 }
 
@@ -54,6 +55,7 @@ impl Rollout {
     pub fn restart(&mut self) {
         self.attempts.detach_all();
         self.progress.clear();
+        self.due.clear();
         self.may_owe_releases = true;
     }
 
@@ -95,7 +97,7 @@ impl Rollout {
             return std::future::pending().await;
         };
         let Some(progress) = self.progress.get_mut(&key) else { return };
-        let rest = FIRST_REST.saturating_mul(1 << progress.refusals.min(16)).min(LONGEST_REST);
+        let rest = AFTER_REFUSAL.after(progress.last_rest);
         progress.rests_until = match succeeded {
             _ if node.setup.role == Role::DryRunDaemon
                 || Owner::of(&key.0) == Owner::Kubernetes =>
@@ -105,7 +107,7 @@ impl Rollout {
             true => Nanos(0),
             false => host::monotonic() + rest.into(),
         };
-        progress.refusals += u32::from(!succeeded);
+        progress.last_rest = if succeeded { progress.last_rest } else { Some(rest) };
     }
 
     /// Starts an attempt for each cgroup that is owed something.
@@ -118,7 +120,7 @@ impl Rollout {
         for (sample, rule) in config.iter().flat_map(|config| select(&config.rules, snapshot)) {
             let key = (sample.cgroup.clone(), sample.cgroup_id);
             let progress = self.progress.entry(key.clone()).or_default();
-            if progress.rests_until > snapshot.monotonic || self.attempts.len() >= MAX_AT_ONCE {
+            if progress.rests_until > snapshot.monotonic {
                 continue;
             }
             let Some(owed) = node.owed(&sample.cgroup, rule) else { continue };
@@ -142,11 +144,24 @@ impl Rollout {
                     node: Arc::clone(node),
                     key,
                     rule: rule.clone(),
-                    is_repeat: progress.refusals > 0,
+                    is_repeat: progress.last_rest.is_some(),
                 };
-                self.attempts.spawn(attempt.run(owed, newly_lacking));
+                self.due.push_back((attempt, owed, newly_lacking));
             }
         }
+        self.start_due(node);
+    }
+
+    /// Starts as many attempts as may run at once, and says whether more are left.
+    pub fn start_due(&mut self, node: &Node) -> bool {
+        let is_paused = node.state().paused;
+        while !is_paused
+            && self.attempts.len() < MAX_AT_ONCE
+            && let Some((attempt, owed, lacking)) = self.due.pop_front()
+        {
+            self.attempts.spawn(attempt.run(owed, lacking));
+        }
+        !self.due.is_empty()
     }
 }
 

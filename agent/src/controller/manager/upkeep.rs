@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgwarden_common::model::{
-    Amount, CgroupPath, Limit, Limits, Nanos, Resource, Resources, Sample, Snapshot,
-};
+use cgwarden_common::model::{CgroupPath, Nanos, Resources, Snapshot};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -13,10 +11,9 @@ use tokio::task::spawn_blocking;
 use super::launch::{clear_if_abandoned, is_abandoned};
 use super::pods::Annotations;
 use super::rules::Rollout;
-use super::state::{Managed, capacity};
+use super::state::capacity;
 use super::{Manager, Node, Role};
 use crate::config::Config;
-use crate::kernel::cgroupfs::Control;
 use crate::policy::Refusal;
 use crate::store::{Event, EventKind};
 
@@ -58,7 +55,7 @@ impl Manager {
                     node.reconfigure(config, &allocatable).await;
                     rollout.restart();
                 }
-                () = rollout.settle(&node) => {}
+                () = rollout.settle(&node) => if rollout.start_due(&node) { continue },
                 Ok(()) = pods.changed() => {}
                 changed = snapshots.changed() => if changed.is_err() { return },
             }
@@ -68,7 +65,8 @@ impl Manager {
             annotations.follow(&node).await;
             rollout.release(&node, &snapshot).await;
             rollout.advance(&node, &snapshot);
-            if snapshot.monotonic >= next_patrol && self.setup.role == Role::Daemon {
+            let has_launches = || node.state().containers.values().any(|it| it.stored.launcher.is_some());
+            if snapshot.monotonic >= next_patrol && self.setup.role == Role::Daemon && has_launches() {
                 next_patrol = snapshot.monotonic + PATROL_INTERVAL;
                 let node = Arc::clone(&node);
                 spawn_blocking(move || node.patrol(snapshot.monotonic));
@@ -159,50 +157,6 @@ impl Node {
         for event in drifted {
             self.record(event).await;
         }
-    }
-
-    /// The news that a container's limits are not those that it was given. They are left so.
-    fn drift(&self, sample: &Sample, managed: &mut Managed) -> Option<Event> {
-        let cpu = sample
-            .readings
-            .bandwidth
-            .map(|it| (Resource::Cpu, it.limit.amount().map(|amount| amount.0)));
-        let memory = sample
-            .readings
-            .memory
-            .and_then(|it| Some((Resource::Memory, it.limit?.amount().map(|amount| amount.0))));
-        let foreign = |(resource, seen): (Resource, Option<u64>)| {
-            let (given, seen) = (
-                managed.stored.spec.kernel_limit(&resource)?,
-                seen.map_or(Limit::Unlimited, Limit::At),
-            );
-            if seen == given || managed.drift.get(&resource) == Some(seen) {
-                return (seen != given).then_some((resource, seen));
-            }
-            // A reading may be old or rounded, so the file has the last word.
-            let control = Control::find(self.hierarchies(), &sample.cgroup, &resource)?;
-            control
-                .limit()
-                .ok()
-                .filter(|&found| found != control.rounded(given))
-                .map(|found| (resource, found))
-        };
-        let found: Limits = cpu.into_iter().chain(memory).filter_map(foreign).collect();
-        let is_news =
-            std::mem::replace(&mut managed.drift, found.clone()) != found && !found.is_empty();
-        let given = &managed.stored.spec.size.limits;
-        let describe = |(of, limit): (Resource, Limit<u64>)| {
-            Some(format!("{of} from {} to {}", given.get(&of)?.spell(&of), limit.spell(&of)))
-        };
-        is_news.then(|| Event {
-            kind: EventKind::Drift,
-            cgroup: Some(sample.cgroup.clone()),
-            reason: format!(
-                "something else changed its limit of {}. That is left as it is, and its charge too",
-                found.iter().filter_map(describe).collect::<Vec<_>>().join(" and ")
-            ),
-            readings: json!({ "given": given, "found": found }),
-        })
     }
 
     /// Removes what killed `run`s have left behind. This blocks.

@@ -7,8 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cgwarden_common::model::{CgroupPath, Identity, Nanos, Notice, Role, Sample, Snapshot};
 use rustc_hash::FxHashMap;
-use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::TryRecvError;
 use tokio::sync::watch;
 
 use super::Observer;
@@ -90,24 +88,13 @@ impl OomTally {
             while snapshots.changed().await.is_ok() {
                 let snapshot = snapshots.borrow_and_update().clone();
                 tally.lock().pods = pods.borrow().clone();
-                tally.lock().absorb(&snapshot, &arrived(&mut notices));
+                tally.lock().absorb(&snapshot, &Vec::from_iter(notices.drain()));
             }
         }
     }
 
     fn lock(&self) -> MutexGuard<'_, Tally> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn arrived(notices: &mut Receiver<Arc<[Notice]>>) -> Vec<Arc<[Notice]>> {
-    let mut batches = Vec::new();
-    loop {
-        match notices.try_recv() {
-            Ok(batch) => batches.push(batch),
-            Err(TryRecvError::Lagged(_)) => {}
-            Err(TryRecvError::Empty | TryRecvError::Closed) => return batches,
-        }
     }
 }
 

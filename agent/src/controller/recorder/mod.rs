@@ -8,20 +8,19 @@ mod scribe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgwarden_common::model::{Notice, Record};
+use cgwarden_common::model::Record;
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::runtime::Handle;
-use tokio::sync::broadcast::Receiver;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
 use self::scribe::Scribe;
-use super::Observer;
 use super::manager::{ManageError, Setup};
+use super::{Notices, Observer};
 use crate::calculator::Births;
-use crate::store::{Checkpoint, Event, EventKind, Retention, Store};
+use crate::store::{Checkpoint, Event, EventKind, Store};
 
 /// Longer than any calculator waits for the last microseconds of a removed cgroup.
 const SETTLING: Duration = Duration::from_millis(150);
@@ -61,7 +60,7 @@ impl Recorder {
 
     /// Accounts for the time since the last daemon, then stores what `observer` sees. `notices`
     /// must date from the observer's start.
-    pub fn start(mut self, observer: Observer, mut notices: Receiver<Arc<[Notice]>>) -> Recording {
+    pub fn start(mut self, observer: Observer, mut notices: Notices) -> Recording {
         let (stop, mut stopped) = oneshot::channel();
         let first_attempt = self.recover();
         let work = async move {
@@ -72,7 +71,13 @@ impl Recorder {
                 match attempt {
                     Ok(scribe) => break scribe,
                     Err(_) if timeout(REOPEN_INTERVAL, &mut stopped).await.is_ok() => return,
-                    Err(_) => attempt = self.recover(),
+                    Err(_) => {
+                        attempt = self.recover();
+                        if attempt.is_err() {
+                            // Nothing else bounds what they hold.
+                            notices.lost_passes += notices.drain().count() as u64;
+                        }
+                    }
                 }
             };
             // A pass's notices are sent before its snapshot, so they are there when it arrives.
@@ -98,7 +103,7 @@ impl Recorder {
     /// Gives a record to each cgroup that ended while no daemon ran, and stores the gap.
     fn recover(&mut self) -> Result<Scribe, ManageError> {
         let (store, checkpoints) = self.opened.take().map_or_else(|| read(&self.setup), Ok)?;
-        let (hierarchies, retention) = (&self.setup.hierarchies, Retention::default());
+        let hierarchies = &self.setup.hierarchies;
         let (living, ended): (Vec<_>, Vec<_>) = checkpoints.into_iter().partition(|it| {
             it.boot_id == store.boot_id()
                 && hierarchies.holds(&it.sample.cgroup, it.sample.cgroup_id)
@@ -133,7 +138,6 @@ impl Recorder {
         })?;
         Ok(Scribe::new(
             store,
-            retention,
             self.setup.pods(),
             living.iter().map(|checkpoint| &checkpoint.sample),
         ))

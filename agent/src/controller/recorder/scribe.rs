@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use cgwarden_common::model::{CgroupPath, Identity, Nanos, Notice, Record, Sample, Snapshot};
 use rustc_hash::FxHashMap;
 use serde_json::json;
-use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::TryRecvError;
 use tokio::sync::watch;
 
+use crate::controller::Notices;
+use crate::policy::Backoff;
 use crate::policy::pod::Pods;
 use crate::store::{Event, EventKind, Retention, Store, StoreError};
 
@@ -20,13 +20,10 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 /// How many notices may wait for a store that cannot be written.
 const MAX_WAITING: usize = 20_000;
 
-/// After a failure the next attempt waits, twice as long each time.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
 
 pub struct Scribe {
     store: Store,
-    retention: Retention,
     noted: FxHashMap<(CgroupPath, u64), Noted>,
     last_round: Instant,
     pods: watch::Receiver<Arc<Pods>>,
@@ -67,7 +64,7 @@ fn event(notice: &Notice) -> Option<Event> {
             let (cgroup, reason) = (cgroup.clone(), reason.clone());
             Some(Event { kind: EventKind::Degraded, cgroup, reason, readings: json!({}) })
         }
-        Notice::Ended(_) | Notice::Reclaim { .. } => None,
+        Notice::Ended(_) => None,
     }
 }
 
@@ -78,13 +75,11 @@ impl Scribe {
 
     pub fn new<'a>(
         store: Store,
-        retention: Retention,
         pods: watch::Receiver<Arc<Pods>>,
         checkpointed: impl Iterator<Item = &'a Sample>,
     ) -> Self {
         Self {
             store,
-            retention,
             noted: checkpointed.map(|sample| (key(sample), Noted::of(sample))).collect(),
             last_round: Instant::now(),
             pods,
@@ -96,7 +91,7 @@ impl Scribe {
     }
 
     /// Stores the notices that have come, and the checkpoints that are due: all, if this is the last.
-    pub fn write(&mut self, now: &Snapshot, notices: &mut Receiver<Arc<[Notice]>>, is_last: bool) {
+    pub fn write(&mut self, now: &Snapshot, notices: &mut Notices, is_last: bool) {
         self.collect(notices);
         if !is_last && self.failure.is_some_and(|(at, pause)| at.elapsed() < pause) {
             return;
@@ -111,7 +106,7 @@ impl Scribe {
             return;
         }
         // This goes first and by itself, since it may free the room that the rest needs.
-        let expired = self.store.atomically(|| self.store.expire(self.retention, now.taken_at));
+        let expired = self.store.atomically(|| self.store.expire(Retention::default(), now.taken_at));
         let written = self.store.atomically(|| {
             self.transact(now, &due, is_round)?;
             to_name.iter().try_for_each(|uid| self.store.name_records(uid, |it| pods.name(it)))
@@ -125,7 +120,7 @@ impl Scribe {
             if last_pause.is_none() || is_last {
                 tracing::error!("records and events are not being stored: {error}");
             }
-            let pause = last_pause.map_or(FIRST_PAUSE, |pause| LONGEST_PAUSE.min(pause * 2));
+            let pause = AFTER_FAILURE.after(last_pause);
             self.failure = Some((Instant::now(), pause));
         }
     }
@@ -143,20 +138,16 @@ impl Scribe {
         changed.chain(ended).cloned().collect()
     }
 
-    fn collect(&mut self, notices: &mut Receiver<Arc<[Notice]>>) {
-        loop {
-            match notices.try_recv() {
-                Ok(_) if self.waiting.len() >= MAX_WAITING => self.lost_passes += 1,
-                Ok(batch) => {
-                    // A cgroup whose cache fills its limit reclaims all day, which is no news.
-                    let news = batch.iter().filter(|it| !matches!(it, Notice::Reclaim { .. }));
-                    batch.iter().filter_map(event).for_each(|event| event.log());
-                    self.waiting.extend(news.cloned());
-                }
-                Err(TryRecvError::Lagged(lost)) => self.lost_passes += lost,
-                Err(TryRecvError::Empty | TryRecvError::Closed) => return,
+    fn collect(&mut self, notices: &mut Notices) {
+        for batch in notices.drain() {
+            if self.waiting.len() >= MAX_WAITING {
+                self.lost_passes += 1;
+            } else {
+                batch.iter().filter_map(event).for_each(|event| event.log());
+                self.waiting.extend_from_slice(&batch);
             }
         }
+        self.lost_passes += std::mem::take(&mut notices.lost_passes);
     }
 
     /// A new cgroup, its name and an OOM kill are noted at once, and mere work in the next round.

@@ -60,8 +60,10 @@ impl Controller {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
     /// Only the hierarchies of this version.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub hierarchy: Option<Version>,
     /// Only this cgroup and its descendants.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub subtree: Option<CgroupPath>,
 }
 

@@ -41,6 +41,8 @@ pub enum ScalingError {
     NoLimit(Resource),
     #[error("the first limit of {0} must lie between its minimum and its maximum")]
     Outside(Resource),
+    #[error("the window must be longer than zero")]
+    NoWindow,
 }
 
 impl Scaling {
@@ -89,6 +91,8 @@ impl Scaling {
         let min: Resources = max.iter().map(floor).collect::<Result<_, _>>()?;
         if min.is_empty() {
             Err(ScalingError::NoCeiling)
+        } else if window.is_zero() {
+            Err(ScalingError::NoWindow)
         } else {
             Ok(Self { min, max, window: window.into() })
         }

@@ -34,8 +34,10 @@ pub struct Headroom {
     pub eviction_margin: Option<Bytes>,
     /// The part of the last ten seconds in which some task waited for a CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "cpu_pressure_ratio")]
     pub cpu_pressure: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "memory_pressure_ratio")]
     pub memory_pressure: Option<f64>,
     /// How many requests wait for room.
     pub pending: u32,

@@ -74,7 +74,7 @@ pub struct Waiting {
     pub cgroup: CgroupPath,
     pub version: u64,
     /// What it needs beyond what it holds.
-    pub wants: Resources,
+    pub wanted: Resources,
     pub reserved: bool,
     pub reason: String,
 }
@@ -107,7 +107,7 @@ impl Ledger {
                 entry.request.as_ref().zip(self.wait(container)).map(|(request, wait)| Waiting {
                     cgroup: container.clone(),
                     version: request.ask.version,
-                    wants: entry.wanted(),
+                    wanted: entry.wanted(),
                     reserved: matches!(wait, Wait::Reserved { .. }),
                     reason: wait.to_string(),
                 });

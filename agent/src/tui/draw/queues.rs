@@ -111,7 +111,7 @@ fn draw_pane(frame: &mut Frame, area: Rect, queue: &QueueReport, all: &[QueueRep
     let within = all.iter().filter(|it| lineage(&it.queue).any(|it| it == queue.queue));
     let waiting = within.flat_map(|it| it.waiting.iter().map(|waiting| (&it.queue, waiting)));
     lines.extend(waiting.take(area.height.into()).map(|(queue, waiting)| {
-        let wants = words::amounts(&waiting.wants).unwrap_or_else(|| "room".into());
+        let wants = words::amounts(&waiting.wanted).unwrap_or_else(|| "room".into());
         let why = format!(" waits in {queue} for {wants}: {}", waiting.reason);
         Line::from(vec![waiting.cgroup.to_string().yellow(), Span::from(marks::text(&why))])
     }));

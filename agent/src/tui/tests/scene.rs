@@ -110,7 +110,7 @@ pub fn queues() -> Update {
         )
     };
     let waiting = json!([{
-        "cgroup": "/cgwarden/report", "version": 1, "wants": of("1", "1Gi"), "reserved": false,
+        "cgroup": "/cgwarden/report", "version": 1, "wanted": of("1", "1Gi"), "reserved": false,
         "reason": "it would take the queue etl over its maximum of cpu",
     }]);
     Update::Queues(parse(json!([

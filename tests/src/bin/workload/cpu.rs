@@ -3,7 +3,7 @@
 //! Without an amount of work, they go on until killed.
 
 use std::io::{self, Read, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use anyhow::{Result, anyhow, ensure};
@@ -53,6 +53,12 @@ pub enum Workload {
         #[arg(long)]
         rounds: Option<u64>,
     },
+    /// The same on one CPU, and print the nanoseconds that each context switch took
+    Switches {
+        /// How many times there and back
+        #[arg(long)]
+        rounds: u64,
+    },
     /// Hop between CPUs, spinning for a millisecond on each
     Migrate {
         /// How many times
@@ -80,7 +86,12 @@ impl Workload {
                 }
             }),
             Self::Fork { count } => times(count).try_for_each(|_| in_a_child(|| true).map(drop))?,
-            Self::PingPong { rounds } => ping_pong(rounds)?,
+            Self::PingPong { rounds } => ping_pong(rounds, two_cpus()?)?,
+            Self::Switches { rounds } => {
+                let began = Instant::now();
+                ping_pong(Some(rounds), [two_cpus()?[1]; 2])?;
+                println!("{}", began.elapsed().as_nanos() as f64 / (2 * rounds) as f64);
+            }
             Self::Migrate { hops } => {
                 for (_, cpu) in times(hops).zip(two_cpus()?.into_iter().cycle()) {
                     pin(cpu)?;
@@ -109,8 +120,7 @@ pub fn spin(amount: Option<Duration>) {
     }
 }
 
-fn ping_pong(rounds: Option<u64>) -> Result<()> {
-    let [here, there] = two_cpus()?;
+fn ping_pong(rounds: Option<u64>, [here, there]: [usize; 2]) -> Result<()> {
     let ((mut pings, mut ping), (mut pongs, mut pong)) = (io::pipe()?, io::pipe()?);
     let echo = thread::spawn(move || {
         pin(there)?;

@@ -37,7 +37,7 @@ impl Workload {
             Self::Faults { mib } => {
                 let began = Instant::now();
                 (0..mib / 8).try_for_each(|_| touch(8, Advice::LinuxNoHugepage, Duration::ZERO))?;
-                println!("{}", began.elapsed().as_nanos() / (mib as u128 * 256).max(1));
+                println!("{}", began.elapsed().as_nanos() as f64 / (mib * 256) as f64);
             }
         }
         Ok(())

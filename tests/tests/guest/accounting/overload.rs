@@ -1,10 +1,10 @@
 //! What happens when the maps or the ring are too small.
 
-use cgwarden_tests::{Cgroup, Daemon, Signal, eventually, number, repetitions, stat};
+use cgwarden_tests::{Cgroup, Daemon, Signal, cgwarden, eventually, number, repetitions, stat};
 
 #[test]
 fn with_full_maps_totals_stay_right_and_the_rest_moves_to_the_files() {
-    let mut daemon = Daemon::start("accounting.map_entries = 16");
+    let mut daemon = Daemon::start("accounting.map_capacity = 16");
     let parent = Cgroup::new("full");
     let children: Vec<_> = (0..20).map(|index| parent.child(&format!("{index:02}"))).collect();
     let (first, last) = (&children[0], &children[19]);
@@ -31,7 +31,7 @@ fn with_full_maps_totals_stay_right_and_the_rest_moves_to_the_files() {
 
 #[test]
 fn with_an_overrun_ring_totals_stay_right_and_the_losses_are_counted() {
-    let mut daemon = Daemon::start("accounting = { ring_size = '4Ki', map_entries = 160 }");
+    let mut daemon = Daemon::start("accounting = { ring_size = '4Ki', map_capacity = 160 }");
     let parent = Cgroup::new("overrun");
 
     daemon.signal(Signal::STOP);
@@ -46,6 +46,34 @@ fn with_an_overrun_ring_totals_stay_right_and_the_losses_are_counted() {
     unannounced.assert_counted_exactly("");
     assert_eq!(stat(parent.path()).complains("events were lost").json().len(), 2);
     daemon.wait_for_log("the event ring overran");
+}
+
+#[test]
+fn cgroups_past_the_limits_count_towards_their_ancestors_and_are_owned_to() {
+    let top = Cgroup::new("limits");
+    let deepest = Cgroup::create(&format!("{top}{}", "/a".repeat(31)));
+    let too_deep = deepest.child("a");
+    let mut children = top.children(12);
+    let newest = children.pop().unwrap();
+
+    for calculator in ["ebpf", "cgroupfs", "procfs"] {
+        let flags = format!("--calculator {calculator} --subtree {top}");
+        let mut daemon = Daemon::start_with("accounting.max_cgroups = 43", &flags);
+        let _busy = [&too_deep, &newest].map(|it| it.start("workload spin --cpu 50ms --stay"));
+
+        daemon.wait_for_log("are not listed");
+        let listing = stat(top.path()).complains("are not listed");
+        let paths = Vec::from_iter(listing.json().into_iter().map(|row| row["cgroup"].clone()));
+        assert_eq!(paths.len(), 43, "{listing}");
+        assert!([&too_deep, &newest].iter().all(|it| !paths.contains(&it.path().into())));
+        assert_eq!(listing.row(&deepest)["cpu_source"], calculator);
+        eventually("their time is in their ancestors'", || {
+            let time = |cgroup| number(&stat(top.path()).row(cgroup), "cpu_usage_ns");
+            time(&deepest) >= 30_000_000 && time(&top) >= time(&deepest) + 30_000_000
+        });
+        cgwarden(&format!("resize {too_deep} --set cpu=1")).exits(1).complains("32 levels deep");
+        daemon.stop();
+    }
 }
 
 mod linux_5_10 {

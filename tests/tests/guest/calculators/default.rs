@@ -36,12 +36,12 @@ fn it_keeps_checking_itself_and_finds_no_drift() {
 
     eventually("it has checked against both", || {
         let checks = &findings()["self_check"];
-        number(checks, "file_checks") >= 5 && number(checks, "procfs_checks") >= 3
+        number(checks, "cgroupfs_checks") >= 5 && number(checks, "procfs_checks") >= 3
     });
 
     let health = findings();
     assert_eq!(
-        ["file_drift_ns", "procfs_drift_ns"].map(|field| number(&health["self_check"], field)),
+        ["cgroupfs_drift_ns", "procfs_drift_ns"].map(|field| number(&health["self_check"], field)),
         [0, 0]
     );
     assert_eq!(number(&health, "cgroups_on_files"), 0);

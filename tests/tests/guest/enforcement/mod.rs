@@ -18,7 +18,7 @@ fn listed(cgroup: &Cgroup) -> Value {
 
 fn wait_until_managed(cgroup: &Cgroup) {
     eventually("it is managed", || {
-        let all = Daemon::get("/v1/containers");
+        let all = &Daemon::get("/v1/containers")["containers"];
         let mut all = all.as_array().unwrap().iter();
         all.any(|it| it["cgroup"] == cgroup.path() && it["version"].is_u64())
     });

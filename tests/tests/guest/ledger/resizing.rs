@@ -44,7 +44,7 @@ fn a_pending_resize_can_be_replaced_cancelled_and_waited_for() {
     let mut replaced = wait_for("64Mi");
     cgwarden("resize job --set memory=1Gi").exits(1).complains("the node has 128Mi");
     cgwarden("resize job --set memory=80Mi --dry-run").exits(3).prints("would queue");
-    assert_eq!(waiting()[0]["wants"]["memory_bytes"], 32 * MIB);
+    assert_eq!(waiting()[0]["wanted"]["memory_bytes"], 32 * MIB);
     cgwarden("resize job --set memory=48Mi").exits(3);
     replaced.wait().exits(1).complains("replaced");
     cgwarden("resize job --cancel").succeeds().prints("cancelled");

@@ -24,7 +24,7 @@ fn it_tells_what_is_requested_from_what_is_used_on_the_whole_machine() {
     let hogs = ["workload hold --mib 200", "workload threads --count 4"].map(Process::start);
     let busy = headroom_once("its use shows", |it| {
         let taken = unused(&idle, "memory_bytes").saturating_sub(unused(it, "memory_bytes"));
-        let is_stalling = it["cpu_pressure"].as_f64() > Some(0.2);
+        let is_stalling = it["cpu_pressure_ratio"].as_f64() > Some(0.2);
         unused(it, "cpu_millicores") < 500 && taken > 150 * MIB && is_stalling
     });
     assert_eq!(busy["unallocated"], busy["capacity"]);

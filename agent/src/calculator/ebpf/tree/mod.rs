@@ -8,15 +8,14 @@ mod node;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 use bytemuck::Zeroable;
-use cgwarden_common::maps::{Account, Key, Reading, has};
+use cgwarden_common::maps::{Account, Key, MAX_DEPTH, MAX_HIERARCHIES, Reading, has};
 use cgwarden_common::model::{CgroupPath, Nanos, Readings};
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 pub use self::node::Node;
-use self::node::{Place, Tally};
+use self::node::Place;
 use crate::calculator::{Life, Observation, Removal};
 use crate::kernel::bpf::Row;
 
@@ -25,7 +24,9 @@ use crate::kernel::bpf::Row;
 const GRACE: Nanos = Nanos(100_000_000);
 
 pub struct Tree {
-    nodes: BTreeMap<Key, Node>,
+    /// In key order, after each [`Self::settle`] or [`Self::roll_up`].
+    nodes: IndexMap<Key, Node, FxBuildHasher>,
+    is_sorted: bool,
     /// For each slot, the id of the cgroup at the mount point, from which paths start.
     mount_ids: Vec<Option<u64>>,
     never_fitted: u64,
@@ -33,7 +34,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(mount_ids: Vec<Option<u64>>) -> Self {
-        Self { nodes: BTreeMap::new(), mount_ids, never_fitted: 0 }
+        Self { nodes: IndexMap::default(), is_sorted: true, mount_ids, never_fitted: 0 }
     }
 
     /// How many cgroups were first seen by a sweep that found no room for them.
@@ -42,11 +43,20 @@ impl Tree {
     }
 
     fn node(&mut self, Row { reading, name }: Row) -> &mut Node {
-        let node = self.nodes.entry(reading.key).or_insert_with(|| Node::new(reading));
+        let node = self.nodes.entry(reading.key).or_insert_with(|| {
+            self.is_sorted = false;
+            Node::new(reading)
+        });
         if name.is_some() && node.name != name {
             node.name = name;
         }
         node
+    }
+
+    fn sort(&mut self) {
+        if !std::mem::replace(&mut self.is_sorted, true) && !self.nodes.keys().is_sorted() {
+            self.nodes.sort_unstable_keys();
+        }
     }
 
     pub fn created(&mut self, row: Row, at: Nanos) {
@@ -113,6 +123,7 @@ impl Tree {
 
     /// Ends the cgroups whose grace is over, children first, and returns the accounts to close.
     pub fn settle(&mut self, now: Nanos) -> Vec<Key> {
+        self.sort();
         let mut waiting_for_children = FxHashSet::default();
         let mut ended = Vec::new();
         for (&key, node) in self.nodes.iter_mut().rev() {
@@ -141,21 +152,38 @@ impl Tree {
     }
 
     pub fn roll_up(&mut self) {
-        let mut from_children: FxHashMap<Key, Tally> = FxHashMap::default();
-        for (key, node) in self.nodes.iter_mut().rev() {
-            node.total = node.own() + node.departed + from_children.remove(key).unwrap_or_default();
-            let siblings = from_children.entry(node.reading.parent).or_default();
-            *siblings = *siblings + node.total;
+        self.sort();
+        self.nodes.values_mut().for_each(|node| node.total = node.own() + node.departed);
+        for index in (0..self.nodes.len()).rev() {
+            let Node { total, reading: Reading { key, parent, .. }, .. } = self.nodes[index];
+            if let Some(parent) = self.nodes.get_mut(&parent).filter(|_| parent != key) {
+                parent.total = parent.total + total;
+            }
         }
     }
 
-    /// Gives a path to each cgroup whose parent has one.
-    pub fn locate(&mut self, subtree: &CgroupPath) {
-        let unplaced = self.nodes.iter().filter(|(_, node)| node.place == Place::Unknown);
-        for key in unplaced.map(|(&key, _)| key).collect::<Vec<_>>() {
-            let place = self.place_of(key, subtree);
-            self.nodes.entry(key).and_modify(|node| node.place = place);
+    /// Gives a path to each cgroup whose parent has one, but to at most `most` in `subtree` of each
+    /// hierarchy. Returns how many are too deep or too many.
+    pub fn locate(&mut self, subtree: &CgroupPath, most: u32) -> u64 {
+        let (mut listed, mut unplaced, mut unlisted) = ([0; MAX_HIERARCHIES], Vec::new(), 0);
+        for (&key, node) in &self.nodes {
+            match node.place {
+                Place::InScope(_) => listed[key.slot()] += 1,
+                Place::TooDeep => unlisted += 1,
+                Place::Unknown | Place::Waiting => unplaced.push(key),
+                Place::Unmounted | Place::OutOfScope(_) => {}
+            }
         }
+        for key in unplaced {
+            let place = match self.place_of(key, subtree) {
+                Place::InScope(_) if listed[key.slot()] >= most => Place::Waiting,
+                place => place,
+            };
+            listed[key.slot()] += u32::from(matches!(place, Place::InScope(_)));
+            unlisted += u64::from(matches!(place, Place::TooDeep | Place::Waiting));
+            self.nodes[&key].place = place;
+        }
+        unlisted
     }
 
     fn place_of(&self, key: Key, subtree: &CgroupPath) -> Place {
@@ -165,16 +193,23 @@ impl Tree {
             _ if self.mount_ids.get(key.slot()) == Some(&Some(key.id())) => CgroupPath::root(),
             _ if node.reading.parent == key => return Place::Unmounted,
             (Some(Place::InScope(path) | Place::OutOfScope(path)), Some(name)) => path.child(name),
-            (Some(Place::Unmounted), _) => return Place::Unmounted,
+            (Some(place @ (Place::Unmounted | Place::TooDeep | Place::Waiting)), _) => {
+                return place.clone();
+            }
             _ => return Place::Unknown,
         };
-        if path.is_within(subtree) { Place::InScope(path) } else { Place::OutOfScope(path) }
+        match (path.is_within(subtree), path.depth() <= MAX_DEPTH as usize) {
+            (true, true) => Place::InScope(path),
+            (true, false) => Place::TooDeep,
+            (false, true) => Place::OutOfScope(path),
+            (false, false) => Place::Unmounted,
+        }
     }
 
     pub fn path(&self, key: Key) -> Option<CgroupPath> {
         match &self.nodes.get(&key)?.place {
             Place::InScope(path) | Place::OutOfScope(path) => Some(path.clone()),
-            Place::Unknown | Place::Unmounted => None,
+            _ => None,
         }
     }
 

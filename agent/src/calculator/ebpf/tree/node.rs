@@ -41,8 +41,11 @@ impl Add for Tally {
 pub enum Place {
     /// Its name or its parent's path is not known yet.
     Unknown,
-    /// Above or beside the mount point, which a cgroup namespace can cause.
+    /// Above or beside the mount point, which a cgroup namespace can cause, or far out of scope.
     Unmounted,
+    TooDeep,
+    /// As many are listed as may be.
+    Waiting,
     OutOfScope(CgroupPath),
     InScope(CgroupPath),
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::pace::Pace;
 use crate::controller::manager::state::State;
-use crate::controller::manager::submit::{Patience, Submission};
+use crate::controller::manager::submission::{Patience, Submission};
 use crate::controller::manager::{Node, Outcome, Role};
 use crate::kernel::host;
 use crate::owner::Owner;

@@ -16,13 +16,13 @@ use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Notice, OomKill, Snapshot};
 use rustc_hash::FxHashMap;
 use serde_json::json;
-use tokio::sync::{broadcast, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use self::growth::Hunger;
 use self::watched::Watched;
 use super::{Manager, Node, Role};
-use crate::controller::Observer;
 use crate::controller::guardian::Guardian;
+use crate::controller::{Notices, Observer};
 use crate::kernel::bpf::Alarms;
 use crate::kernel::wakeup::Wakeup;
 use crate::store::{Event, EventKind};
@@ -58,17 +58,7 @@ impl Autoscaler {
         else {
             return Ok(());
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let wakeup = {
-            let _context = runtime.enter();
-            worker
-                .tools
-                .alarms
-                .as_ref()
-                .map(|alarms| Wakeup::on(alarms.wakeup()))
-                .transpose()?
-                .unwrap_or_default()
-        };
+        let (wakeup, runtime) = Wakeup::with_runtime(worker.tools.alarms.as_ref().map(Alarms::wakeup))?;
         let work = move || {
             // A rescue must not queue behind the very workload that needs it. This takes a privilege.
             let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
@@ -113,16 +103,18 @@ enum Cause {
 
 impl Worker {
     async fn run(mut self, wakeup: Wakeup) {
-        let (mut snapshots, mut notices) = (self.observer.snapshots(), self.observer.notices());
-        let changes = Arc::clone(&self.manager.changes);
-        changes.notify_one();
+        let (mut snapshots, mut changes) =
+            (self.observer.snapshots(), self.manager.changes.subscribe());
+        changes.mark_changed();
+        // With nothing to watch it follows neither these nor the snapshots, and so sleeps.
+        let mut notices = Some(self.observer.notices());
         loop {
             let cause = tokio::select! {
                 biased;
                 () = wakeup.fired() => Cause::Alarm,
                 call = self.inbox.recv() => match call { Some(call) => Cause::Launch(call), None => return },
-                () = changes.notified() => Cause::Change,
-                Ok(()) = snapshots.changed() => Cause::Snapshot(snapshots.borrow_and_update().clone()),
+                Ok(()) = changes.changed() => Cause::Change,
+                Ok(()) = snapshots.changed(), if notices.is_some() => Cause::Snapshot(snapshots.borrow_and_update().clone()),
             };
             if let (Cause::Launch((cgroup, _)), Role::Command) = (&cause, self.manager.setup.role) {
                 self.own = Some(cgroup.clone());
@@ -130,6 +122,7 @@ impl Worker {
             // The store is unusable, or a daemon has taken over from this command.
             let Ok(node) = self.manager.node().await else {
                 self.let_go(|_, _| true);
+                notices = Some(self.observer.notices());
                 std::iter::from_fn(|| self.tools.alarms.as_mut()?.take()).for_each(drop);
                 if let Cause::Launch((_, done)) = cause {
                     let _ = done.send(());
@@ -139,8 +132,10 @@ impl Worker {
             self.tools.guardian.note_busy(true);
             self.answer_alarms(&node);
             if !matches!(cause, Cause::Alarm) {
-                self.explain_kills(&node, &mut notices);
+                let mut followed = notices.take().unwrap_or_else(|| self.observer.notices());
+                self.explain_kills(&node, &mut followed);
                 self.sync(&node);
+                notices = Some(followed).filter(|_| !self.watched.is_empty());
             }
             match cause {
                 Cause::Launch((_, done)) => drop(done.send(())),
@@ -205,13 +200,8 @@ impl Worker {
         }
     }
 
-    fn explain_kills(&self, node: &Arc<Node>, notices: &mut broadcast::Receiver<Arc<[Notice]>>) {
-        use broadcast::error::TryRecvError::Lagged;
-        let batches = std::iter::from_fn(|| match notices.try_recv() {
-            Err(Lagged(_)) => Some(Arc::default()),
-            batch => batch.ok(),
-        });
-        for batch in batches {
+    fn explain_kills(&self, node: &Arc<Node>, notices: &mut Notices) {
+        for batch in notices.drain() {
             for notice in batch.iter() {
                 if let Notice::OomKill(
                     kill @ OomKill { limiting_cgroup: Some(cgroup), limit: Some(limit), .. },

@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-const FIRST_REST: Duration = Duration::from_secs(2);
-const LONGEST_REST: Duration = Duration::from_secs(256);
+use crate::policy::Backoff;
+
+const AFTER_REFUSAL: Backoff = Backoff::seconds(2, 256);
 
 /// The requests of one kind by one container. It holds when the last was refused, if it was, and
 /// how long to rest from then.
@@ -22,7 +23,7 @@ impl Pace {
             return;
         }
         tokio::spawn(async move {
-            let rest = refusal.map_or(FIRST_REST, |(_, rest)| LONGEST_REST.min(rest * 2));
+            let rest = AFTER_REFUSAL.after(refusal.map(|(_, rest)| rest));
             *refusal = (!request.await).then(|| (Instant::now(), rest));
         });
     }

@@ -198,8 +198,7 @@ impl Killer {
         processes.sort_by_key(|process| std::cmp::Reverse(process.rss));
         let mut tree = dump(processes.iter().take(LISTED_PROCESSES));
         for line in tree.iter_mut().map(|row| &mut row.command_line) {
-            let end = (0..=LISTED_BYTES).rfind(|&end| line.is_char_boundary(end));
-            line.truncate(end.unwrap_or_default());
+            line.truncate(line.floor_char_boundary(LISTED_BYTES));
         }
         let mut readings = json!(verdict);
         readings["status"] = json!(verdict.memory.status());

@@ -20,9 +20,12 @@ use super::Manager;
 use crate::controller::guardian::Guardian;
 
 impl Manager {
-    /// Starts to enforce as soon as the node is under control, and never returns unless it cannot.
+    /// Starts to enforce with the first container that needs it, and never returns unless it cannot.
     pub async fn enforce(&self, guardian: Guardian) -> io::Result<()> {
-        let killer = Arc::new(Killer::new(self.node_once_open().await));
+        let node = self.node_once_open().await;
+        let mut changes = self.changes.subscribe();
+        while node.wards().is_empty() && changes.changed().await.is_ok() {}
+        let killer = Arc::new(Killer::new(node));
         let (pools, polling) = (Pools::new(Arc::clone(&killer), guardian), Polling::new(killer));
         thread::Builder::new().name("elastic".into()).spawn(|| pools.run())?;
         thread::Builder::new().name("poll".into()).spawn(|| polling.run())?;

@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 
 use super::Tenant;
 use crate::controller::manager::state::{Managed, State};
-use crate::controller::manager::submit::Submission;
+use crate::controller::manager::submission::Submission;
 use crate::controller::manager::{Node, Outcome, Role};
 use crate::kernel::host;
 use crate::policy::autoscale::Scaling;
@@ -201,7 +201,7 @@ impl Node {
                 None => drop(state.containers.insert(cgroup.clone(), Managed::new(new))),
             }
         }
-        self.changes.notify_one();
+        self.changes.send_replace(());
         let is_real = self.setup.role == Role::Daemon;
         let event = Event {
             kind: if is_real { EventKind::Adopted } else { EventKind::DryRun },

@@ -90,7 +90,7 @@ impl Node {
             state.requeue_pods();
         }
         self.dispatch_in(&mut state);
-        self.changes.notify_one();
+        self.changes.send_replace(());
     }
 
     /// Plans to resize a container of a pod. This blocks.
@@ -127,8 +127,10 @@ impl State {
             Some((sample.cgroup.clone(), tenant))
         });
         let tenants: BTreeMap<_, _> = tenants.collect();
+        let mut by_pod: BTreeMap<&str, Vec<&Tenant>> = BTreeMap::new();
+        tenants.values().for_each(|it| by_pod.entry(&it.uid).or_default().push(it));
         let remainders = pods.by_uid.iter().filter_map(|(uid, pod)| {
-            let own = tenants.values().filter(|tenant| tenant.uid == *uid);
+            let own = by_pod.get(uid.as_str()).into_iter().flatten();
             let rest = own.fold(pod.requests(), |rest, it| rest.excess_over(&it.spec.promised()));
             // No cgroup's name has a newline.
             let key = CgroupPath::root().child(format!("\n{}", pod.uid));

@@ -27,7 +27,7 @@ impl Node {
     fn totals(&self) -> [u64; 3] {
         let reports = self.ledger.report();
         let waiting = || reports.iter().flat_map(|report| &report.waiting);
-        let wants = |waiting: &report::Waiting| waiting.wants.amount(&Resource::Memory);
+        let wants = |waiting: &report::Waiting| waiting.wanted.amount(&Resource::Memory);
         [
             waiting().map(wants).sum(),
             waiting().filter(|w| w.reserved).map(wants).sum(),

@@ -4,20 +4,20 @@
 //! first reported to a second process, which lives in the root cgroup, out of reach of whatever kills
 //! the agent's. It lifts them all when the agent dies or falls silent.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::io::{self, BufRead, Read, Write};
-use std::os::unix::ffi::OsStringExt;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use cgwarden_common::model::{Bytes, CgroupPath};
 
+pub use self::watch::keep_watch;
 use crate::kernel::cgroupfs::{Controller, Hierarchies, Version};
 
 /// The hidden command that runs [`keep_watch`].
@@ -43,14 +43,14 @@ struct Throttles {
 }
 
 impl Guardian {
-    pub fn start(hierarchies: &Hierarchies) -> io::Result<Self> {
+    pub fn new(hierarchies: &Hierarchies) -> Self {
         let throttles = Throttles {
             hierarchies: hierarchies.clone(),
             set: BTreeMap::new(),
             process: None,
             busy_since: None,
         };
-        Ok(Self(Arc::new(Mutex::new(throttles))))
+        Self(Arc::new(Mutex::new(throttles)))
     }
 
     /// This blocks while the kernel reclaims down to `high`.
@@ -167,38 +167,5 @@ fn beat(throttles: &Weak<Mutex<Throttles>>) {
         drop(throttles);
         drop(guardian);
         thread::sleep(HEARTBEAT);
-    }
-}
-
-/// The guardian's own life, which ends with the agent's.
-pub fn keep_watch() -> io::Result<()> {
-    // Under a name of its own, `pkill cgwarden` spares it. Both are mere precautions.
-    let _ = rustix::thread::set_name(c"cgw-guardian");
-    let _ = fs::write("/proc/self/oom_score_adj", "-1000");
-    let (sender, messages) = mpsc::channel();
-    thread::Builder::new().spawn(move || {
-        io::stdin().lock().split(0).map_while(Result::ok).try_for_each(|it| sender.send(it))
-    })?;
-    io::stdout().write_all(b"\n")?;
-
-    let mut set = BTreeSet::new();
-    loop {
-        match messages.recv_timeout(PATIENCE) {
-            Ok(message) => {
-                let Some((&verb, file)) = message.split_first() else { continue };
-                let file = PathBuf::from(OsString::from_vec(file.to_vec()));
-                if verb == SET {
-                    set.insert(file)
-                } else {
-                    set.remove(&file)
-                };
-            }
-            Err(silence) => {
-                set.iter().for_each(|file| lift(file));
-                if silence == RecvTimeoutError::Disconnected {
-                    return Ok(());
-                }
-            }
-        }
     }
 }

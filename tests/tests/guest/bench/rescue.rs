@@ -1,4 +1,4 @@
-//! Speeds that need a machine of their own. A guest is emulated, so only their ratios count.
+//! How soon a limit is raised.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

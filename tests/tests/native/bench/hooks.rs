@@ -1,0 +1,100 @@
+//! By how much the agent slows other work down.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use cgwarden_tests::bench::Target::AtMost;
+use cgwarden_tests::bench::{Agent, interleave, require};
+use cgwarden_tests::{Cgroup, run};
+
+use super::{agent_for, empty_program};
+
+/// The kernel goes on attaching or freeing programs for a moment after it has been asked to.
+const SETTLING: Duration = Duration::from_millis(100);
+
+/// Does `work` while `setup` lasts.
+fn under<T>(setup: T, work: impl FnOnce() -> f64) -> f64 {
+    thread::sleep(SETTLING);
+    let figure = work();
+    drop(setup);
+    figure
+}
+
+fn agent() -> Agent {
+    Agent::start("", "")
+}
+
+fn printed_by(workload: &str) -> f64 {
+    let output = run(&format!("workload {workload}")).succeeds();
+    output.stdout.lines().last().and_then(|line| line.parse().ok()).expect("it prints a number")
+}
+
+#[test]
+fn a_pipe_ping_pong() {
+    let switch = || printed_by("switches --rounds 40000");
+    let [none, empty, ours] = interleave(
+        101,
+        [
+            &mut || under((), switch),
+            &mut || under(empty_program::attach(), switch),
+            &mut || under(agent(), switch),
+        ],
+    );
+    none.show("a context switch with no program, ns");
+    empty.show("with an empty program, ns");
+    ours.show("with cgwarden, ns");
+    ours.percent_above(&none).show("cgwarden against no program, % slower");
+    let hook = ours.paired(&none, |ours, none| ours - none);
+    hook.show("cgwarden against no program, ns more");
+
+    let subtree = Cgroup::new("cgwarden-bench");
+    let _cgroups = subtree.children(1_000);
+    let [drained, polled] = ["hybrid", "cgroupfs"].map(|name| agent_for(&subtree, name));
+    let [drain, poll] = interleave(15, [&mut || drained.pass_time(), &mut || polled.pass_time()]);
+    drain.show("a pass over 1,000 cgroups with eBPF, ms");
+    poll.show("with the cgroupfs calculator, ms");
+    let crossover = (poll.median() - drain.median()) * 1e6 / hook.median();
+    println!("polling them is cheaper from {crossover:.0} context switches a second");
+
+    let against_empty = ours.percent_above(&empty);
+    require([against_empty.judge("cgwarden against an empty program, % slower", AtMost(3.0))]);
+}
+
+#[test]
+fn a_compile_job() {
+    let folder = tempfile::tempdir().expect("a temporary folder can be made");
+    let function = |n| format!("int f{n}(char *s) {{ return printf(s, strlen(s) * {n}); }}\n");
+    let source = "#include <stdio.h>\n#include <string.h>\n".to_owned()
+        + &(0..100).map(function).collect::<String>();
+    let file = folder.path().join("job.c");
+    fs::write(&file, source).expect("a temporary folder is writable");
+    let compile = || {
+        let began = Instant::now();
+        let job = format!("seq 20 | xargs -P $(nproc) -I N cc -O2 -c -o {file:?}N.o {file:?}");
+        let status = std::process::Command::new("sh").args(["-c", &job]).status();
+        assert!(status.is_ok_and(|status| status.success()));
+        began.elapsed().as_secs_f64() * 1e3
+    };
+
+    let [none, ours] = interleave(61, [&mut || under((), compile), &mut || under(agent(), compile)]);
+
+    none.show("20 compilations on all CPUs with no agent, ms");
+    ours.show("with cgwarden, ms");
+    require([ours.percent_above(&none).judge("% slower", AtMost(1.0))]);
+}
+
+#[test]
+fn a_page_fault_storm() {
+    let fault = || printed_by("faults --mib 1024");
+    let splitting = || Agent::start("accounting.fresh_split = ['/*']", "");
+
+    let [none, ours, split] = interleave(
+        61,
+        [&mut || under((), fault), &mut || under(agent(), fault), &mut || under(splitting(), fault)],
+    );
+
+    none.show("a page fault with no agent, ns");
+    ours.show("with cgwarden, ns");
+    split.percent_above(&none).show("with fresh_split, % slower");
+    require([ours.percent_above(&none).judge("by default, % slower", AtMost(1.0))]);
+}

@@ -1,0 +1,50 @@
+//! The programs that the benchmarks compare cgwarden with.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::cmd;
+
+use super::{apt, cache, debian};
+use crate::{announce, workspace};
+
+const BELOW: &str = "0.9.0";
+const PYSPARK: &str = "3.5.3";
+
+/// Bullseye is the last Debian release that packages it.
+pub fn cadvisor() -> Result<PathBuf> {
+    Ok(debian::programs("cadvisor", "bullseye")?.join("cadvisor"))
+}
+
+pub fn below() -> Result<PathBuf> {
+    let build = |prefix: &Path| {
+        apt::require("clang", &["clang"])?;
+        apt::require("pkg-config", &["pkg-config"])?;
+        apt::require("/usr/include/libelf.h", &["libelf-dev"])?;
+        announce("Building below");
+        let sh = workspace::shell()?;
+        Ok(cmd!(sh, "cargo install --quiet --locked below@{BELOW} --root {prefix}").quiet().run()?)
+    };
+    let prefix = cache::entry(&format!("below-{BELOW}"), build).context("cannot build below")?;
+    Ok(prefix.join("bin/below"))
+}
+
+/// A folder with YARN's jars and those that they need. Spark's Python package ships them.
+pub fn yarn_jars() -> Result<PathBuf> {
+    apt::require("javac", &["default-jdk-headless"])?;
+    let download = |destination: &Path| {
+        let pip = apt::require("pip3", &["python3-pip"])?;
+        announce("Downloading YARN");
+        let (sh, scratch) = (workspace::shell()?, tempfile::tempdir()?);
+        sh.change_dir(scratch.path());
+        cmd!(sh, "{pip} download --quiet --no-deps pyspark=={PYSPARK}").quiet().run()?;
+        sh.create_dir(destination)?;
+        cmd!(sh, "tar -xf pyspark-{PYSPARK}.tar.gz -C {destination} --strip-components=3")
+            .args(["--wildcards", "*/deps/jars/hadoop-client-*", "*/deps/jars/slf4j-api-*"])
+            .args(["*/deps/jars/commons-logging-*"])
+            .quiet()
+            .run()?;
+        Ok(())
+    };
+    cache::entry(&format!("pyspark-{PYSPARK}"), download).context("cannot download YARN")
+}

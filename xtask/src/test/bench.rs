@@ -1,0 +1,53 @@
+//! `cargo xtask bench`: the benchmarks, one at a time so that none disturbs another.
+
+use std::path::{self, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::{BENCH, Options, Tally, checks, guests, native};
+use crate::workspace::Binaries;
+use crate::{dist, guest};
+
+/// What to measure.
+#[derive(clap::Args)]
+pub struct Bench {
+    /// A cgwarden to measure in place of a release build of this checkout
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// Run only the benchmarks whose names contain one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+}
+
+impl Bench {
+    /// Fails if a target is missed.
+    pub fn run(self) -> Result<ExitCode> {
+        let is_wanted = |name: &String| {
+            name.contains(BENCH)
+                && (self.filters.is_empty() || self.filters.iter().any(|it| name.contains(it)))
+        };
+        let mut binaries = Binaries::all()?;
+        let [units, on_host, in_guest] =
+            [checks::unit_benches()?, binaries.tests_in("native")?, binaries.tests_in("guest")?]
+                .map(|names| Vec::from_iter(names.into_iter().filter(is_wanted)));
+        ensure!(units.len() + on_host.len() + in_guest.len() > 0, "no benchmark matches");
+        if on_host.len() + in_guest.len() > 0 {
+            binaries.replace_agent(match self.binary {
+                Some(binary) => path::absolute(binary)?,
+                None => dist::static_binary()?,
+            })?;
+        }
+
+        let tally = Tally::default();
+        let options = Options { full: true, nocapture: true, ..Options::default() };
+        for name in &units {
+            tally.record(name, None, checks::unit_bench(name));
+        }
+        native::run(&on_host, &binaries, &options, &tally)?;
+        if !in_guest.is_empty() {
+            guests::run(&[(guest::MAIN, in_guest)], &binaries, &options, &tally)?;
+        }
+        Ok(tally.close())
+    }
+}
