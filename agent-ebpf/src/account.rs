@@ -86,9 +86,13 @@ pub fn read(cgroup: Cgroup, slot: u32, reading: &mut Reading) {
     if let Some(group) = cgroup.task_group() {
         reading.flags |= has::BANDWIDTH;
         reading.quota_ns = group.read(layout!(task_group_quota));
-        reading.period_ns = group.read(layout!(task_group_period));
         reading.periods = group.read(layout!(task_group_nr_periods));
-        reading.throttled_periods = group.read(layout!(task_group_nr_throttled));
-        reading.throttled_ns = group.read(layout!(task_group_throttled_time));
+        (reading.period_ns, reading.throttled_periods, reading.throttled_ns) = (0, 0, 0);
+        // Most cgroups have never had a quota.
+        if reading.quota_ns != u64::MAX || reading.periods != 0 {
+            reading.period_ns = group.read(layout!(task_group_period));
+            reading.throttled_periods = group.read(layout!(task_group_nr_throttled));
+            reading.throttled_ns = group.read(layout!(task_group_throttled_time));
+        }
     }
 }

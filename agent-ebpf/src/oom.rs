@@ -4,16 +4,13 @@ use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
-use cgwarden_common::maps::{Key, Victim, event};
+use cgwarden_common::maps::{Key, MAX_DEPTH, Victim, event};
 
 use crate::kernel::{Address, Memcg, Task};
 use crate::settings::layout;
 use crate::{account, events};
 
 const SIGKILL: i32 = 9;
-
-/// How far up the tree the limit is looked for.
-const MAX_CLIMB: u32 = 32;
 
 /// The task that this CPU last sent SIGKILL to.
 #[map]
@@ -81,7 +78,7 @@ fn is_new_kill(key: Key, kills: u64) -> bool {
 /// out of memory and is still as good as full; if there is none, the whole node ran out.
 #[inline(always)]
 fn exhausted(mut memcg: Memcg) -> Option<Memcg> {
-    for _ in 0..MAX_CLIMB {
+    for _ in 0..MAX_DEPTH {
         let max_pages = memcg.max_pages();
         let ooms: u64 = memcg.0.read(layout!(memcg_local_ooms));
         if ooms > 0 && memcg.usage_pages() >= max_pages - max_pages / 8 {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cgwarden_common::maps::MAX_DEPTH;
 use cgwarden_common::model::{
     Bytes, Health, Millicores, Nanos, Printable, Readings, Record, Resource, Resources,
 };
@@ -58,5 +59,13 @@ pub fn warnings(health: &Health) -> Vec<String> {
         counted(health.lost_events, "events were lost to a full ring. Raise accounting.ring_size");
     let full =
         counted(health.map_full, "cgroups found the BPF maps full. Raise accounting.map_capacity");
-    [on_files, lost, full].into_iter().flatten().collect()
+    [on_files, lost, full, unlisted(health)].into_iter().flatten().collect()
+}
+
+pub fn unlisted(health: &Health) -> Option<String> {
+    let count = Some(health.cgroups_unlisted).filter(|&count| count > 0)?;
+    Some(format!(
+        "{count} cgroups are not listed, and count only towards their ancestors: they lie more \
+         than {MAX_DEPTH} levels deep, or are past accounting.max_cgroups"
+    ))
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod guest;
 mod image;
 mod rootfs;
@@ -30,6 +31,8 @@ enum Task {
     Test(test::Options),
     /// Do everything at once to a daemon in a guest, and check that it holds
     Soak(test::Soak),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Fuzz),
     /// Make a static tarball, a Debian package and an image in target/dist
     Dist,
     /// Measure costs and speeds against their targets
@@ -50,6 +53,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Run(options) => run::run(&options),
         Task::Test(options) => test::run(&options),
         Task::Soak(soak) => test::soak(soak),
+        Task::Fuzz(fuzz) => fuzz.run().map(|()| ExitCode::SUCCESS),
         Task::Dist => dist::run().map(|()| ExitCode::SUCCESS),
         Task::Bench(bench) => bench.run(),
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt::{self, Write};
+use std::hash::{Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
@@ -14,8 +15,21 @@ use super::Printable;
 /// An absolute, normalised path within a cgroup hierarchy. It is cheap to clone, sorts in tree
 /// order, and is safe to display. In JSON, a byte that is not UTF-8 is a newline and two hex
 /// digits. The kernel allows no newline in a name, so every other path stays as it is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Eq, PartialOrd, Ord)]
 pub struct CgroupPath(Arc<Path>);
+
+// Being normalised, it can go by its bytes, where `Path` must parse its segments.
+impl PartialEq for CgroupPath {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0.as_os_str() == other.0.as_os_str()
+    }
+}
+
+impl Hash for CgroupPath {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_os_str().hash(state);
+    }
+}
 
 /// Why some text is not a cgroup's path.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -146,7 +146,8 @@ async fn prioritize(
     let scores =
         extender.steering().score(&key(&pod), &requests_of(&pod), &names, host::monotonic());
     tracing::debug!(pod = ?pod.name_any(), nodes = ?names, ?scores, "scored");
-    let priorities = names.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score });
+    let priorities =
+        names.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score });
     Ok(Json(priorities.collect()))
 }
 
@@ -154,14 +155,37 @@ async fn prioritize(
 fn parts_of(pod: &Pod) -> usize {
     let specs = pod.spec.iter();
     let containers = specs.flat_map(|it| it.init_containers.iter().flatten().chain(&it.containers));
-    let statuses = pod.status.iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
+    let statuses =
+        pod.status.iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
     let containers = containers.map(|it| &it.resources);
     let resources = containers.chain(statuses.flatten().flatten().map(|it| &it.resources));
-    let types = |it: &ResourceRequirements| [&it.requests, &it.limits].into_iter().flatten().flatten().count();
+    let types = |it: &ResourceRequirements| {
+        [&it.requests, &it.limits].into_iter().flatten().flatten().count()
+    };
     resources.map(|it| 1 + it.as_ref().map_or(0, types)).sum()
 }
 
 /// It is held for a while, so it has the length of a real UID at most.
 fn key(pod: &Pod) -> String {
     pod.uid().unwrap_or_else(|| pod.name_any()).chars().take(UID_LENGTH).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pod_of_too_many_parts_is_refused() {
+        for (containers, is_scored) in [(MAX_POD_PARTS, true), (MAX_POD_PARTS + 1, false)] {
+            let spec = json!({ "containers": vec![json!({ "name": "a" }); containers] });
+            let args = json!({ "Pod": { "spec": spec }, "NodeNames": ["a"] });
+            let extender = State(Extender::new(&Placement::default()));
+
+            let scores = prioritize(extender, Json(serde_json::from_value(args).unwrap())).await;
+
+            assert_eq!(scores.is_ok(), is_scored);
+        }
+    }
 }

@@ -42,5 +42,9 @@ async fn snapshot(
     Query(query): Query<SnapshotQuery>,
 ) -> Result<Json<Arc<Snapshot>>, ApiError> {
     let snapshot = if query.fresh { observer.fresh().await? } else { observer.latest() };
-    Ok(Json(if query.cgroups.is_empty() { snapshot } else { Arc::new(snapshot.select(&query.cgroups)) }))
+    Ok(Json(if query.cgroups.is_empty() {
+        snapshot
+    } else {
+        Arc::new(snapshot.select(&query.cgroups))
+    }))
 }

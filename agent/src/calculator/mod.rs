@@ -5,6 +5,7 @@
 
 mod census;
 mod cgroupfs;
+pub mod crossover;
 mod digest;
 mod ebpf;
 mod hybrid;

@@ -4,9 +4,10 @@ use anyhow::Result;
 use cgwarden_common::model::Printable;
 
 use super::Status;
+use super::flags::{Globals, Measuring};
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
-use super::session::{Globals, Measuring, Session};
+use super::session::Session;
 
 /// List the managed containers, and the enforcement that is in force for each
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::Status;
-use super::session::{Globals, Measuring};
+use super::flags::{Globals, Measuring};
 use crate::api::{self, Allowance, Socket};
 use crate::config::Listen;
 use crate::controller::guardian::Guardian;
@@ -58,12 +58,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     };
     let port = api::listen(args.listen.or(config.metrics.listen)).await?;
 
-    for (aim, outcome) in [
-        ("lock its pages", residency::lock_pages()),
-        ("lower its OOM score", residency::avoid_oom_killer()),
-    ] {
-        outcome.unwrap_or_else(|error| tracing::warn!("the daemon cannot {aim}: {error}"));
-    }
+    let warn = |aim, error| tracing::warn!("the daemon cannot {aim}: {error}");
+    residency::avoid_oom_killer().unwrap_or_else(|error| warn("lower its OOM score", error));
 
     let (configs, config) = watch::channel(Arc::new(config));
     let role = if args.dry_run { Role::DryRunDaemon } else { Role::Daemon };
@@ -88,6 +84,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let observer =
         Observer::resume(&hierarchies, &accounting, recorder.births(), manager.setup().pods())?;
     let (notices, snapshots) = (observer.notices(), observer.snapshots());
+    residency::trim_heap();
+    residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));
     let about = About::new(accounting.calculator, globals.scope());
     let controller = Controller::new(about, observer, manager.clone(), guardian.clone());
     tokio::spawn(controller.ooms.follow(&controller.observer, manager.setup().pods()));

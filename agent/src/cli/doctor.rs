@@ -4,13 +4,13 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Status;
+use super::flags::Globals;
 use super::output::Column::Text;
 use super::output::{self};
-use super::session::Globals;
 use crate::api::Client;
-use crate::calculator::{Accounting, Calculator, Ebpf};
+use crate::calculator::{Accounting, Calculator, Ebpf, crossover};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, ROOT_ID, Version};
-use crate::kernel::{host, processes};
+use crate::kernel::{host, load, processes};
 
 /// Show what this kernel offers, what is missing, and how to mend it
 #[derive(clap::Args)]
@@ -49,7 +49,14 @@ pub async fn run(Args {}: Args, globals: &Globals) -> Result<Status> {
     match Hierarchies::discover(&globals.scope()) {
         Ok(hierarchies) => {
             checks.extend(cgroups(&hierarchies));
-            checks.extend(ebpf(&hierarchies));
+            // A configuration with mistakes is for `config check` to explain.
+            let config = globals.load_config().unwrap_or_default();
+            let accounting =
+                Accounting { interval: config.accounting.interval, ..Accounting::default() };
+            checks.extend(
+                ebpf(&hierarchies, &accounting)
+                    .unwrap_or_else(|error| vec![check("ebpf", Finding::Fail, error)]),
+            );
         }
         Err(error) => checks.push(check("cgroups", Finding::Fail, error)),
     }
@@ -127,15 +134,12 @@ fn cgroups(hierarchies: &Hierarchies) -> Vec<Check> {
 }
 
 /// Loads the programs and sweeps once, since only that proves that they work.
-fn ebpf(hierarchies: &Hierarchies) -> Vec<Check> {
-    let tried = Ebpf::load(hierarchies, &Accounting::default()).map_err(Into::into).and_then(
-        |mut calculator| Ok::<_, anyhow::Error>((calculator.pass()?, calculator.features())),
-    );
-    let (pass, features) = match tried {
-        Ok(found) => found,
-        Err(error) => return vec![check("ebpf", Finding::Fail, error)],
-    };
-    vec![
+fn ebpf(hierarchies: &Hierarchies, accounting: &Accounting) -> Result<Vec<Check>> {
+    let mut calculator = Ebpf::load(hierarchies, accounting)?;
+    let (pass, features) = (calculator.pass()?, calculator.features());
+    host::allow_many_files()?;
+    let crossover = crossover::switch_rate(&mut calculator, hierarchies, accounting)?;
+    let checks = [
         check(
             "ebpf",
             Finding::Ok,
@@ -159,7 +163,21 @@ fn ebpf(hierarchies: &Hierarchies) -> Vec<Check> {
             "present",
             "absent, so the split into anon and file comes from memory.stat. Newer kernels have them",
         ),
-    ]
+    ];
+    Ok(checks.into_iter().chain(load::switch_rate().map(|rate| cost(rate, crossover))).collect())
+}
+
+fn cost(switches: u64, crossover: u64) -> Check {
+    let rates = format!(
+        "{switches} context switches a second since boot, and with these cgroups polling wins from \
+         about {crossover}"
+    );
+    either(
+        "cost",
+        switches < crossover,
+        &format!("eBPF is cheaper than polling: {rates}"),
+        &format!("`--calculator cgroupfs` is cheaper, but misses short jobs and spikes: {rates}"),
+    )
 }
 
 async fn daemon(globals: &Globals) -> Check {

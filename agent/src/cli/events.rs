@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cgwarden_common::model::{CgroupPath, Printable};
 
-use super::session::Globals;
+use super::flags::Globals;
 use super::{Status, output, past, values};
 use crate::store::{EventKind, EventQuery, StoredEvent};
 

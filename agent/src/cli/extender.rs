@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::session::Globals;
+use super::flags::Globals;
 use super::{Status, values};
 use crate::api::{self, Allowance, Extender};
 use crate::config::placement::parse_namespace;
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = parse_namespace)]
     namespace: Option<String>,
     /// How often each agent is asked
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::interval)]
     interval: Duration,
 }
 

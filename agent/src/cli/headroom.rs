@@ -6,9 +6,10 @@ use anyhow::Result;
 use cgwarden_common::model::{Bytes, Millicores, Printable, Resource, Resources};
 
 use super::Status;
+use super::flags::{Globals, Measuring};
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
-use super::session::{Globals, Measuring, Session};
+use super::session::Session;
 use crate::api::{HeadroomQuery, HeadroomReport};
 
 /// Show how much more this node can take, and how many of each profile

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use cgwarden_common::model::{CgroupPath, Readings, Record};
 use jiff::Timestamp;
 
+use super::flags::Globals;
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
-use super::session::Globals;
 use super::{Status, past, values};
 use crate::store::{History, HistoryQuery, Sort};
 use crate::words;

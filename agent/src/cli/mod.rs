@@ -10,6 +10,7 @@ mod events;
 #[cfg(test)]
 mod examples;
 mod extender;
+mod flags;
 mod headroom;
 mod history;
 mod logging;
@@ -31,8 +32,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::flags::Globals;
 use self::logging::Logging;
-use self::session::Globals;
 use crate::controller::guardian;
 
 /// Account, check, limit and resize cgroups through eBPF.

@@ -5,7 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::session::Globals;
+use super::flags::Globals;
 use crate::api::{Client, ClientError};
 use crate::store::{self, Archive};
 

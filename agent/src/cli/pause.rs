@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::session::{Globals, Session};
+use super::flags::Globals;
+use super::session::Session;
 use super::{Status, output};
 
 pub async fn run(paused: bool, globals: &Globals) -> Result<Status> {

@@ -6,9 +6,10 @@ use anyhow::Result;
 use cgwarden_common::model::Resources;
 
 use super::Status;
+use super::flags::Globals;
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
-use super::session::{Globals, Session};
+use super::session::Session;
 use crate::policy::ledger::QueueReport;
 use crate::words;
 
@@ -67,7 +68,7 @@ fn print_waiting(queues: &[QueueReport]) -> io::Result<()> {
         queues.iter().flat_map(|queue| queue.waiting.iter().map(|waiting| (&queue.queue, waiting)));
     let rows: Vec<_> = waiting
         .map(|(queue, it)| {
-            [it.cgroup.to_string(), queue.to_string(), readable(&it.wants), it.reason.clone()]
+            [it.cgroup.to_string(), queue.to_string(), readable(&it.wanted), it.reason.clone()]
         })
         .collect();
     if rows.is_empty() {

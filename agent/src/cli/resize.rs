@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::session::{Globals, Session};
+use super::flags::Globals;
+use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{Status, output};
 use crate::api::Client;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cgwarden_common::model::CgroupPath;
 
-use super::session::{Globals, Measuring, Session};
+use super::flags::{Globals, Measuring};
+use super::session::Session;
 use super::{Status, output, values};
 use crate::tui::{self, Feed};
 

@@ -4,7 +4,7 @@ use cgwarden_common::model::{CgroupPath, PathError};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub use crate::config::parse_duration as duration;
+pub use crate::config::{parse_duration as duration, parse_interval as interval};
 
 /// A moment: a length of time ago, or a date and time, which is local unless it has an offset.
 pub fn time(text: &str) -> Result<Timestamp, &'static str> {

@@ -83,6 +83,7 @@ fn a_mistake_is_reported_once_with_its_line() {
         ("\n[profile.minimum]\ncpu = 1", 2, "generated"),
         ("[resource.cpu]\nminimum = 2\nmaximum = 1", 2, "above the maximum"),
         ("node.capacity.gpu = -1\nprofile.a.gpu = 1", 1, "negative"),
+        ("[accounting]\ninterval = '1ms'", 2, "at least 10ms"),
         ("[node]\nconfirm_timeout = 30", 2, "10s"),
         ("[queue.a]\nweight = 0.0005", 2, "three decimals"),
         ("[queue.a]\nweight = nan", 2, "not a weight"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cgwarden_common::model::Notice;
 use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::TryRecvError;
+use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 
 pub struct Notices {
     batches: Receiver<Arc<[Notice]>>,
@@ -15,6 +15,16 @@ pub struct Notices {
 impl Notices {
     pub(super) fn new(batches: Receiver<Arc<[Notice]>>) -> Self {
         Self { batches, lost_passes: 0 }
+    }
+
+    /// Waits for a pass's batch. There is none once the accounting has stopped.
+    pub async fn next(&mut self) -> Option<Arc<[Notice]>> {
+        loop {
+            match self.batches.recv().await {
+                Err(RecvError::Lagged(lost)) => self.lost_passes += lost,
+                batch => return batch.ok(),
+            }
+        }
     }
 
     /// Takes what has arrived, a batch for each pass.

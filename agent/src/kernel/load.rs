@@ -1,9 +1,9 @@
-//! How full the machine's memory is, and how much its tasks stall.
+//! How full the machine's memory is, and how much its tasks switch and stall.
 
 use std::path::Path;
 
 use cgwarden_common::model::Bytes;
-use procfs::{Current, Meminfo};
+use procfs::{Current, CurrentSI, KernelStats, Meminfo, Uptime};
 
 /// The memory of the whole machine, for which no cgroup has a counter.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,11 @@ pub fn memory_use() -> Option<MemoryUse> {
         held: all_but(info.mem_available?),
         working_set: all_but(info.mem_free + info.inactive_file?),
     })
+}
+
+/// The context switches a second on all CPUs, on average since boot.
+pub fn switch_rate() -> Option<u64> {
+    Some((KernelStats::current().ok()?.ctxt as f64 / Uptime::current().ok()?.uptime) as u64)
 }
 
 /// The part of the last ten seconds in which some task stalled, from one of the kernel's pressure files.

@@ -6,7 +6,17 @@ use rustix::mm::{MlockAllFlags, mlockall};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-/// Keeps each page in memory once it has been touched.
+/// Gives back the heap that is free. Loading the programs leaves tens of megabytes of it.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "the standard library has no such call")]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
+/// Keeps each page in memory once it has been touched. Locked pages cannot be trimmed.
 pub fn lock_pages() -> io::Result<()> {
     // Under a limit on locked memory this could succeed, and make a later allocation fail.
     let is_unbounded = getrlimit(Resource::Memlock).current.is_none()

@@ -29,8 +29,8 @@ pub(super) const SCHEMA: &str = "
 const KEPT: i64 = 100_000;
 
 /// How many events are read at once, and about how many bytes of their readings: a kill's are long.
-const PAGE: u32 = 1000;
-const PAGE_BYTES: u32 = 4 << 20;
+const PAGE: usize = 1000;
+const PAGE_BYTES: i64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -187,10 +187,14 @@ impl Store {
             return Ok(EventPage { next: query.after, ..EventPage::default() });
         };
         let sql = format!(
-            "SELECT * FROM events
-             WHERE sequence > :after AND sequence <= :last AND {IN_SUBTREES}
-                AND (:kinds = '[]' OR kind IN (SELECT value FROM json_each(:kinds)))
-             ORDER BY sequence LIMIT {PAGE}"
+            "SELECT * FROM events JOIN (
+                SELECT sequence, sum(bytes) OVER (ORDER BY sequence) AS so_far, bytes FROM (
+                    SELECT sequence, octet_length(readings) AS bytes FROM events
+                    WHERE sequence > :after AND sequence <= :last AND {IN_SUBTREES}
+                        AND (:kinds = '[]' OR kind IN (SELECT value FROM json_each(:kinds)))
+                    ORDER BY sequence LIMIT {PAGE}
+                )
+             ) USING (sequence) WHERE so_far - bytes < {PAGE_BYTES} ORDER BY sequence"
         );
         let values = named_params! {
             ":after": query.after.map_or(first - 1, |after| after.try_into().unwrap_or(i64::MAX)),
@@ -198,8 +202,13 @@ impl Store {
             ":cgroups": Json(&query.cgroups),
             ":kinds": Json(&query.kinds),
         };
-        let events = self.query(&sql, values, StoredEvent::from_row)?;
-        let cut_at = events.get(PAGE as usize - 1).map(|event| event.sequence);
+        let mut bytes = 0;
+        let events = self.query(&sql, values, |row| {
+            bytes = row.get::<_, i64>("so_far")?;
+            StoredEvent::from_row(row)
+        })?;
+        let is_full = events.len() == PAGE || bytes >= PAGE_BYTES;
+        let cut_at = events.last().filter(|_| is_full).map(|event| event.sequence);
         let before_first = (first - 1).cast_unsigned();
         Ok(EventPage {
             events,
@@ -221,5 +230,28 @@ impl StoredEvent {
             reason: row.get("reason")?,
             readings: row.get::<_, Json<_>>("readings")?.0,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_events_come_in_shorter_pages_and_none_is_lost() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path(), "boot").unwrap();
+        let (kind, readings) = (EventKind::Killed, json!("x".repeat(PAGE_BYTES as usize / 2)));
+        let event = Event { kind, cgroup: None, reason: String::new(), readings };
+        (0..3).for_each(|_| store.record_unlogged(event.clone()).unwrap());
+
+        let first = store.events(&EventQuery::default()).unwrap();
+        let rest =
+            store.events(&EventQuery { after: first.next, ..EventQuery::default() }).unwrap();
+
+        assert_eq!(
+            [first, rest].map(|page| (page.events.len(), page.more)),
+            [(2, true), (1, false)]
+        );
     }
 }

@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use cgwarden_common::model::{CgroupPath, Notice, Record, Snapshot};
-use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
@@ -186,12 +185,7 @@ impl Feed {
     async fn endings(&self, send: impl Fn(Update)) {
         let Some(mut notices) = self.observer.as_ref().map(Observer::notices) else { return };
         let is_ours = |it: &&Record| self.roots.iter().any(|root| it.last.cgroup.is_within(root));
-        loop {
-            let batch = match notices.recv().await {
-                Ok(batch) => batch,
-                Err(RecvError::Lagged(_)) => continue,
-                Err(RecvError::Closed) => return,
-            };
+        while let Some(batch) = notices.next().await {
             let records = batch.iter().filter_map(|notice| match notice {
                 Notice::Ended(record) => Some(&**record),
                 _ => None,

@@ -2,6 +2,7 @@
 
 mod apt;
 mod cache;
+mod cargo;
 mod conda;
 mod debian;
 mod disks;
@@ -23,6 +24,12 @@ use crate::{announce, guest};
 /// The folder with `prometheus` and `promtool`.
 pub fn prometheus() -> Result<PathBuf> {
     debian::programs("prometheus", "bookworm")
+}
+
+/// The program that `cargo fuzz` would run.
+pub fn cargo_fuzz() -> Result<PathBuf> {
+    apt::require("c++", &["g++"])?;
+    cargo::program("cargo-fuzz", "0.13.2", || Ok(()))
 }
 
 /// Installs everything that building and testing need.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::cmd;
 
-use super::{apt, cache, debian};
+use super::{apt, cache, cargo, debian};
 use crate::{announce, workspace};
 
 const BELOW: &str = "0.9.0";
@@ -17,16 +17,11 @@ pub fn cadvisor() -> Result<PathBuf> {
 }
 
 pub fn below() -> Result<PathBuf> {
-    let build = |prefix: &Path| {
+    cargo::program("below", BELOW, || {
         apt::require("clang", &["clang"])?;
         apt::require("pkg-config", &["pkg-config"])?;
-        apt::require("/usr/include/libelf.h", &["libelf-dev"])?;
-        announce("Building below");
-        let sh = workspace::shell()?;
-        Ok(cmd!(sh, "cargo install --quiet --locked below@{BELOW} --root {prefix}").quiet().run()?)
-    };
-    let prefix = cache::entry(&format!("below-{BELOW}"), build).context("cannot build below")?;
-    Ok(prefix.join("bin/below"))
+        apt::require("/usr/include/libelf.h", &["libelf-dev"]).map(drop)
+    })
 }
 
 /// A folder with YARN's jars and those that they need. Spark's Python package ships them.

@@ -5,8 +5,8 @@ use std::path::{self, PathBuf};
 use anyhow::Result;
 
 use super::Options;
-use crate::workspace::{self, Binaries};
 use crate::setup::{self, peers};
+use crate::workspace::{self, Binaries};
 use crate::{dist, rootfs};
 
 fn any_in(module: &str, tests: &[String]) -> bool {

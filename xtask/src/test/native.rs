@@ -21,7 +21,8 @@ pub fn run(tests: &[String], binaries: &Binaries, options: &Options, tally: &Tal
     let tools = fixtures::prometheus(tests)?.map(|dir| format!("{}:", dir.display()));
     let (programs, tools) = (binaries.search_path()?, tools.unwrap_or_default());
     let path = format!("PATH={programs}:{tools}{}", env::var("PATH")?);
-    let jars = format!("CGWARDEN_YARN_JARS={}", fixtures::yarn(tests)?.unwrap_or_default().display());
+    let jars =
+        format!("CGWARDEN_YARN_JARS={}", fixtures::yarn(tests)?.unwrap_or_default().display());
     for test in tests {
         let mut command = as_root(&[MARK, options.setting(), &path, &jars], "timeout");
         command.arg(options.deadline().as_secs().to_string()).arg(binaries.get("native")?);

@@ -67,8 +67,10 @@ impl Census {
     /// Takes in a pass that ended at `now`. Returns what exists, and what has happened.
     pub fn absorb(&mut self, pass: Pass, now: Moment) -> (Snapshot, Vec<Notice>) {
         let Pass { observations, mut notices, health, .. } = pass;
-        if health.cgroups_unlisted > 0 && self.unlisted_reports.take() {
-            notices.push(Notice::Degraded { cgroup: None, reason: words::unlisted(&health) });
+        if let Some(reason) = words::unlisted(&health)
+            && self.unlisted_reports.take()
+        {
+            notices.push(Notice::Degraded { cgroup: None, reason });
         }
         let mut newcomers = Vec::new();
         for observation in observations {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::effective::Effective;
-use crate::cli::session::Globals;
+use crate::cli::flags::Globals;
 use crate::cli::{Status, output};
 use crate::config::{Config, ConfigError, DEFAULT_PATH, Mistake};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::cli::session::Globals;
+use crate::cli::flags::Globals;
 use crate::cli::{Status, output};
 use crate::config::yarn;
 

@@ -7,7 +7,7 @@ mod import;
 use anyhow::Result;
 
 use super::Status;
-use super::session::Globals;
+use super::flags::Globals;
 
 /// Check a configuration, or make one from YARN's files
 #[derive(clap::Args)]

@@ -96,7 +96,7 @@ async fn bracket(
 }
 
 /// Waits, with a progress bar if standard error is a terminal.
-async fn wait(activity: &'static str, duration: Duration) -> Result<()> {
+pub async fn wait(activity: &'static str, duration: Duration) -> Result<()> {
     let style = ProgressStyle::with_template("{prefix} {bar:40} {msg}")?;
     let bar = ProgressBar::new(duration.as_millis() as u64).with_style(style).with_prefix(activity);
     let began = Instant::now();

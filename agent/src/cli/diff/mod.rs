@@ -11,7 +11,8 @@ use anyhow::Result;
 use cgwarden_common::model::{CgroupPath, Health};
 
 use self::compare::compare;
-use super::session::{Globals, Measuring, Session};
+use super::flags::{Globals, Measuring};
+use super::session::Session;
 use super::{Status, output, values};
 use crate::diff::{Finding, Report, Verdict};
 use crate::words;

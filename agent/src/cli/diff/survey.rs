@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cgwarden_common::model::CgroupPath;
 
-use super::wait;
+use super::compare::wait;
 use crate::calculator::witness::Roster;
 use crate::diff::{MemoryGap, Report, Rest, Survey};
 use crate::kernel::cgroupfs::{Controller, Hierarchies};

@@ -8,8 +8,8 @@ use cgwarden_common::model::{Printable, Resources};
 use fastrand::Rng;
 
 use self::answer::Answer;
+use super::flags::Globals;
 use super::headroom::Each;
-use super::session::Globals;
 use super::{Status, output, values};
 use crate::api::{Heard, Silence, survey};
 use crate::config::Config;

@@ -11,7 +11,8 @@ use anyhow::{Context, Result};
 use cgwarden_common::model::{CgroupPath, Printable, Resources};
 
 use self::ending::Ending;
-use super::session::{Globals, Measuring, Session};
+use super::flags::{Globals, Measuring};
+use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{output, values};
 use crate::api::ClientError;

@@ -12,7 +12,8 @@ use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use self::processes::Family;
-use super::session::{Globals, Measuring, Session};
+use super::flags::{Globals, Measuring};
+use super::session::Session;
 use super::{Status, output, values};
 use crate::calculator::Kind;
 use crate::calculator::procfs::{self, DumpRow};
@@ -36,7 +37,7 @@ pub struct Args {
     #[command(flatten)]
     measuring: Measuring,
     /// The time that each report covers
-    #[arg(long, default_value = "1s", value_parser = values::duration)]
+    #[arg(long, default_value = "1s", value_parser = values::interval)]
     interval: Duration,
     /// How many reports to print; 0 goes on until interrupted
     #[arg(long, default_value_t = 1, value_name = "N")]

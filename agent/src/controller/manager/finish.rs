@@ -7,12 +7,11 @@ use cgwarden_common::model::{CgroupPath, Notice, Record, Sample};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::broadcast::Receiver;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::{ManageError, Manager, Role};
-use crate::controller::Observer;
+use crate::controller::{Notices, Observer};
 use crate::kernel::cgroupfs::HierarchyError;
 use crate::store::{Container, Event, EventKind, Retention};
 
@@ -115,9 +114,9 @@ impl Manager {
 }
 
 /// Waits for the record of a cgroup that has been removed.
-async fn final_record(mut notices: Receiver<Arc<[Notice]>>, of: &Sample) -> Option<Record> {
+async fn final_record(mut notices: Notices, of: &Sample) -> Option<Record> {
     loop {
-        for notice in notices.recv().await.ok()?.iter() {
+        for notice in notices.next().await?.iter() {
             if let Notice::Ended(record) = notice
                 && (&record.last.cgroup, record.last.cgroup_id) == (&of.cgroup, of.cgroup_id)
             {

@@ -130,7 +130,11 @@ impl Submission {
 
     /// The container as it is expected to be, the request that this makes of it, and whether that
     /// may be made.
-    pub(super) fn draft(&self, state: &State, top: &CgroupPath) -> (Container, Request, Result<(), Refusal>) {
+    pub(super) fn draft(
+        &self,
+        state: &State,
+        top: &CgroupPath,
+    ) -> (Container, Request, Result<(), Refusal>) {
         let tenant = state.tenancy.tenants.get(&self.cgroup);
         let new = Managed::new(Container {
             spec: tenant.map(|tenant| tenant.spec.clone()).unwrap_or_default(),

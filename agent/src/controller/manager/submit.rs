@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 use super::state::{Answer, Managed, Order};
 use super::submission::{Patience, Submission};
 use super::{Decision, ManageError, Node, Outcome, Role};
-use crate::owner::{Failure, Owner, Plan, check_ancestors};
+use crate::owner::{Failure, Plan, check_ancestors};
 use crate::policy::Refusal;
 use crate::policy::ledger::Wait;
 use crate::store::{Container, Origin, Request};

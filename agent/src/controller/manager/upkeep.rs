@@ -65,8 +65,12 @@ impl Manager {
             annotations.follow(&node).await;
             rollout.release(&node, &snapshot).await;
             rollout.advance(&node, &snapshot);
-            let has_launches = || node.state().containers.values().any(|it| it.stored.launcher.is_some());
-            if snapshot.monotonic >= next_patrol && self.setup.role == Role::Daemon && has_launches() {
+            let has_launches =
+                || node.state().containers.values().any(|it| it.stored.launcher.is_some());
+            if snapshot.monotonic >= next_patrol
+                && self.setup.role == Role::Daemon
+                && has_launches()
+            {
                 next_patrol = snapshot.monotonic + PATROL_INTERVAL;
                 let node = Arc::clone(&node);
                 spawn_blocking(move || node.patrol(snapshot.monotonic));

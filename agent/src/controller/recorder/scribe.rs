@@ -106,7 +106,8 @@ impl Scribe {
             return;
         }
         // This goes first and by itself, since it may free the room that the rest needs.
-        let expired = self.store.atomically(|| self.store.expire(Retention::default(), now.taken_at));
+        let expired =
+            self.store.atomically(|| self.store.expire(Retention::default(), now.taken_at));
         let written = self.store.atomically(|| {
             self.transact(now, &due, is_round)?;
             to_name.iter().try_for_each(|uid| self.store.name_records(uid, |it| pods.name(it)))

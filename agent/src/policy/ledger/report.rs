@@ -99,22 +99,18 @@ impl Ledger {
     /// The queues in tree order.
     pub fn report(&self) -> Vec<QueueReport> {
         let nodes = self.tree.nodes.iter().zip(self.fair_shares(|_, _| true));
-        let mut reports: Vec<_> =
-            nodes.map(|(node, fair_share)| self.report_on(node, fair_share)).collect();
-        self.tree.find(|container| {
-            let entry = &self.entries[container];
-            let waiting =
-                entry.request.as_ref().zip(self.wait(container)).map(|(request, wait)| Waiting {
-                    cgroup: container.clone(),
-                    version: request.ask.version,
-                    wanted: entry.wanted(),
-                    reserved: matches!(wait, Wait::Reserved { .. }),
-                    reason: wait.to_string(),
-                });
-            reports[self.tree.index(&entry.queue)].waiting.extend(waiting);
-            false
-        });
-        reports
+        nodes.map(|(node, fair_share)| self.report_on(node, fair_share)).collect()
+    }
+
+    fn waiting(&self, container: &CgroupPath) -> Option<Waiting> {
+        let (entry, wait) = (&self.entries[container], self.wait(container)?);
+        Some(Waiting {
+            cgroup: container.clone(),
+            version: entry.request.as_ref()?.ask.version,
+            wanted: entry.wanted(),
+            reserved: matches!(wait, Wait::Reserved { .. }),
+            reason: wait.to_string(),
+        })
     }
 
     fn report_on(&self, node: &Node, fair_share: Resources) -> QueueReport {
@@ -132,7 +128,7 @@ impl Ledger {
             dominant_share: share
                 .map_or(0.0, |share| *share.numer() as f64 / *share.denom() as f64),
             pending: node.waiting.len(),
-            waiting: Vec::new(),
+            waiting: node.own_line().filter_map(|container| self.waiting(container)).collect(),
         }
     }
 

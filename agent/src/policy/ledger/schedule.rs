@@ -33,17 +33,29 @@ impl Ledger {
             let may_reserve = |entry: &Entry| {
                 self.reserved.is_none() && entry.wanted().iter().any(|(of, _)| free.amount(&of) > 0)
             };
-            let next = self.tree.find(|container| match self.obstacle(container, &free) {
+            let is_next = |container: &_| match self.obstacle(container, &free) {
                 None => true,
                 Some(Wait::Room { .. }) => may_reserve(&self.entries[container]),
                 Some(_) => false,
-            });
-            let next = next?.clone();
+            };
+            let next = self.tree.find(|node| self.is_promising(node, &free), is_next)?.clone();
             if self.obstacle(&next, &free).is_none() {
                 return self.grant(next);
             }
             self.reserved = Some(next);
         }
+    }
+
+    /// Whether a request in `node` might be granted or reserved, going by the least that they want.
+    /// On a full node this spares a look at each of them.
+    fn is_promising(&self, node: &Node, free: &Resources) -> bool {
+        let fits = |room: &Resources| node.least_wanted().all(|(of, it)| it <= room.amount(of));
+        let Some(holder) = &self.reserved else {
+            return fits(free) || node.demand.keys().any(|of| free.amount(of) > 0);
+        };
+        let is_owed = |it: &Node| !it.queue.min.fits_in(&it.held);
+        fits(&free.excess_over(&self.entries[holder].wanted()))
+            || fits(free) && (node.has_minimum_below || self.tree.path_from(node).any(is_owed))
     }
 
     fn grant(&mut self, container: CgroupPath) -> Option<(CgroupPath, u64)> {
@@ -77,9 +89,7 @@ impl Ledger {
             .amount(resource)
             .saturating_sub(self.tree.total().amount(resource))
             .saturating_sub(reserved);
-        let below_max = |node: &Node| {
-            Some(node.queue.max.get(resource)?.saturating_sub(node.held.amount(resource)))
-        };
+        let below_max = |node: &Node| node.room(resource);
         let room = self.tree.path(&entry.queue).filter_map(below_max).fold(unreserved, u64::min);
         if rivals.is_empty() && self.tree.nodes[0].waiting.is_empty() {
             return room;

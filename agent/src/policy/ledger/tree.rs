@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cgwarden_common::model::{CgroupPath, Resource, Resources};
 use rustc_hash::FxHashMap;
 
-use super::entry::Entry;
+use super::entry::{Entry, Request};
 use crate::policy::fairness::{Contender, Standing};
 use crate::policy::queue::{Queue, QueueName, Queues, Weight};
 use crate::policy::vector::Vector;
@@ -40,9 +40,33 @@ pub struct Node {
     pub held: Resources,
     /// The containers in it and below it that have a request pending, by arrival.
     pub waiting: BTreeMap<u64, CgroupPath>,
-    /// How many of them want each type.
-    pub demand: BTreeMap<Resource, usize>,
+    /// What they want of each type, as amount and arrival, the least first.
+    pub demand: BTreeMap<Resource, BTreeSet<(u64, u64)>>,
+    /// Whether a queue below it has a minimum.
+    pub has_minimum_below: bool,
+    /// Its own containers that wait, or its child queues in which something could be granted.
     line: BTreeSet<Place>,
+}
+
+impl Node {
+    /// What every one of its waiting containers wants at least.
+    pub fn least_wanted(&self) -> impl Iterator<Item = (&Resource, u64)> {
+        let of_all = self.demand.iter().filter(|(_, wants)| wants.len() == self.waiting.len());
+        of_all.filter_map(|(of, wants)| Some((of, wants.first()?.0)))
+    }
+
+    /// How far it is below its maximum, if it has one.
+    pub fn room(&self, resource: &Resource) -> Option<u64> {
+        Some(self.queue.max.get(resource)?.saturating_sub(self.held.amount(resource)))
+    }
+
+    /// The containers that wait in the queue itself, the next to be served first.
+    pub fn own_line(&self) -> impl Iterator<Item = &CgroupPath> {
+        self.line.iter().filter_map(|place| match &place.member {
+            Member::Queue(_) => None,
+            Member::Container(container) => Some(container),
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -64,9 +88,17 @@ impl Tree {
             held: Resources::default(),
             waiting: BTreeMap::new(),
             demand: BTreeMap::new(),
+            has_minimum_below: false,
             line: BTreeSet::new(),
         };
-        Self { capacity, nodes: queues.iter().map(node).collect(), by_name }
+        let mut nodes = Vec::from_iter(queues.iter().map(node));
+        for index in (0..nodes.len()).rev() {
+            let Node { parent, queue, has_minimum_below, .. } = &nodes[index];
+            if let Some(parent) = parent.filter(|_| *has_minimum_below || !queue.min.is_empty()) {
+                nodes[parent].has_minimum_below = true;
+            }
+        }
+        Self { capacity, nodes, by_name }
     }
 
     pub fn total(&self) -> &Resources {
@@ -79,23 +111,32 @@ impl Tree {
 
     /// A queue, then its parent, and so on up to the root.
     pub fn path(&self, queue: &QueueName) -> impl Iterator<Item = &Node> {
-        std::iter::successors(Some(&self.nodes[self.index(queue)]), |node| {
-            Some(&self.nodes[node.parent?])
-        })
+        self.path_from(&self.nodes[self.index(queue)])
     }
 
-    /// The first waiting container, in the order of fairness, that `accept` takes.
-    pub fn find(&self, mut accept: impl FnMut(&CgroupPath) -> bool) -> Option<&CgroupPath> {
-        self.find_under(ROOT, &mut accept)
+    pub fn path_from<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Node> {
+        std::iter::successors(Some(node), |node| Some(&self.nodes[node.parent?]))
+    }
+
+    /// The first waiting container, in the order of fairness, that `accept` takes. Only queues that
+    /// are `promising` are searched.
+    pub fn find(
+        &self,
+        promising: impl Fn(&Node) -> bool,
+        accept: impl Fn(&CgroupPath) -> bool,
+    ) -> Option<&CgroupPath> {
+        self.find_under(ROOT, &promising, &accept)
     }
 
     fn find_under(
         &self,
         index: usize,
-        accept: &mut impl FnMut(&CgroupPath) -> bool,
+        promising: &impl Fn(&Node) -> bool,
+        accept: &impl Fn(&CgroupPath) -> bool,
     ) -> Option<&CgroupPath> {
-        self.nodes[index].line.iter().find_map(|place| match &place.member {
-            Member::Queue(child) => self.find_under(*child, accept),
+        let node = Some(&self.nodes[index]).filter(|node| promising(node))?;
+        node.line.iter().find_map(|place| match &place.member {
+            Member::Queue(child) => self.find_under(*child, promising, accept),
             Member::Container(container) => accept(container).then_some(container),
         })
     }
@@ -106,9 +147,11 @@ impl Tree {
         self.update_path(index, None, place, |node| {
             // Grants fit the capacity and adoptions are checked, so this cannot overflow.
             node.held = node.held.checked_add(&held).unwrap_or_else(|| node.held.join(&held));
-            node.waiting
-                .extend(entry.request.as_ref().map(|request| (request.arrival, container.clone())));
-            wanted.iter().for_each(|(of, _)| *node.demand.entry(of).or_default() += 1);
+            let Some(Request { arrival, .. }) = entry.request else { return };
+            node.waiting.insert(arrival, container.clone());
+            for (of, amount) in wanted.iter() {
+                node.demand.entry(of).or_default().insert((amount, arrival));
+            }
         });
     }
 
@@ -117,11 +160,12 @@ impl Tree {
         let (index, place) = self.place_of_container(container, entry);
         self.update_path(index, place, None, |node| {
             node.held = node.held.excess_over(&held);
-            if let Some(request) = &entry.request {
-                node.waiting.remove(&request.arrival);
-            }
-            wanted.iter().for_each(|(of, _)| *node.demand.entry(of).or_default() -= 1);
-            node.demand.retain(|_, count| *count > 0);
+            let Some(Request { arrival, .. }) = entry.request else { return };
+            node.waiting.remove(&arrival);
+            node.demand.retain(|of, wants| {
+                wants.remove(&(wanted.amount(of), arrival));
+                !wants.is_empty()
+            });
         });
     }
 
@@ -169,7 +213,11 @@ impl Tree {
     }
 
     fn place_of_queue(&self, index: usize) -> Option<Place> {
-        let Node { queue, parent, held, waiting, demand, .. } = &self.nodes[index];
+        let node @ Node { queue, parent, held, waiting, demand, line, .. } = &self.nodes[index];
+        let is_over = |(of, least)| node.room(of).is_some_and(|room| least > room);
+        if line.is_empty() || node.least_wanted().any(is_over) {
+            return None;
+        }
         let (policy, (&arrival, _)) =
             (self.nodes[(*parent)?].queue.policy, waiting.first_key_value()?);
         let asks = &Vec::from_iter(demand.keys().cloned());

@@ -34,11 +34,9 @@ fn a_pipe_ping_pong() {
     let switch = || printed_by("switches --rounds 40000");
     let [none, empty, ours] = interleave(
         101,
-        [
-            &mut || under((), switch),
-            &mut || under(empty_program::attach(), switch),
-            &mut || under(agent(), switch),
-        ],
+        [&mut || under((), switch), &mut || under(empty_program::attach(), switch), &mut || {
+            under(agent(), switch)
+        }],
     );
     none.show("a context switch with no program, ns");
     empty.show("with an empty program, ns");
@@ -76,7 +74,8 @@ fn a_compile_job() {
         began.elapsed().as_secs_f64() * 1e3
     };
 
-    let [none, ours] = interleave(61, [&mut || under((), compile), &mut || under(agent(), compile)]);
+    let [none, ours] =
+        interleave(61, [&mut || under((), compile), &mut || under(agent(), compile)]);
 
     none.show("20 compilations on all CPUs with no agent, ms");
     ours.show("with cgwarden, ms");
@@ -90,7 +89,9 @@ fn a_page_fault_storm() {
 
     let [none, ours, split] = interleave(
         61,
-        [&mut || under((), fault), &mut || under(agent(), fault), &mut || under(splitting(), fault)],
+        [&mut || under((), fault), &mut || under(agent(), fault), &mut || {
+            under(splitting(), fault)
+        }],
     );
 
     none.show("a page fault with no agent, ns");

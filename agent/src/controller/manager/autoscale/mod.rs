@@ -58,7 +58,8 @@ impl Autoscaler {
         else {
             return Ok(());
         };
-        let (wakeup, runtime) = Wakeup::with_runtime(worker.tools.alarms.as_ref().map(Alarms::wakeup))?;
+        let (wakeup, runtime) =
+            Wakeup::with_runtime(worker.tools.alarms.as_ref().map(Alarms::wakeup))?;
         let work = move || {
             // A rescue must not queue behind the very workload that needs it. This takes a privilege.
             let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);

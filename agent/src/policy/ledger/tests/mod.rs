@@ -1,3 +1,4 @@
+mod bench;
 mod properties;
 mod resizing;
 mod sharing;
