@@ -155,9 +155,11 @@ async fn prioritize(
 fn parts_of(pod: &Pod) -> usize {
     let specs = pod.spec.iter();
     let containers = specs.flat_map(|it| it.init_containers.iter().flatten().chain(&it.containers));
-    let statuses =
-        pod.status.iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
-    let containers = containers.map(|it| &it.resources);
+    let ephemeral = pod.spec.iter().flat_map(|it| it.ephemeral_containers.iter().flatten());
+    let statuses = pod.status.iter().flat_map(|it| {
+        [&it.init_container_statuses, &it.container_statuses, &it.ephemeral_container_statuses]
+    });
+    let containers = containers.map(|it| &it.resources).chain(ephemeral.map(|it| &it.resources));
     let resources = containers.chain(statuses.flatten().flatten().map(|it| &it.resources));
     let types = |it: &ResourceRequirements| {
         [&it.requests, &it.limits].into_iter().flatten().flatten().count()
@@ -178,8 +180,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_pod_of_too_many_parts_is_refused() {
-        for (containers, is_scored) in [(MAX_POD_PARTS, true), (MAX_POD_PARTS + 1, false)] {
-            let spec = json!({ "containers": vec![json!({ "name": "a" }); containers] });
+        for (kind, count, is_scored) in [
+            ("containers", MAX_POD_PARTS, true),
+            ("containers", MAX_POD_PARTS + 1, false),
+            ("ephemeralContainers", MAX_POD_PARTS + 1, false),
+        ] {
+            let spec = json!({ kind: vec![json!({ "name": "a" }); count] });
             let args = json!({ "Pod": { "spec": spec }, "NodeNames": ["a"] });
             let extender = State(Extender::new(&Placement::default()));
 

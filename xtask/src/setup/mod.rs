@@ -29,7 +29,7 @@ pub fn prometheus() -> Result<PathBuf> {
 /// The program that `cargo fuzz` would run.
 pub fn cargo_fuzz() -> Result<PathBuf> {
     apt::require("c++", &["g++"])?;
-    cargo::program("cargo-fuzz", "0.13.2", || Ok(()))
+    cargo::program("cargo-fuzz", "0.13.2", |_| Ok(()))
 }
 
 /// Installs everything that building and testing need.

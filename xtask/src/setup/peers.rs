@@ -17,8 +17,9 @@ pub fn cadvisor() -> Result<PathBuf> {
 }
 
 pub fn below() -> Result<PathBuf> {
-    cargo::program("below", BELOW, || {
-        apt::require("clang", &["clang"])?;
+    cargo::program("below", BELOW, |sh| {
+        // An older one crashes on its BPF program.
+        sh.set_var("CLANG", apt::require("clang-16", &["clang-16"])?);
         apt::require("pkg-config", &["pkg-config"])?;
         apt::require("/usr/include/libelf.h", &["libelf-dev"]).map(drop)
     })

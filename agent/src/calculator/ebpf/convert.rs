@@ -64,14 +64,14 @@ fn bandwidth(reading: &Reading) -> Bandwidth {
 pub fn notice(event: &Event, at: Timestamp, tree: &Tree) -> Option<Notice> {
     match event {
         Event::Reclaim(reclaim) => {
-            let (cgroup, usage) = (tree.path_in_scope(reclaim.key)?, pages(reclaim.usage_pages));
+            let (cgroup, usage) = (tree.listed_under(reclaim.key)?, pages(reclaim.usage_pages));
             // A cgroup whose cache fills its limit reclaims all day, which is no event.
             tracing::debug!(%cgroup, "the kernel is reclaiming at {usage}");
             None
         }
         Event::Victim(victim) => Some(Notice::OomKill(OomKill {
             at,
-            cgroup: tree.path_in_scope(victim.key)?,
+            cgroup: tree.listed_under(victim.key)?,
             pid: victim.pid.try_into().ok()?,
             command: String::from_utf8_lossy(until_nul(&victim.comm)).into_owned(),
             limit: (victim.limiting != Key::NONE).then(|| pages(victim.limit_pages)),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgwarden_common::model::{CgroupPath, Notice, Record, Sample};
+use cgwarden_common::model::{CgroupPath, Notice, Readings, Record, Sample};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,7 +12,6 @@ use tokio::time::timeout;
 
 use super::{ManageError, Manager, Role};
 use crate::controller::{Notices, Observer};
-use crate::kernel::cgroupfs::HierarchyError;
 use crate::store::{Container, Event, EventKind, Retention};
 
 /// How long to wait for a removed cgroup's final record.
@@ -40,7 +39,7 @@ impl Manager {
         // This takes no control of the node, so it works whether or not a daemon has started since.
         Self::require_root()?;
         let (setup, path) = (Arc::clone(&self.setup), cgroup.clone());
-        let (store, scaling, leftovers) = spawn_blocking(move || {
+        let (store, container, leftovers) = spawn_blocking(move || {
             let store = setup.open_store()?;
             let is_launched = |(known, it): &(CgroupPath, Container)| {
                 *known == path
@@ -53,11 +52,7 @@ impl Manager {
                 .find(is_launched)
                 .filter(|_| setup.role != Role::DryRunDaemon);
             let (_, container) = launched.ok_or_else(|| ManageError::NotLaunched(path.clone()))?;
-            Ok::<_, ManageError>((
-                store,
-                container.spec.conduct.autoscale,
-                setup.hierarchies.kill(&path)?,
-            ))
+            Ok::<_, ManageError>((store, container, setup.hierarchies.kill(&path)?))
         })
         .await??;
 
@@ -68,11 +63,18 @@ impl Manager {
         if let Some(node) = self.node.get() {
             node.forget_if_gone(&cgroup).await;
         }
-        let last = snapshot?.get(&cgroup).cloned();
-        let last = last.ok_or_else(|| HierarchyError::Unknown(cgroup.clone()))?;
-        // A calculator that polls learns of the removal only by looking.
-        observer.fresh().await?;
-        let seen = timeout(RECORD_TIME, final_record(notices, &last)).await.ok().flatten();
+        let (last, seen) = match snapshot?.get(&cgroup) {
+            Some(last) => {
+                // A calculator that polls learns of the removal only by looking.
+                observer.fresh().await?;
+                (
+                    last.clone(),
+                    timeout(RECORD_TIME, final_record(notices, last)).await.ok().flatten(),
+                )
+            }
+            None => (unlisted(&cgroup, &container), None),
+        };
+        let scaling = container.spec.conduct.autoscale;
 
         let summarise = move || {
             let record = match seen {
@@ -110,6 +112,17 @@ impl Manager {
             summary
         };
         Ok(spawn_blocking(summarise).await?)
+    }
+}
+
+/// All that is known of a container that came when as many cgroups were listed as may be.
+fn unlisted(cgroup: &CgroupPath, container: &Container) -> Sample {
+    Sample {
+        cgroup: cgroup.clone(),
+        cgroup_id: container.cgroup_id.unwrap_or_default(),
+        identity: None,
+        started_at: None,
+        readings: Readings::default(),
     }
 }
 

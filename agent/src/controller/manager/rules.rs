@@ -115,6 +115,7 @@ impl Rollout {
         self.progress.retain(|(cgroup, id), _| {
             snapshot.get(cgroup).is_some_and(|sample| sample.cgroup_id == *id)
         });
+        self.due.retain(|(attempt, ..)| self.progress.contains_key(&attempt.key));
         let config =
             Some(node.state()).filter(|state| !state.paused).map(|state| Arc::clone(&state.config));
         for (sample, rule) in config.iter().flat_map(|config| select(&config.rules, snapshot)) {

@@ -3,6 +3,7 @@
 //!
 //! It has a thread and a connection of its own, so nothing waits for its disk.
 
+mod backlog;
 mod scribe;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
+use self::backlog::Backlog;
 use self::scribe::Scribe;
 use super::manager::{ManageError, Setup};
 use super::{Notices, Observer};
@@ -67,19 +69,18 @@ impl Recorder {
             let mut attempt = first_attempt.inspect_err(|error| {
                 tracing::error!("records and events are not being stored: {error}")
             });
+            let mut backlog = Backlog::default();
             let mut scribe = loop {
                 match attempt {
                     Ok(scribe) => break scribe,
                     Err(_) if timeout(REOPEN_INTERVAL, &mut stopped).await.is_ok() => return,
                     Err(_) => {
+                        backlog.collect(&mut notices);
                         attempt = self.recover();
-                        if attempt.is_err() {
-                            // Nothing else bounds what they hold.
-                            notices.lost_passes += notices.drain().count() as u64;
-                        }
                     }
                 }
             };
+            scribe.backlog = backlog;
             // A pass's notices are sent before its snapshot, so they are there when it arrives.
             let mut snapshots = observer.snapshots();
             loop {

@@ -6,19 +6,16 @@ use std::time::{Duration, Instant};
 
 use cgwarden_common::model::{CgroupPath, Identity, Nanos, Notice, Record, Sample, Snapshot};
 use rustc_hash::FxHashMap;
-use serde_json::json;
 use tokio::sync::watch;
 
+use super::backlog::{Backlog, event};
 use crate::controller::Notices;
 use crate::policy::Backoff;
 use crate::policy::pod::Pods;
-use crate::store::{Event, EventKind, Retention, Store, StoreError};
+use crate::store::{Event, Retention, Store, StoreError};
 
 /// How often the readings of the living are brought up to date.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
-
-/// How many notices may wait for a store that cannot be written.
-const MAX_WAITING: usize = 20_000;
 
 const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
 
@@ -29,9 +26,7 @@ pub struct Scribe {
     pods: watch::Receiver<Arc<Pods>>,
     /// The pods as they were when the records were last named.
     named_from: Arc<Pods>,
-    waiting: Vec<Notice>,
-    /// The passes whose notices found no room.
-    lost_passes: u64,
+    pub backlog: Backlog,
     /// While the store fails: when it last did, and how long to leave it alone.
     failure: Option<(Instant, Duration)>,
 }
@@ -57,17 +52,6 @@ fn key(sample: &Sample) -> (CgroupPath, u64) {
     (sample.cgroup.clone(), sample.cgroup_id)
 }
 
-fn event(notice: &Notice) -> Option<Event> {
-    match notice {
-        Notice::OomKill(kill) => Some(Event::of_kill(kill)),
-        Notice::Degraded { cgroup, reason } => {
-            let (cgroup, reason) = (cgroup.clone(), reason.clone());
-            Some(Event { kind: EventKind::Degraded, cgroup, reason, readings: json!({}) })
-        }
-        Notice::Ended(_) => None,
-    }
-}
-
 impl Scribe {
     pub fn close(self) {
         self.store.consolidate().unwrap_or_else(|error| tracing::warn!("{error}"));
@@ -84,15 +68,14 @@ impl Scribe {
             last_round: Instant::now(),
             pods,
             named_from: Arc::default(),
-            waiting: Vec::new(),
-            lost_passes: 0,
+            backlog: Backlog::default(),
             failure: None,
         }
     }
 
     /// Stores the notices that have come, and the checkpoints that are due: all, if this is the last.
     pub fn write(&mut self, now: &Snapshot, notices: &mut Notices, is_last: bool) {
-        self.collect(notices);
+        self.backlog.collect(notices);
         if !is_last && self.failure.is_some_and(|(at, pause)| at.elapsed() < pause) {
             return;
         }
@@ -101,7 +84,8 @@ impl Scribe {
         let due: Vec<_> = living.filter(|sample| self.is_due(sample, is_round)).collect();
         let pods = self.pods.borrow().clone();
         let to_name = self.pods_to_name(&pods);
-        let has_news = !self.waiting.is_empty() || self.lost_passes > 0 || !to_name.is_empty();
+        let has_news =
+            !self.backlog.waiting.is_empty() || self.backlog.lost_passes > 0 || !to_name.is_empty();
         if !is_round && due.is_empty() && !has_news {
             return;
         }
@@ -132,23 +116,11 @@ impl Scribe {
         let changed = pods.by_uid.iter().filter_map(|(uid, pod)| {
             known.get(uid).is_none_or(|before| !Arc::ptr_eq(before, pod)).then_some(uid)
         });
-        let ended = self.waiting.iter().filter_map(|notice| match notice {
+        let ended = self.backlog.waiting.iter().filter_map(|notice| match notice {
             Notice::Ended(record) => Some(&record.last.identity.as_ref()?.pod.as_ref()?.uid),
             _ => None,
         });
         changed.chain(ended).cloned().collect()
-    }
-
-    fn collect(&mut self, notices: &mut Notices) {
-        for batch in notices.drain() {
-            if self.waiting.len() >= MAX_WAITING {
-                self.lost_passes += 1;
-            } else {
-                batch.iter().filter_map(event).for_each(|event| event.log());
-                self.waiting.extend_from_slice(&batch);
-            }
-        }
-        self.lost_passes += std::mem::take(&mut notices.lost_passes);
     }
 
     /// A new cgroup, its name and an OOM kill are noted at once, and mere work in the next round.
@@ -165,14 +137,14 @@ impl Scribe {
         let store = &self.store;
         // The notices may be newer than the snapshot, so they come second.
         due.iter().try_for_each(|sample| store.checkpoint(sample))?;
-        for notice in &self.waiting {
+        for notice in &self.backlog.waiting {
             match notice {
                 Notice::Ended(record) => store.keep(Record::clone(record))?,
                 Notice::OomKill(kill) if store.has_kill(kill)? => {}
                 _ => event(notice).map_or(Ok(()), |event| store.record_unlogged(event))?,
             }
         }
-        self.loss().map_or(Ok(()), |event| store.record_unlogged(event))?;
+        self.backlog.loss().map_or(Ok(()), |event| store.record_unlogged(event))?;
         // These went without a record, as a cgroup does that is renamed.
         for ((cgroup, id), _) in self.noted.iter().filter(|(_, noted)| is_round && !noted.seen) {
             store.drop_checkpoint(cgroup, *id)?;
@@ -180,27 +152,16 @@ impl Scribe {
         store.set_heartbeat(now.taken_at)
     }
 
-    /// The event that owns to the lost passes.
-    fn loss(&self) -> Option<Event> {
-        let lost = Some(self.lost_passes).filter(|&lost| lost > 0)?;
-        Some(Event {
-            kind: EventKind::Degraded,
-            cgroup: None,
-            reason: format!("the records and events of {lost} passes could not be stored"),
-            readings: json!({ "lost_passes": lost }),
-        })
-    }
-
     /// Takes note of what has been stored.
     fn advance(&mut self, due: &[&Sample], is_round: bool) {
         self.noted.extend(due.iter().map(|sample| (key(sample), Noted::of(sample))));
-        for notice in std::mem::take(&mut self.waiting) {
+        for notice in std::mem::take(&mut self.backlog.waiting) {
             if let Notice::Ended(record) = notice {
                 self.noted.remove(&key(&record.last));
             }
         }
-        self.loss().iter().for_each(Event::log);
-        self.lost_passes = 0;
+        self.backlog.loss().iter().for_each(Event::log);
+        self.backlog.lost_passes = 0;
         if is_round {
             self.noted.retain(|_, noted| std::mem::take(&mut noted.seen));
             self.last_round = Instant::now();

@@ -76,6 +76,16 @@ fn cgroups_past_the_limits_count_towards_their_ancestors_and_are_owned_to() {
     }
 }
 
+#[test]
+fn a_run_past_the_limit_on_cgroups_ends_well_and_its_kill_counts_above_it() {
+    let mut daemon = Daemon::start("accounting.max_cgroups = 1");
+
+    cgwarden("run --set memory=16Mi -- workload hold --mib 64").exits(137);
+
+    daemon.wait_for_log("the OOM killer killed workload");
+    assert_eq!(cgwarden("events --kind finished --json").succeeds().json().len(), 1);
+}
+
 mod linux_5_10 {
     use super::*;
 

@@ -42,7 +42,7 @@ fn a_dry_run_logs_the_same_decisions_and_writes_nothing() {
 mod v2 {
     use std::time::{Duration, Instant};
 
-    use cgwarden_tests::{Signal, machine, number, poll_for, repetitions};
+    use cgwarden_tests::{Process, Signal, command, machine, number, poll_for, repetitions};
 
     use super::super::cushioned;
     use super::*;
@@ -143,6 +143,19 @@ mod v2 {
 
         cgwarden("pause").succeeds();
         eventually("the pause lifts it", || !is_throttled());
+    }
+
+    #[test]
+    fn a_run_without_a_daemon_is_watched_again_after_a_pause() {
+        let line = "run --name job --set memory=64Mi --autoscale memory=512Mi -- workload idle";
+        let _run = Process::spawn(command(&format!("cgwarden {line}"))).ready();
+        let high = || std::fs::read_to_string("/sys/fs/cgroup/cgwarden/job/memory.high").unwrap();
+
+        cgwarden("pause").succeeds();
+        eventually("the pause lifts the throttle", || high().trim() == "max");
+        cgwarden("resume").succeeds();
+
+        eventually("it is back", || high().trim() != "max");
     }
 
     #[test]

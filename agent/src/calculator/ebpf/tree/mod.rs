@@ -213,8 +213,15 @@ impl Tree {
         }
     }
 
-    pub fn path_in_scope(&self, key: Key) -> Option<CgroupPath> {
-        self.nodes.get(&key)?.path_in_scope().cloned()
+    /// Its path if it is in scope. One that is not listed goes by its nearest ancestor that is.
+    pub fn listed_under(&self, key: Key) -> Option<CgroupPath> {
+        let mut node = self.nodes.get(&key)?;
+        while matches!(node.place, Place::TooDeep | Place::Waiting)
+            && node.reading.parent != node.reading.key
+        {
+            node = self.nodes.get(&node.reading.parent)?;
+        }
+        node.path_in_scope().cloned()
     }
 
     /// The cgroups whose accounts are younger than they are, and have no seed yet.

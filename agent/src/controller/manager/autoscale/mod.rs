@@ -136,7 +136,8 @@ impl Worker {
                 let mut followed = notices.take().unwrap_or_else(|| self.observer.notices());
                 self.explain_kills(&node, &mut followed);
                 self.sync(&node);
-                notices = Some(followed).filter(|_| !self.watched.is_empty());
+                // A command hears of a `resume` only by looking.
+                notices = Some(followed).filter(|_| !self.watched.is_empty() || self.own.is_some());
             }
             match cause {
                 Cause::Launch((_, done)) => drop(done.send(())),
