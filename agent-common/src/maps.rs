@@ -228,6 +228,8 @@ pub mod has {
     pub const MEMORY: u64 = 1 << 1;
     /// It has the `cpu` controller, and the kernel has bandwidth control.
     pub const BANDWIDTH: u64 = 1 << 2;
+    /// It has had a quota, so its period and its throttling were read too.
+    pub const THROTTLING: u64 = 1 << 3;
 }
 
 /// The values of [`Header::kind`].

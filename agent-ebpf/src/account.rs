@@ -58,22 +58,22 @@ fn open(key: Key, parent: Key, memcg: Option<Memcg>) -> Option<&'static mut Acco
 pub fn read(cgroup: Cgroup, slot: u32, reading: &mut Reading) {
     let memcg = cgroup.memcg();
     reading.key = cgroup.key(slot);
-    reading.flags = 0;
-    reading.born_ns = 0;
-    reading.arrivals = Arrivals::default();
-    reading.peak_pages = 0;
 
     let mut account = find(reading.key);
     if account.is_none() {
         reading.parent = cgroup.parent().unwrap_or(cgroup).key(slot);
         account = open(reading.key, reading.parent, memcg);
     }
+    // Zeroing neighbouring fields becomes a `memset` of single bytes, so the usual path does none.
     if let Some(account) = account {
-        reading.flags |= has::ACCOUNT;
+        reading.flags = has::ACCOUNT;
         reading.parent = account.parent;
         reading.born_ns = account.born_ns;
         reading.arrivals = account.arrivals;
         reading.peak_pages = core::mem::take(&mut account.peak_pages);
+    } else {
+        (reading.flags, reading.born_ns, reading.peak_pages) = (0, 0, 0);
+        reading.arrivals = Arrivals::default();
     }
     if let Some(memcg) = memcg {
         reading.flags |= has::MEMORY;
@@ -87,9 +87,9 @@ pub fn read(cgroup: Cgroup, slot: u32, reading: &mut Reading) {
         reading.flags |= has::BANDWIDTH;
         reading.quota_ns = group.read(layout!(task_group_quota));
         reading.periods = group.read(layout!(task_group_nr_periods));
-        (reading.period_ns, reading.throttled_periods, reading.throttled_ns) = (0, 0, 0);
         // Most cgroups have never had a quota.
         if reading.quota_ns != u64::MAX || reading.periods != 0 {
+            reading.flags |= has::THROTTLING;
             reading.period_ns = group.read(layout!(task_group_period));
             reading.throttled_periods = group.read(layout!(task_group_nr_throttled));
             reading.throttled_ns = group.read(layout!(task_group_throttled_time));

@@ -245,12 +245,18 @@ pub struct Readings {
 impl Readings {
     /// Takes from `other` the groups that are missing here.
     pub fn fill_from(&mut self, other: &Self) {
-        self.cpu = self.cpu.or(other.cpu);
-        self.bandwidth = self.bandwidth.or(other.bandwidth);
-        self.memory = self.memory.or(other.memory);
-        self.cpu_split = self.cpu_split.or(other.cpu_split);
-        self.memory_split = self.memory_split.or(other.memory_split);
-        self.pressure = self.pressure.or(other.pressure);
-        self.processes = self.processes.or(other.processes);
+        // `Option::or` would copy each group, present or not, for every cgroup at every pass.
+        fn fill<T: Copy>(group: &mut Option<T>, other: &Option<T>) {
+            if group.is_none() && other.is_some() {
+                *group = *other;
+            }
+        }
+        fill(&mut self.cpu, &other.cpu);
+        fill(&mut self.bandwidth, &other.bandwidth);
+        fill(&mut self.memory, &other.memory);
+        fill(&mut self.cpu_split, &other.cpu_split);
+        fill(&mut self.memory_split, &other.memory_split);
+        fill(&mut self.pressure, &other.pressure);
+        fill(&mut self.processes, &other.processes);
     }
 }

@@ -85,6 +85,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         Observer::resume(&hierarchies, &accounting, recorder.births(), manager.setup().pods())?;
     let (notices, snapshots) = (observer.notices(), observer.snapshots());
     residency::trim_heap();
+    residency::shed_code().unwrap_or_else(|error| warn("unmap its start-up code", error));
     residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));
     let about = About::new(accounting.calculator, globals.scope());
     let controller = Controller::new(about, observer, manager.clone(), guardian.clone());

@@ -2,7 +2,8 @@
 
 use std::{fs, io};
 
-use rustix::mm::{MlockAllFlags, mlockall};
+use procfs::process::{MMPermissions, MMapPath, Process};
+use rustix::mm::{Advice, MlockAllFlags, madvise, mlockall};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -14,6 +15,21 @@ pub fn trim_heap() {
     unsafe {
         libc::malloc_trim(0)
     };
+}
+
+/// Unmaps the code that has run so far, most of which never runs again. What does comes back from
+/// the page cache.
+pub fn shed_code() -> io::Result<()> {
+    let maps = Process::myself().and_then(|myself| myself.maps()).map_err(io::Error::other)?;
+    let code = maps.into_iter().filter(|map| {
+        map.perms.contains(MMPermissions::EXECUTE) && matches!(map.pathname, MMapPath::Path(_))
+    });
+    for (start, end) in code.map(|map| map.address) {
+        #[expect(unsafe_code, reason = "the standard library has no such call")]
+        // SAFETY: code is never written to, so each page comes back from its file as it was.
+        unsafe { madvise(start as *mut _, (end - start) as usize, Advice::LinuxDontNeed) }?;
+    }
+    Ok(())
 }
 
 /// Keeps each page in memory once it has been touched. Locked pages cannot be trimmed.

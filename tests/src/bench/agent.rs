@@ -92,13 +92,17 @@ impl Agent {
         maps.values().map(bytes).sum()
     }
 
-    /// Its resident bytes, with those that its guardian does not share.
+    /// Its resident bytes, with those that its guardian does not share. The rings are left to
+    /// [`Self::map_bytes`]: the kernel maps each twice, and counts it twice here.
     pub fn resident_bytes(&self) -> u64 {
         let pid = self.process.pid();
         let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
         let children = children.expect("the kernel lists children");
         let guardian = children.split_whitespace().map(|child| status(child, "RssAnon"));
-        1024 * (status(&pid.to_string(), "VmRSS") + guardian.sum::<u64>())
+        let smaps = fs::read_to_string(format!("/proc/{pid}/smaps")).expect("the daemon runs");
+        let ring = |rest: &str| Some(fields(rest.split_once("\nPss:")?.0)["Rss"]);
+        let rings = smaps.split("anon_inode:bpf-map").skip(1).filter_map(ring);
+        1024 * (status(&pid.to_string(), "VmRSS") + guardian.sum::<u64>() - rings.sum::<u64>())
     }
 
     fn descriptors(&self) -> Vec<Fields> {

@@ -73,20 +73,17 @@ impl Cgroup {
             && (self.born.is_none() || began_before(self.born, other.life.removal()))
     }
 
-    pub fn observe(
-        &mut self,
-        Observation { key, born, life, readings, .. }: Observation,
-        now: Moment,
-    ) {
+    pub fn observe(&mut self, seen: &Observation, now: Moment) {
+        let &Observation { key, born, life, .. } = seen;
         // A pass can find a cgroup while it is being made, before its birth has been reported.
         if self.born.is_none() && self.keys().all(|known| known == key) {
             self.born = born;
             self.started_at = self.started_at.or(born.map(|born| now.wall_at(born)));
         }
-        let part = Part { key, life, readings, observed: true };
+        let part = || Part { key, life, readings: seen.readings, observed: true };
         match self.parts.binary_search_by_key(&key, |part| part.key) {
-            Ok(index) => self.parts[index] = part,
-            Err(index) => self.parts.insert(index, part),
+            Ok(index) => self.parts[index] = part(),
+            Err(index) => self.parts.insert(index, part()),
         }
     }
 
@@ -110,6 +107,9 @@ impl Cgroup {
 
     /// Drops the parts that have ended and been replaced, and returns their keys.
     pub fn shed_replaced(&mut self) -> Vec<Key> {
+        if self.parts.len() < 2 {
+            return Vec::new();
+        }
         let is_replaced = |pair: &&[Part]| {
             pair[0].key.slot() == pair[1].key.slot() && matches!(pair[0].life, Life::Ended(_))
         };
@@ -137,18 +137,21 @@ impl Cgroup {
         self.parts.iter().all(|part| matches!(part.life, Life::Ended(_)))
     }
 
-    /// Closes the pass, and returns the cgroup as it now is.
-    pub fn sample(&mut self, now: Nanos, peak_window: Nanos) -> Option<Sample> {
+    /// Closes the pass, and adds the cgroup as it now is to `samples`. A sample is large, so it is
+    /// completed where it lies.
+    pub fn sample_into(&mut self, samples: &mut Vec<Sample>, now: Nanos, peak_window: Nanos) {
         let is_live = self.is_live();
-        let mut readings = Readings::default();
-        let mut cgroup_id = None;
-        for part in &mut self.parts {
-            part.observed = false;
-            if !is_live || part.life == Life::Live {
-                cgroup_id.get_or_insert(part.key.id());
-                readings.fill_from(&part.readings);
-            }
-        }
+        self.parts.iter_mut().for_each(|part| part.observed = false);
+        let mut parts = self.parts.iter().filter(|part| !is_live || part.life == Life::Live);
+        let Some(first) = parts.next() else { return };
+        let Sample { readings, .. } = samples.push_mut(Sample {
+            cgroup: self.path.clone(),
+            cgroup_id: first.key.id(),
+            identity: self.identity.clone(),
+            started_at: self.started_at,
+            readings: first.readings,
+        });
+        parts.for_each(|part| readings.fill_from(&part.readings));
         if let Some(memory) = &mut readings.memory {
             // The kernel's own high-water mark is exact, so it gives the height of a new record.
             let record =
@@ -164,13 +167,6 @@ impl Cgroup {
             cpu.rate = self.marks[0]
                 .and_then(|(at, used)| cpu.usage.saturating_sub(used).per(now.saturating_sub(at)));
         }
-        Some(Sample {
-            cgroup: self.path.clone(),
-            cgroup_id: cgroup_id?,
-            identity: self.identity.clone(),
-            started_at: self.started_at,
-            readings,
-        })
     }
 
     pub fn into_record(self, last: Sample, boot_id: &str, now: Moment) -> Record {

@@ -73,7 +73,7 @@ impl Census {
             notices.push(Notice::Degraded { cgroup: None, reason });
         }
         let mut newcomers = Vec::new();
-        for observation in observations {
+        for observation in &observations {
             match self.by_key.get(&observation.key).map(|&index| &mut self.cgroups[index]) {
                 Some(cgroup) if cgroup.path == observation.path => cgroup.observe(observation, now),
                 Some(renamed) => {
@@ -102,15 +102,16 @@ impl Census {
         self.by_path.retain(|_, holders| {
             holders.retain(|&index| {
                 let cgroup = &mut self.cgroups[index];
-                let sample = cgroup.sample(now.monotonic, self.peak_window);
-                if cgroup.is_live() {
-                    samples.extend(sample);
-                } else if cgroup.has_ended() {
+                let mut last = Vec::new();
+                let into = if cgroup.is_live() { &mut samples } else { &mut last };
+                cgroup.sample_into(into, now.monotonic, self.peak_window);
+                if cgroup.has_ended() {
                     let cgroup = self.cgroups.remove(index);
                     for key in cgroup.keys() {
                         self.by_key.remove(&key);
                     }
-                    let record = sample.map(|last| cgroup.into_record(last, &self.boot_id, now));
+                    let record =
+                        last.pop().map(|last| cgroup.into_record(last, &self.boot_id, now));
                     notices.extend(record.map(|record| Notice::Ended(Box::new(record))));
                     return false;
                 }
@@ -124,12 +125,12 @@ impl Census {
         )
     }
 
-    fn admit(&mut self, observation: Observation, now: Moment) {
+    fn admit(&mut self, observation: &Observation, now: Moment) {
         let holders = self.by_path.entry(observation.path.clone()).or_default();
         let twin =
-            holders.iter().copied().find(|&index| self.cgroups[index].is_twin_of(&observation));
+            holders.iter().copied().find(|&index| self.cgroups[index].is_twin_of(observation));
         let index = twin.unwrap_or_else(|| {
-            let mut cgroup = Cgroup::new(&observation, now);
+            let mut cgroup = Cgroup::new(observation, now);
             cgroup.identity = (self.identify)(&cgroup.path).map(Arc::new);
             cgroup.take_names(&self.pods);
             let birth = self.births.remove(&(cgroup.path.clone(), observation.key.id()));

@@ -48,6 +48,10 @@ fn memory(reading: &Reading) -> Memory {
 }
 
 fn bandwidth(reading: &Reading) -> Bandwidth {
+    if reading.flags & has::THROTTLING == 0 {
+        let (limit, throttled, source) = (Limit::Unlimited, Nanos(0), Source::Ebpf);
+        return Bandwidth { limit, periods: 0, throttled_periods: 0, throttled, source };
+    }
     let quota = Some(Nanos(reading.quota_ns)).filter(|quota| quota.0 != u64::MAX);
     Bandwidth {
         limit: quota

@@ -75,7 +75,9 @@ impl Lane {
 
     /// Fills in a live cgroup's readings from its files, as far as they are needed.
     pub fn complete(&mut self, seen: &mut Observation, hierarchy: &Hierarchy, with_details: bool) {
-        self.path.clone_from(&seen.path);
+        if self.path != seen.path {
+            self.path = seen.path.clone();
+        }
         let meter = || Meter::new(hierarchy, &self.path);
         let readings = &mut seen.readings;
         let counted = readings.cpu;
@@ -94,10 +96,11 @@ impl Lane {
             self.memory = meter().memory().or(self.memory);
             readings.memory = self.memory;
         }
-        let state =
-            Some((readings.cpu.map(|cpu| cpu.usage), readings.memory.map(|memory| memory.usage)));
-        if with_details && self.details_as_of != state && seen.key.id() != ROOT_ID {
-            (self.details, self.details_as_of) = (meter().details(), state);
+        if with_details && seen.key.id() != ROOT_ID {
+            let state = Some((readings.cpu.map(|it| it.usage), readings.memory.map(|it| it.usage)));
+            if self.details_as_of != state {
+                (self.details, self.details_as_of) = (meter().details(), state);
+            }
         }
         readings.fill_from(&self.details);
         self.keep_monotonic(seen);

@@ -29,7 +29,8 @@ struct Place {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Member {
     Queue(usize),
-    Container(CgroupPath),
+    /// With what it wants.
+    Container(CgroupPath, Vec<(Resource, u64)>),
 }
 
 #[derive(Clone, Debug)]
@@ -60,11 +61,21 @@ impl Node {
         Some(self.queue.max.get(resource)?.saturating_sub(self.held.amount(resource)))
     }
 
+    /// Whether none of its requests could be granted, however much the node had free.
+    fn is_held_by_its_maximum(&self) -> bool {
+        let is_over = |of: &Resource, amount: u64| self.room(of).is_some_and(|room| amount > room);
+        let is_held = |place: &Place| match &place.member {
+            Member::Queue(_) => false,
+            Member::Container(_, wanted) => wanted.iter().any(|(of, amount)| is_over(of, *amount)),
+        };
+        self.least_wanted().any(|(of, least)| is_over(of, least)) || self.line.iter().all(is_held)
+    }
+
     /// The containers that wait in the queue itself, the next to be served first.
     pub fn own_line(&self) -> impl Iterator<Item = &CgroupPath> {
         self.line.iter().filter_map(|place| match &place.member {
             Member::Queue(_) => None,
-            Member::Container(container) => Some(container),
+            Member::Container(container, _) => Some(container),
         })
     }
 }
@@ -137,7 +148,7 @@ impl Tree {
         let node = Some(&self.nodes[index]).filter(|node| promising(node))?;
         node.line.iter().find_map(|place| match &place.member {
             Member::Queue(child) => self.find_under(*child, promising, accept),
-            Member::Container(container) => accept(container).then_some(container),
+            Member::Container(container, _) => accept(container).then_some(container),
         })
     }
 
@@ -206,16 +217,15 @@ impl Tree {
                 is_patient: request.overtaken < PATIENCE,
                 standing: contender.standing(self.nodes[index].queue.policy, &self.capacity),
                 arrival: request.arrival,
-                member: Member::Container(container.clone()),
+                member: Member::Container(container.clone(), entry.wanted().iter().collect()),
             }
         });
         (index, place)
     }
 
     fn place_of_queue(&self, index: usize) -> Option<Place> {
-        let node @ Node { queue, parent, held, waiting, demand, line, .. } = &self.nodes[index];
-        let is_over = |(of, least)| node.room(of).is_some_and(|room| least > room);
-        if line.is_empty() || node.least_wanted().any(is_over) {
+        let node @ Node { queue, parent, held, waiting, demand, .. } = &self.nodes[index];
+        if node.is_held_by_its_maximum() {
             return None;
         }
         let (policy, (&arrival, _)) =

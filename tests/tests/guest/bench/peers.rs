@@ -84,7 +84,8 @@ fn at_250_containers() {
     ours.show("cgwarden with its programs, ms of CPU a second");
     cadvisor.show("cAdvisor");
     below.show("below");
-    maps.show("cgwarden's maps, MiB");
+    resident.show("cgwarden's resident memory without its maps, MiB");
+    maps.show("its maps, MiB");
     let memory = resident.paired(&maps, |resident, maps| resident + maps);
     require([
         cadvisor.over(&ours).judge("times cheaper than cAdvisor", AtLeast(30.0)),
