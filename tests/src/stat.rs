@@ -9,7 +9,7 @@ use crate::{Cgroup, Output, cgwarden, eventually_some};
 /// A prompt `cgwarden stat --json`, with further arguments.
 #[track_caller]
 pub fn stat(arguments: &str) -> Output {
-    cgwarden(&format!("stat --json --interval 1ms {arguments}")).succeeds()
+    cgwarden(&format!("stat --json --interval 10ms {arguments}")).succeeds()
 }
 
 /// A field that must be a whole number.

@@ -23,7 +23,7 @@ pub struct Args {
     /// Only these and their descendants [default: all]
     #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
     cgroups: Vec<CgroupPath>,
-    /// Only those with this name, unit, pod UID or container id
+    /// Only those with this name, unit, namespace/pod, pod UID or container id
     #[arg(long)]
     name: Option<String>,
     /// Only those that ended since this time: 2h (ago), 2026-03-01 or 2026-03-01T14:00:00Z

@@ -69,12 +69,15 @@ impl Recorder {
             let mut attempt = first_attempt.inspect_err(|error| {
                 tracing::error!("records and events are not being stored: {error}")
             });
-            let mut backlog = Backlog::default();
+            let (mut backlog, mut is_stopping) = (Backlog::default(), false);
             let mut scribe = loop {
                 match attempt {
                     Ok(scribe) => break scribe,
-                    Err(_) if timeout(REOPEN_INTERVAL, &mut stopped).await.is_ok() => return,
+                    Err(error) if is_stopping => {
+                        return tracing::error!("this run's records and events are lost: {error}");
+                    }
                     Err(_) => {
+                        is_stopping = timeout(REOPEN_INTERVAL, &mut stopped).await.is_ok();
                         backlog.collect(&mut notices);
                         attempt = self.recover();
                     }
@@ -83,12 +86,12 @@ impl Recorder {
             scribe.backlog = backlog;
             // A pass's notices are sent before its snapshot, so they are there when it arrives.
             let mut snapshots = observer.snapshots();
-            loop {
+            while !is_stopping {
                 let snapshot = snapshots.borrow_and_update().clone();
                 scribe.write(&snapshot, &mut notices, false);
                 tokio::select! {
                     Ok(()) = snapshots.changed() => {}
-                    _ = &mut stopped => break,
+                    _ = &mut stopped => is_stopping = true,
                 }
             }
             // The first pass finds what has just been removed, and the second closes it.

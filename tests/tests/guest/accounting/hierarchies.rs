@@ -27,7 +27,7 @@ fn odd_names_stay_text() {
 
     assert_eq!(paths(parent.path()), [parent.path(), children[0].path(), children[1].path()]);
     let table =
-        cgwarden(&format!("stat {parent} --interval 1ms")).succeeds().prints(r#"a b\u{1b}[2J"é"#);
+        cgwarden(&format!("stat {parent} --interval 10ms")).succeeds().prints(r#"a b\u{1b}[2J"é"#);
     assert!(!table.stdout.contains('\u{1b}'));
 }
 

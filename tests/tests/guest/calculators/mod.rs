@@ -23,7 +23,7 @@ fn cgroupfs_gives_the_kernel_s_figures_without_any_privilege() {
         (cpu_time.as_nanos(), memory)
     );
     assert!(number(&row, "memory_anon_bytes") >= 7 * MIB);
-    let alone = unprivileged(&format!("cgwarden stat {cgroup} --json --interval 1ms")).succeeds();
+    let alone = unprivileged(&format!("cgwarden stat {cgroup} --json --interval 10ms")).succeeds();
     assert_eq!(alone.row(&cgroup)["cpu_usage_ns"], row["cpu_usage_ns"]);
     assert_eq!(stat(&format!("{cgroup} --calculator procfs")).row(&cgroup)["cpu_source"], "procfs");
 }

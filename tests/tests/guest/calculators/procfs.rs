@@ -45,7 +45,7 @@ fn the_tree_under_a_pid_includes_orphans_whatever_their_names() {
         .collect();
     shape.sort();
     assert_eq!(shape, [("a) R (\u{1b}b".into(), 0), ("sh".into(), 0), ("workload".into(), 1)]);
-    let table = cgwarden(&format!("stat {arguments} --interval 1ms"))
+    let table = cgwarden(&format!("stat {arguments} --interval 10ms"))
         .succeeds()
         .prints(r"a) R (\u{1b}b idle");
     assert!(!table.stdout.contains('\u{1b}'));

@@ -64,10 +64,10 @@ fn only_a_table_is_cut_short_and_it_says_so() {
 fn a_name_is_shown_where_it_says_more_than_the_path() {
     let _daemon = Daemon::start("");
     let _unit = Cgroup::create("/system.slice/nginx.service");
-    assert!(!cgwarden("stat --interval 1ms").succeeds().stdout.contains("NAME"));
+    assert!(!cgwarden("stat --interval 10ms").succeeds().stdout.contains("NAME"));
 
     let unit = Cgroup::create(r"/system.slice/a\x2db\x1b.service");
-    cgwarden("stat --interval 1ms").succeeds().prints("NAME").prints(r"a-b\u{1b}.service");
+    cgwarden("stat --interval 10ms").succeeds().prints("NAME").prints(r"a-b\u{1b}.service");
     unit.remove();
     assert_eq!(record(&unit)["name"], "a-b\x1b.service");
     cgwarden("history").succeeds().prints(r"a-b\u{1b}.service");

@@ -1,5 +1,7 @@
 //! What the daemon knows after it has been away.
 
+use std::fs;
+
 use cgwarden_tests::{Cgroup, Daemon, events, history, number, record, stat};
 use serde_json::json;
 
@@ -50,4 +52,19 @@ fn a_clean_stop_stores_what_has_ended_and_the_readings_of_the_rest() {
     let record = record(&older);
     assert!(number(&record, "cpu_usage_ns") >= 50_000_000, "{record}");
     assert_eq!((record.get("started_at"), &record["incomplete"]), (None, &json!(true)));
+}
+
+#[test]
+fn a_stop_stores_what_waited_for_the_state_file_or_says_that_it_is_lost() {
+    const STATE: &str = "/var/lib/cgwarden/state.db";
+    fs::create_dir_all("/var/lib/cgwarden").unwrap();
+    fs::write(STATE, [b'x'; 4096]).unwrap();
+    Daemon::start("").stop().succeeds().complains("records and events are lost");
+
+    let mut daemon = Daemon::start("");
+    let brief = Cgroup::new("brief").to_string();
+    fs::remove_file(STATE).unwrap();
+    daemon.stop().succeeds();
+
+    assert_eq!(column(&history(&brief), "incomplete"), json!([false]));
 }
