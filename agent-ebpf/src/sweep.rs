@@ -12,12 +12,14 @@ use cgwarden_common::maps::sweep::{DONE, LOST, MORE, NAMES, RESTART};
 use cgwarden_common::maps::{Introduction, Key, SWEEP_CHUNK};
 
 use crate::account;
-use crate::kernel::{Cgroup, Task};
+use crate::kernel::{Address, Cgroup, Task};
 
 /// Where the walk stands.
 #[repr(C)]
 struct Cursor {
     cgroup: Cgroup,
+    /// Its parent, or null at the root. Most steps are to a sibling, and need not read this.
+    parent: Cgroup,
     /// Proves that `cgroup` was not freed between two runs.
     key: Key,
     /// Nonzero on the way back up, when the cgroup and its descendants have been visited.
@@ -49,7 +51,7 @@ pub extern "C" fn sweep(&[slot, flags]: &[u64; 2]) -> u32 {
     if flags & RESTART != 0 {
         // The agent is a member of every hierarchy, which is a way in.
         cursor.cgroup = Task::current().cgroup(slot).root();
-        cursor.visited = 0;
+        (cursor.parent, cursor.visited) = (Cgroup(Address(0)), 0);
     } else if cursor.cgroup.key(slot) != cursor.key || cursor.cgroup.is_released() {
         return LOST;
     }
@@ -75,14 +77,17 @@ pub extern "C" fn sweep_step(slot: u32, flags: u64) -> u32 {
             return LOST;
         }
         if let Some(child) = cgroup.first_child() {
-            cursor.cgroup = child;
+            (cursor.cgroup, cursor.parent) = (child, cgroup);
             return MORE;
         }
     }
-    let Some(parent) = cgroup.parent() else { return DONE };
-    let sibling = parent.child_following(cgroup);
-    cursor.cgroup = sibling.unwrap_or(parent);
-    cursor.visited = sibling.is_none().into();
+    let Some(parent) = cursor.parent.0.non_null().map(Cgroup) else { return DONE };
+    if let Some(sibling) = parent.child_following(cgroup) {
+        (cursor.cgroup, cursor.visited) = (sibling, 0);
+    } else {
+        (cursor.cgroup, cursor.visited) = (parent, 1);
+        cursor.parent = parent.parent().unwrap_or(Cgroup(Address(0)));
+    }
     MORE
 }
 

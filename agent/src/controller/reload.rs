@@ -12,7 +12,10 @@ use crate::config::{Config, DEFAULT_PATH};
 
 /// Looking is one system call. Unlike inotify it also sees a link being swapped, which is how
 /// Kubernetes updates a ConfigMap, and a file that does not exist yet.
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A file that is being written may be valid, and lack half its rules. So it must rest this long.
+const REST: Duration = Duration::from_millis(500);
 
 /// Enough of a file's metadata to tell that it has changed.
 type Stamp = Option<(u64, u64, SystemTime)>;
@@ -41,9 +44,9 @@ impl Reloader {
     pub async fn run(mut self, mut hangups: Signal, configs: watch::Sender<Arc<Config>>) {
         let (mut last_seen, first) = (self.loaded, configs.borrow().clone());
         loop {
-            let is_asked = timeout(LOOK_INTERVAL, hangups.recv()).await.is_ok();
+            let pause = if last_seen == self.loaded { LOOK_INTERVAL } else { REST };
+            let is_asked = timeout(pause, hangups.recv()).await.is_ok();
             let seen = stamp(&self.path);
-            // A file that is being written may be valid, and lack half its rules.
             let is_at_rest = std::mem::replace(&mut last_seen, seen) == seen;
             if !(is_asked || is_at_rest && seen != self.loaded) {
                 continue;

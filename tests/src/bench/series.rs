@@ -1,6 +1,7 @@
 //! Repeated measurements, and what they must come to.
 
 use std::fmt;
+use std::process::ExitCode;
 
 /// One figure from each round. It displays as its median and quartiles.
 #[derive(Clone, Debug, Default)]
@@ -83,8 +84,7 @@ pub enum Target {
     AtMost(f64),
 }
 
-/// Fails the benchmark if a target was missed, once all have been printed.
-#[track_caller]
-pub fn require<const N: usize>(verdicts: [bool; N]) {
-    assert!(!verdicts.contains(&false), "a target was missed");
+/// Fails the benchmark if a target was missed. A panic would bury the figures under the logs.
+pub fn require<const N: usize>(verdicts: [bool; N]) -> ExitCode {
+    if verdicts.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -11,15 +11,13 @@ use crate::kernel::bpf::{Event, until_nul};
 use crate::kernel::cgroupfs::{Controller, Hierarchy};
 use crate::kernel::host::{memory_limit, pages};
 
-pub fn readings(node: &Node, hierarchy: &Hierarchy) -> Readings {
+pub fn fill(readings: &mut Readings, node: &Node, hierarchy: &Hierarchy) {
     let reading = &node.reading;
     // The root has the controllers, but nothing is charged to them or limited by them.
     let has = |part| reading.flags & part != 0 && reading.parent != reading.key;
-    let mut readings = Readings::default();
     readings.cpu = cpu(node).filter(|_| hierarchy.has(Controller::CpuAcct));
     readings.memory = has(has::MEMORY).then(|| memory(reading));
     readings.bandwidth = has(has::BANDWIDTH).then(|| bandwidth(reading));
-    readings
 }
 
 fn cpu(node: &Node) -> Option<Cpu> {

@@ -195,8 +195,9 @@ impl Calculator for Ebpf {
                 .filter_map(|(at, event)| convert::notice(&event, now.wall_at(at), &self.tree)),
         );
         let accounted = self.hierarchies.accounted();
-        let mut observations =
-            self.tree.report(|node| convert::readings(node, &accounted[node.reading.key.slot()]));
+        let mut observations = self.tree.report(|node, readings| {
+            convert::fill(readings, node, &accounted[node.reading.key.slot()])
+        });
         for Observation { key, life, readings, .. } in &mut observations {
             // It went before it had both an account and a seed, so its CPU time will never be known.
             if let Life::Ended(removal) = life {

@@ -12,7 +12,8 @@ use std::os::fd::BorrowedFd;
 
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{Notice, SelfCheck};
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::audit::Evidence;
 use self::lane::Lane;
@@ -32,7 +33,8 @@ pub struct Hybrid {
     hierarchies: Hierarchies,
     ebpf: Result<Ebpf, Fallback>,
     files: Cgroupfs,
-    lanes: FxHashMap<Key, Lane>,
+    /// They are large, and lie in about the order in which each pass visits them.
+    lanes: IndexMap<Key, Lane, FxBuildHasher>,
     splits: Splits,
     spot_check: SpotCheck,
     slow_lane: Timer,
@@ -60,7 +62,7 @@ impl Hybrid {
             hierarchies: hierarchies.clone(),
             ebpf: Ebpf::load(hierarchies, accounting).map_err(Fallback::because),
             files: Cgroupfs::new(hierarchies, accounting),
-            lanes: FxHashMap::default(),
+            lanes: IndexMap::default(),
             splits: Splits::new(accounting.fresh_split.clone()),
             spot_check: SpotCheck::default(),
             slow_lane: Timer::new(accounting.detail_interval),
@@ -119,7 +121,7 @@ impl Hybrid {
         }
         self.splits.refresh(ebpf, &self.hierarchies, &mut pass, is_slow)?;
         for ended in pass.observations.iter().filter(|seen| matches!(seen.life, Life::Ended(_))) {
-            self.lanes.remove(&ended.key);
+            self.lanes.swap_remove(&ended.key);
             self.spot_check.forget(ended.key);
         }
         pass.health.self_check = Some(self.findings);

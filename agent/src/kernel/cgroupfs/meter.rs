@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::mem::MaybeUninit;
 
 use cgwarden_common::model::{
     Bandwidth, Bytes, CgroupPath, CpuSplit, Limit, Memory, MemorySplit, Nanos, Pressure, Readings,
     Source,
 };
+use rustix::io::pread;
 
 use super::{Controller, Dir, Hierarchy, Keyed, Version};
 use crate::kernel::host;
@@ -177,23 +178,23 @@ impl Meter {
     }
 
     fn with<T>(&mut self, name: &'static str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        let mut buffer = [0; MAX_FILE_BYTES];
-        let length = self.read(name, &mut buffer).ok()?;
-        parse(str::from_utf8(&buffer[..length]).ok()?)
+        let mut buffer = [MaybeUninit::uninit(); MAX_FILE_BYTES];
+        let held = self.hold(name).ok()?;
+        let Ok((bytes, _)) = pread(&self.open[held].1, &mut buffer, 0) else {
+            // A file dies with its controller, which may be enabled again.
+            self.open.swap_remove(held);
+            return None;
+        };
+        parse(str::from_utf8(bytes).ok()?)
     }
 
-    fn read(&mut self, name: &'static str, buffer: &mut [u8]) -> io::Result<usize> {
+    /// The file's place among those that are open.
+    fn hold(&mut self, name: &'static str) -> io::Result<usize> {
         if let Some(held) = self.open.iter().position(|(open, _)| *open == name) {
-            // A file dies with its controller, which may be enabled again.
-            return self.open[held]
-                .1
-                .read_at(buffer, 0)
-                .inspect_err(|_| drop(self.open.swap_remove(held)));
+            return Ok(held);
         }
-        let file = File::open(self.dir.path().join(name))?;
-        let length = file.read_at(buffer, 0)?;
-        self.open.push((name, file));
-        Ok(length)
+        self.open.push((name, File::open(self.dir.path().join(name))?));
+        Ok(self.open.len() - 1)
     }
 }
 

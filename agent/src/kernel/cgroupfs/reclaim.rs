@@ -1,6 +1,6 @@
 //! Finding out how much of a cgroup's memory is cache, and taking that back.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::AsFd;
 
@@ -35,9 +35,9 @@ impl Control {
         Ok(reclaimable(self.version, &self.dir.read("memory.stat")?))
     }
 
-    /// Writes a v2 memory limit that is known to be higher than the last, which cannot block.
-    pub fn raise_memory_limit(&self, Bytes(limit): Bytes) -> Result<(), FileError> {
-        self.dir.write("memory.max", &limit.to_string())
+    /// The file of a v2 memory limit. Writing a higher one to it cannot block.
+    pub fn open_memory_limit(&self) -> io::Result<File> {
+        OpenOptions::new().write(true).open(self.dir.path().join("memory.max"))
     }
 
     /// Whether it has a `memory.high`.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::process::ExitCode;
 use std::time::Instant;
 
 use cgwarden_tests::Cgroup;
@@ -19,7 +20,7 @@ fn read_all(files: impl Iterator<Item = impl std::borrow::Borrow<File>>) -> f64 
 }
 
 #[test]
-fn of_a_thousand_cgroups() {
+fn of_a_thousand_cgroups() -> ExitCode {
     let _one_cpu = super::keep_to_one_cpu();
     setrlimit(Resource::Nofile, Rlimit { current: Some(4096), maximum: Some(4096) }).unwrap();
     let top = Cgroup::new("bench");
@@ -40,5 +41,5 @@ fn of_a_thousand_cgroups() {
     require([
         opening.over(&ours).judge("times faster than opening", AtLeast(20.0)),
         holding.over(&ours).judge("times faster than holding open", AtLeast(8.0)),
-    ]);
+    ])
 }

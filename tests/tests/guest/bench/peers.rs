@@ -1,5 +1,6 @@
 //! The whole daemon, beside cAdvisor and below. They take turns over the same containers.
 
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -52,7 +53,7 @@ fn peer(line: &str, family: Option<&str>) -> f64 {
 }
 
 #[test]
-fn at_250_containers() {
+fn at_250_containers() -> ExitCode {
     let _one_cpu = super::keep_to_one_cpu();
     let top = Cgroup::new("bench");
     let containers = top.children(CONTAINERS);
@@ -91,5 +92,5 @@ fn at_250_containers() {
         cadvisor.over(&ours).judge("times cheaper than cAdvisor", AtLeast(30.0)),
         below.over(&ours).judge("times cheaper than below", AtLeast(30.0)),
         memory.judge("its resident memory and its maps, MiB", AtMost(20.0)),
-    ]);
+    ])
 }

@@ -3,9 +3,12 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
+use cgwarden_tests::bench::Target::AtMost;
+use cgwarden_tests::bench::{Series, require};
 use cgwarden_tests::{Cgroup, Daemon, MIB, cgwarden};
 
 const ROUNDS: usize = 40;
@@ -36,7 +39,7 @@ fn wake_and_write(times: u64) -> Vec<Duration> {
 }
 
 #[test]
-fn from_threshold_to_raised_limit() {
+fn from_threshold_to_raised_limit() -> ExitCode {
     let _daemon = Daemon::start("");
     let mut bare = Vec::new();
     for _ in 0..ROUNDS {
@@ -61,6 +64,6 @@ fn from_threshold_to_raised_limit() {
                 p99
             },
         );
-    println!("p99 against the bare loop: {:.1} times", ours.div_duration_f64(bare));
-    assert!(ours <= 3 * bare);
+    let ratio = Series(vec![ours.div_duration_f64(bare)]);
+    require([ratio.judge("p99 against the bare loop, times", AtMost(3.0))])
 }

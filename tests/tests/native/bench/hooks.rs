@@ -1,5 +1,6 @@
 //! By how much the agent slows other work down.
 
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -30,7 +31,7 @@ fn printed_by(workload: &str) -> f64 {
 }
 
 #[test]
-fn a_pipe_ping_pong() {
+fn a_pipe_ping_pong() -> ExitCode {
     let switch = || printed_by("switches --rounds 40000");
     let [none, empty, ours] = interleave(
         101,
@@ -55,11 +56,11 @@ fn a_pipe_ping_pong() {
     println!("polling them is cheaper from {crossover:.0} context switches a second");
 
     let against_empty = ours.percent_above(&empty);
-    require([against_empty.judge("cgwarden against an empty program, % slower", AtMost(3.0))]);
+    require([against_empty.judge("cgwarden against an empty program, % slower", AtMost(3.0))])
 }
 
 #[test]
-fn a_compile_job() {
+fn a_compile_job() -> ExitCode {
     let folder = tempfile::tempdir().expect("a temporary folder can be made");
     let function = |n| format!("int f{n}(char *s) {{ return printf(s, strlen(s) * {n}); }}\n");
     let source = "#include <stdio.h>\n#include <string.h>\n".to_owned()
@@ -79,11 +80,11 @@ fn a_compile_job() {
 
     none.show("20 compilations on all CPUs with no agent, ms");
     ours.show("with cgwarden, ms");
-    require([ours.percent_above(&none).judge("% slower", AtMost(1.0))]);
+    require([ours.percent_above(&none).judge("% slower", AtMost(1.0))])
 }
 
 #[test]
-fn a_page_fault_storm() {
+fn a_page_fault_storm() -> ExitCode {
     let fault = || printed_by("faults --mib 1024");
     let splitting = || Agent::start("accounting.fresh_split = ['/*']", "");
 
@@ -97,5 +98,5 @@ fn a_page_fault_storm() {
     none.show("a page fault with no agent, ns");
     ours.show("with cgwarden, ns");
     split.percent_above(&none).show("with fresh_split, % slower");
-    require([ours.percent_above(&none).judge("by default, % slower", AtMost(1.0))]);
+    require([ours.percent_above(&none).judge("by default, % slower", AtMost(1.0))])
 }

@@ -1,6 +1,7 @@
 //! How the agent's cost grows with the cgroups and the CPUs.
 
 use std::fs;
+use std::process::ExitCode;
 
 use cgwarden_tests::bench::Target::AtMost;
 use cgwarden_tests::bench::{Agent, Series, require};
@@ -21,7 +22,7 @@ fn cost_of(cgroups: usize) -> [f64; 2] {
 }
 
 #[test]
-fn from_a_thousand_cgroups_to_ten_thousand() {
+fn from_a_thousand_cgroups_to_ten_thousand() -> ExitCode {
     let rounds = Vec::from_iter((0..ROUNDS).map(|_| [1_000, 10_000].map(cost_of)));
 
     require([(0, "a pass, ms"), (1, "the daemon and its maps, MiB")].map(|(figure, what)| {
@@ -30,11 +31,11 @@ fn from_a_thousand_cgroups_to_ten_thousand() {
         few.show(&format!("{what}, at 1,000 cgroups"));
         many.show("at 10,000");
         many.over(&few).judge("growth, times", AtMost(10.0))
-    }));
+    }))
 }
 
 #[test]
-fn the_maps_at_64_cpus() {
+fn the_maps_at_64_cpus() -> ExitCode {
     let possible = fs::read_to_string("/sys/devices/system/cpu/possible").expect("/sys is mounted");
     let last_cpu = possible.trim().rsplit(['-', ',']).next().and_then(|it| it.parse::<u64>().ok());
     let more_cpus = 63_u64.saturating_sub(last_cpu.expect("the list ends in a number"));
@@ -42,5 +43,5 @@ fn the_maps_at_64_cpus() {
     let bytes = Agent::start("accounting.map_capacity = 4096", "").map_bytes(more_cpus);
 
     let mib = Series(vec![bytes as f64 / MIB as f64]);
-    require([mib.judge("maps for 4,096 cgroups at 64 CPUs, MiB", AtMost(16.0))]);
+    require([mib.judge("maps for 4,096 cgroups at 64 CPUs, MiB", AtMost(16.0))])
 }

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
+use std::process::{ExitCode, Stdio};
 
 use cgwarden_tests::bench::Target::AtLeast;
 use cgwarden_tests::bench::{interleave, require};
@@ -13,7 +13,7 @@ use super::agent_for;
 const YARN_PASS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/native/bench/YarnPass.java");
 
 #[test]
-fn a_pass_over_the_processes_of_250_containers() {
+fn a_pass_over_the_processes_of_250_containers() -> ExitCode {
     let subtree = Cgroup::new("cgwarden-bench");
     let containers = subtree.children(250);
     let processes = Vec::from_iter(containers.iter().map(|it| it.start("workload idle")));
@@ -35,5 +35,5 @@ fn a_pass_over_the_processes_of_250_containers() {
 
     ours.show("the procfs calculator, ms");
     yarn.show("YARN's ProcfsBasedProcessTree, ms");
-    require([yarn.over(&ours).judge("times faster", AtLeast(100.0))]);
+    require([yarn.over(&ours).judge("times faster", AtLeast(100.0))])
 }

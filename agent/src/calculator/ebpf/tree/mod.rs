@@ -248,26 +248,24 @@ impl Tree {
 
     /// Reports the cgroups in scope, starts new peaks, and leaves the time of those that have ended
     /// to their parents.
-    pub fn report(&mut self, readings: impl Fn(&Node) -> Readings) -> Vec<Observation> {
+    pub fn report(&mut self, fill: impl Fn(&Node, &mut Readings)) -> Vec<Observation> {
         let mut observations = Vec::with_capacity(self.nodes.len());
         let mut bequests = Vec::new();
-        self.nodes.retain(|&key, node| {
+        let has_ended = |node: &Node| matches!(node.life, Life::Ended(_));
+        for (&key, node) in &mut self.nodes {
             if let Some(path) = node.path_in_scope().cloned() {
-                observations.push(Observation {
-                    key,
-                    path,
-                    born: node.born,
-                    life: node.life,
-                    readings: readings(node),
-                });
+                let (born, life, readings) = (node.born, node.life, Readings::default());
+                let seen = observations.push_mut(Observation { key, path, born, life, readings });
+                fill(node, &mut seen.readings);
             }
             node.reading.peak_pages = 0;
-            let has_ended = matches!(node.life, Life::Ended(_));
-            if has_ended {
+            if has_ended(node) {
                 bequests.push((node.reading.parent, node.bequest()));
             }
-            !has_ended
-        });
+        }
+        if !bequests.is_empty() {
+            self.nodes.retain(|_, node| !has_ended(node));
+        }
         // A parent that ended too has passed its children's share on within its own.
         for (parent, bequest) in bequests {
             self.nodes

@@ -30,10 +30,8 @@ fn report(tree: &mut Tree, now: Nanos) -> Vec<(String, Option<u64>)> {
     tree.settle(now);
     tree.roll_up();
     tree.locate(&CgroupPath::root(), u32::MAX);
-    let observations = tree.report(|node| {
-        let mut readings = Readings::default();
+    let observations = tree.report(|node, readings| {
         readings.cpu = node.seed.map(|seed| Cpu::new(seed + node.total.time, Source::Ebpf));
-        readings
     });
     observations
         .iter()

@@ -3,6 +3,8 @@
 //! A rescue waits for no disk. The container's ceiling was stored when it was first sized, and after
 //! a crash any limit up to that is known to be a rescue's.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use cgwarden_common::maps::{Alarm, Key};
@@ -33,6 +35,8 @@ pub struct MemoryWatch {
     cushioning: Cushioning,
     /// Whether the agent writes the limit itself, and in one write.
     is_direct: bool,
+    /// Opened ahead of the next rescue.
+    limit_file: Option<File>,
     limit: Bytes,
     limit_since: Nanos,
     /// Since when it has needed more and not got it.
@@ -55,6 +59,7 @@ impl MemoryWatch {
             control: Control::find(all, cgroup, &Resource::Memory)?,
             cushioning: if is_ours { Cushioning::Throttle { cpus } } else { Cushioning::HeadStart },
             is_direct: is_ours && node.setup.role != Role::DryRunDaemon,
+            limit_file: None,
             limit: Bytes(0),
             limit_since: Nanos(0),
             short_since: None,
@@ -75,12 +80,15 @@ impl MemoryWatch {
         if subject.scaling.is_ceiling(self.limit) || self.is_overruled() {
             return self.disarm(subject, tools);
         }
+        // A cgroup that has just gone has no usage, and needs no warning.
         if let Some(high) = self.cushioning.below(self.limit).high.filter(|_| self.is_direct)
             && let Err(error) = tools.guardian.throttle(&subject.cgroup, high)
+            && self.meter.memory_usage().is_some()
         {
             tracing::warn!(cgroup = %subject.cgroup, "only slow growth can be rescued: {error}");
             self.cushioning = Cushioning::HeadStart;
         }
+        self.limit_file = self.is_direct.then(|| self.control.open_memory_limit().ok()).flatten();
         self.watch(tools, Nanos(0));
     }
 
@@ -181,6 +189,11 @@ impl MemoryWatch {
         }
     }
 
+    fn write_limit(&mut self, limit: u64) -> io::Result<()> {
+        let file = self.limit_file.take().map_or_else(|| self.control.open_memory_limit(), Ok)?;
+        self.limit_file.insert(file).write_all(limit.to_string().as_bytes())
+    }
+
     /// Writes the limit at once, and leaves the request, the store and the event for afterwards.
     fn raise(
         &mut self,
@@ -205,7 +218,7 @@ impl MemoryWatch {
         if state.most(&cgroup, &Resource::Memory, &[]).is_none_or(|most| limit > most) {
             return false;
         }
-        if let Err(error) = self.control.raise_memory_limit(Bytes(limit)) {
+        if let Err(error) = self.write_limit(limit) {
             tracing::error!(%cgroup, "it cannot be rescued: {error}");
             return false;
         }
