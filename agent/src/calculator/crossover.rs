@@ -11,7 +11,7 @@ use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host;
 
 /// What the hook adds to a context switch, as `docs/performance.md` has it.
-const HOOK: Nanos = Nanos(100);
+const HOOK: Nanos = Nanos(73);
 
 /// The first pass finds the cgroups and opens their files, so the quickest of a few is taken.
 const PASSES: usize = 4;

@@ -33,18 +33,25 @@ fn printed_by(workload: &str) -> f64 {
 #[test]
 fn a_pipe_ping_pong() -> ExitCode {
     let switch = || printed_by("switches --rounds 40000");
-    let [none, empty, ours] = interleave(
-        101,
-        [&mut || under((), switch), &mut || under(empty_program::attach(), switch), &mut || {
-            under(agent(), switch)
-        }],
+    let on_v2 = || Agent::start("", "--hierarchy v2");
+    let [none, empty, ours, ours_on_v2] = interleave(
+        201,
+        [
+            &mut || under((), switch),
+            &mut || under(empty_program::attach(), switch),
+            &mut || under(agent(), switch),
+            &mut || under(on_v2(), switch),
+        ],
     );
     none.show("a context switch with no program, ns");
     empty.show("with an empty program, ns");
     ours.show("with cgwarden, ns");
     ours.percent_above(&none).show("cgwarden against no program, % slower");
-    let hook = ours.paired(&none, |ours, none| ours - none);
-    hook.show("cgwarden against no program, ns more");
+    // A hybrid host counts each switch twice, once for each hierarchy.
+    ours_on_v2.percent_above(&none).show("on cgroup v2 alone, % slower");
+    ours_on_v2.percent_above(&empty).show("on v2 alone against an empty program, % slower");
+    let hook = ours_on_v2.paired(&none, |ours, none| ours - none);
+    hook.show("on v2 alone against no program, ns more");
 
     let subtree = Cgroup::new("cgwarden-bench");
     let _cgroups = subtree.children(1_000);
@@ -69,7 +76,7 @@ fn a_compile_job() -> ExitCode {
     fs::write(&file, source).expect("a temporary folder is writable");
     let compile = || {
         let began = Instant::now();
-        let job = format!("seq 20 | xargs -P $(nproc) -I N cc -O2 -c -o {file:?}N.o {file:?}");
+        let job = format!("seq 20 | xargs -P $(nproc) -I % cc -O2 -c -o {file:?}%.o {file:?}");
         let status = std::process::Command::new("sh").args(["-c", &job]).status();
         assert!(status.is_ok_and(|status| status.success()));
         began.elapsed().as_secs_f64() * 1e3
