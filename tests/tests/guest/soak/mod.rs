@@ -2,7 +2,9 @@
 
 mod mischief;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -44,17 +46,28 @@ impl Batch {
     }
 
     /// Says whether its records are whole. They may be short only if `is_excused`.
-    fn check(&self, is_excused: bool) -> bool {
-        let mut records = history(&self.parent);
-        records.retain(|record| record["cgroup"] != self.parent && record["incomplete"] == false);
-        let sum: u64 = records.iter().map(|record| number(record, "cpu_usage_ns")).sum();
-        let (found, made) =
-            ((records.len(), u128::from(sum / 1_000)), (JOBS, self.cpu.as_micros()));
+    fn check(&self, recorded: &Recorded, is_excused: bool) -> bool {
+        let (count, sum) = recorded.get(Path::new(&self.parent)).copied().unwrap_or_default();
+        let (found, made) = ((count, u128::from(sum / 1_000)), (JOBS, self.cpu.as_micros()));
         // The last job may still have been leaving its CPU when the kernel's figure was read.
         let is_whole = found.0 == JOBS && (made.1..made.1 + 20_000).contains(&found.1);
         assert!(is_whole || is_excused && found < made, "{}: {found:?} of {made:?}", self.parent);
         is_whole
     }
+}
+
+/// For each parent, the number of its children's complete records, and their nanoseconds.
+type Recorded = BTreeMap<PathBuf, (usize, u64)>;
+
+/// In one query, since a long soak has too many batches for one each.
+fn recorded_below(top: &str) -> Recorded {
+    let mut recorded = Recorded::new();
+    for record in history(top).iter().filter(|record| record["incomplete"] == false) {
+        let parent = Path::new(record["cgroup"].as_str().unwrap()).parent().unwrap();
+        let (count, sum) = recorded.entry(parent.to_owned()).or_default();
+        (*count, *sum) = (*count + 1, *sum + number(record, "cpu_usage_ns"));
+    }
+    recorded
 }
 
 /// What must not grow with the cgroups that the daemon has seen.
@@ -175,9 +188,11 @@ mod v2 {
         assert_eq!(events("--kind gap").len(), absences.len());
         let losses = events("--kind degraded");
         assert!(!daemon.log().contains("the maps"), "they never were full");
+        let churn = Path::new(&batches[0].parent).parent().unwrap();
+        let recorded = recorded_below(churn.to_str().unwrap());
         let is_whole = |batch: &&Batch| {
             let overlaps = |it: &Range<_>| it.start < batch.time.end && batch.time.start < it.end;
-            batch.check(!losses.is_empty() || absences.iter().any(overlaps))
+            batch.check(&recorded, !losses.is_empty() || absences.iter().any(overlaps))
         };
         let whole = batches.iter().filter(is_whole).count();
         println!(
