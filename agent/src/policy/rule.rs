@@ -78,8 +78,11 @@ impl fmt::Display for Pattern {
 
 /// The outermost cgroups that match, each with the first rule that it matches.
 pub fn select<'a, 'r>(rules: &'r [Rule], snapshot: &'a Snapshot) -> Vec<(&'a Sample, &'r Rule)> {
+    if rules.is_empty() {
+        return Vec::new();
+    }
     let mut selected: Vec<(&Sample, &Rule)> = Vec::new();
-    for sample in snapshot.cgroups.iter().take_while(|_| !rules.is_empty()) {
+    for sample in &snapshot.cgroups {
         if selected.last().is_none_or(|(outer, _)| !sample.cgroup.is_within(&outer.cgroup)) {
             let rule = rules.iter().find(|rule| rule.pattern.matches(&sample.cgroup));
             selected.extend(rule.map(|rule| (sample, rule)));

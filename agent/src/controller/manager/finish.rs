@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgwarden_common::model::{CgroupPath, Notice, Readings, Record, Sample};
+use cgwarden_common::model::{CgroupPath, Notice, Record, Sample};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -72,7 +72,8 @@ impl Manager {
                     timeout(RECORD_TIME, final_record(notices, last)).await.ok().flatten(),
                 )
             }
-            None => (unlisted(&cgroup, &container), None),
+            // It came when as many cgroups were listed as may be.
+            None => (Sample::new(cgroup.clone(), container.cgroup_id.unwrap_or_default()), None),
         };
         let scaling = container.spec.conduct.autoscale;
 
@@ -112,17 +113,6 @@ impl Manager {
             summary
         };
         Ok(spawn_blocking(summarise).await?)
-    }
-}
-
-/// All that is known of a container that came when as many cgroups were listed as may be.
-fn unlisted(cgroup: &CgroupPath, container: &Container) -> Sample {
-    Sample {
-        cgroup: cgroup.clone(),
-        cgroup_id: container.cgroup_id.unwrap_or_default(),
-        identity: None,
-        started_at: None,
-        readings: Readings::default(),
     }
 }
 
