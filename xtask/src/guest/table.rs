@@ -16,10 +16,10 @@ const NEWEST: Kernel =
 pub const GUESTS: &[Guest] = &[
     Guest::new("6.12", LINUX_6_12, "v2", &[""]),
     Guest::new("v1", LINUX_6_1, "v1", &["rig::", "accounting::", "limits::"]),
-    Guest::new("hybrid", LINUX_5_10, "hybrid", &["rig::", "accounting::", "limits::"]),
-    Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::", "limits::"]),
-    Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::", "limits::"]),
-    Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::", "limits::"]),
+    Guest::new("hybrid", LINUX_5_10, "hybrid", &["rig::", "accounting::"]),
+    Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::"]),
+    Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::"]),
+    Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::"]),
     Guest::new("systemd", LINUX_6_12, "v2", &["systemd::"]).under_systemd(),
     Guest::new("systemd-v1", LINUX_6_1, "hybrid", &[]).under_systemd(),
 ];

@@ -104,8 +104,10 @@ impl Linker {
 
         let version = Self::VERSION;
         let root = cache::entry(&format!("bpf-linker-{version}-llvm{major}"), |root| {
-            announce(format!("Building bpf-linker {version}, which takes a few minutes"));
+            announce(format!("Building bpf-linker {version}"));
             cmd!(sh, "cargo install bpf-linker --quiet --locked --version {version} --root {root}")
+                // LLVM does its work, so optimising the rest would only make the build slow.
+                .args(["--debug", "--config=profile.dev.debug=false"])
                 .args(["--no-default-features", "--features", &format!("llvm-{major}")])
                 .env("PATH", format!("{}:{}", llvm_bin.display(), sh.var("PATH")?))
                 .quiet()

@@ -106,9 +106,8 @@ fn install() -> Result<()> {
             .run()?;
     }
     cmd!(sh, "cargo install --quiet --git file://{repository} --locked cgwarden")
-        // Optimising every dependency a second time would take minutes, and prove nothing.
-        .args(["--config=profile.dev.opt-level=0", "--config=profile.dev.package.'*'.opt-level=0"])
-        .args(["--debug", "--root"])
+        // The dependencies are those that the tests have built. Optimising it would prove nothing.
+        .args(["--debug", "--config=profile.dev.package.cgwarden.opt-level=0", "--root"])
         .arg(&prefix)
         .env("CARGO_TARGET_DIR", &target)
         .env_remove("RUSTC_BOOTSTRAP")
