@@ -56,7 +56,7 @@ fn open(key: Key, parent: Key, memcg: Option<Memcg>) -> Option<&'static mut Acco
 /// Fills in `reading`, opens the cgroup's account if it has none, and starts a new peak.
 #[inline(never)]
 pub fn read(cgroup: Cgroup, slot: u32, reading: &mut Reading) {
-    let memcg = cgroup.memcg();
+    let (memcg, task_group) = cgroup.controllers();
     reading.key = cgroup.key(slot);
 
     let mut account = find(reading.key);
@@ -80,10 +80,9 @@ pub fn read(cgroup: Cgroup, slot: u32, reading: &mut Reading) {
         reading.usage_pages = memcg.usage_pages();
         reading.watermark_pages = memcg.0.read(layout!(memcg_watermark));
         reading.max_pages = memcg.max_pages();
-        reading.inactive_file_pages = memcg.inactive_file_pages();
-        reading.oom_kills = memcg.0.read(layout!(memcg_oom_kills));
+        (reading.oom_kills, reading.inactive_file_pages) = memcg.statistics();
     }
-    if let Some(group) = cgroup.task_group() {
+    if let Some(group) = task_group {
         reading.flags |= has::BANDWIDTH;
         reading.quota_ns = group.read(layout!(task_group_quota));
         reading.periods = group.read(layout!(task_group_nr_periods));

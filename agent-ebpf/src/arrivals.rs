@@ -8,7 +8,8 @@ use aya_ebpf::programs::RawTracePointContext;
 use cgwarden_common::maps::ABSENT;
 
 use crate::account;
-use crate::kernel::{Address, Cgroup, Task};
+use crate::address::Address;
+use crate::kernel::{Cgroup, Task};
 use crate::settings::{layout, setting};
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]

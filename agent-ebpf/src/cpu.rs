@@ -9,7 +9,8 @@ use aya_ebpf::programs::BtfTracePointContext;
 use cgwarden_common::maps::{ABSENT, Key, MAX_DEPTH};
 
 use crate::account::CPU_TIME;
-use crate::kernel::{Address, Cgroup, Task};
+use crate::address::Address;
+use crate::kernel::{Cgroup, Task};
 use crate::settings::{layout, setting};
 use crate::watch;
 
@@ -42,8 +43,8 @@ pub fn sched_stat_runtime(ctx: BtfTracePointContext) -> i32 {
 /// Adds to the cgroup's counter, and says whether a sample of memory is due.
 #[inline(always)]
 fn charge(cgroup: Address, slot: u32, delta_ns: u64) -> bool {
-    add(Key::new(slot, cgroup.typed_cgroup_id()), delta_ns)
-        .unwrap_or_else(|| charge_ancestor(Cgroup(cgroup), slot, delta_ns))
+    let cgroup = Cgroup(cgroup);
+    add(cgroup.typed_key(slot), delta_ns).unwrap_or_else(|| charge_ancestor(cgroup, slot, delta_ns))
 }
 
 #[inline(always)]

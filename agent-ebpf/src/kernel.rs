@@ -1,64 +1,10 @@
 //! The kernel's own structs, read at the offsets in the layout.
 
-use core::mem::MaybeUninit;
-
-use aya_ebpf::helpers::generated::{
-    bpf_get_current_task, bpf_probe_read_kernel, bpf_probe_read_kernel_str,
-};
+use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_probe_read_kernel_str};
 use cgwarden_common::maps::{ABSENT, Key, MAX_HIERARCHIES, NAME_BYTES};
 
+use crate::address::{Address, Excerpt};
 use crate::settings::{layout, setting};
-
-/// An address in the kernel.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Address(pub u64);
-
-impl Address {
-    #[inline(always)]
-    pub fn at(self, offset: u32) -> Self {
-        Self(self.0.wrapping_add(offset.into()))
-    }
-
-    /// Reads through a helper, which accepts any address and gives zero for a bad one.
-    #[inline(always)]
-    pub fn read<T>(self, offset: u32) -> T {
-        let mut value = MaybeUninit::<T>::uninit();
-        // SAFETY: the helper always fills `value`, and `T` is only ever made of integers. Not
-        // branching on its result spares old verifiers a doubling of paths at every read.
-        unsafe {
-            bpf_probe_read_kernel(
-                value.as_mut_ptr().cast(),
-                size_of::<T>() as u32,
-                self.at(offset).0 as _,
-            );
-            value.assume_init()
-        }
-    }
-
-    #[inline(always)]
-    pub fn follow(self, offset: u32) -> Self {
-        Self(self.read(offset))
-    }
-
-    /// Like [`Self::follow`] at a tenth of the cost, but only for pointers whose type the verifier
-    /// knows: those that come from the arguments of a BTF tracepoint.
-    #[inline(always)]
-    pub fn follow_typed(self, offset: u32) -> Self {
-        // SAFETY: the verifier checks the load against BTF, and makes a fault read as zero.
-        Self(unsafe { core::ptr::read_volatile(self.at(offset).0 as *const u64) })
-    }
-
-    /// The id of the `struct cgroup` at a typed address.
-    #[inline(always)]
-    pub fn typed_cgroup_id(self) -> u64 {
-        self.follow_typed(layout!(cgroup_kn)).follow_typed(layout!(kernfs_id)).0
-    }
-
-    #[inline(always)]
-    pub fn non_null(self) -> Option<Self> {
-        (self.0 != 0).then_some(self)
-    }
-}
 
 /// A `struct task_struct`.
 #[derive(Clone, Copy)]
@@ -115,6 +61,12 @@ impl Cgroup {
         Key::new(slot, self.0.follow(layout!(cgroup_kn)).read(layout!(kernfs_id)))
     }
 
+    /// Like [`Self::key`], but only at an address [whose type is known](Address::follow_typed).
+    #[inline(always)]
+    pub fn typed_key(self, slot: u32) -> Key {
+        Key::new(slot, self.0.follow_typed(layout!(cgroup_kn)).follow_typed(layout!(kernfs_id)).0)
+    }
+
     /// The slot of its hierarchy, if that is accounted.
     #[inline(always)]
     pub fn slot(self) -> Option<u32> {
@@ -135,49 +87,24 @@ impl Cgroup {
     }
 
     #[inline(always)]
-    pub fn first_child(self) -> Option<Self> {
-        self.child_after(self.0.at(layout!(css_children)))
+    pub fn links(self) -> Links {
+        Links(self.0.excerpt(layout!(css_sibling)))
     }
 
+    /// Its memcg and its `struct task_group`.
     #[inline(always)]
-    pub fn child_following(self, child: Self) -> Option<Self> {
-        self.child_after(child.0.at(layout!(css_sibling)))
+    pub fn controllers(self) -> (Option<Memcg>, Option<Address>) {
+        let (memory, cpu) = (layout!(cgroup_memory), layout!(cgroup_cpu));
+        let states = self.0.excerpt(memory.min(cpu));
+        let memcg = Address(states.read(memory)).non_null().map(Memcg);
+        (memcg, if cpu == ABSENT { None } else { Address(states.read(cpu)).non_null() })
     }
 
-    /// Steps along the circular list of children.
+    /// The child whose place in the circular list of children is `link`, unless that is the head.
     #[inline(always)]
-    fn child_after(self, link: Address) -> Option<Self> {
-        let next = link.follow(0).non_null()?;
-        let is_head = next == self.0.at(layout!(css_children));
-        (!is_head).then(|| Self(Address(next.0.wrapping_sub(layout!(css_sibling).into()))))
-    }
-
-    /// A removed cgroup stays in the tree, offline, for as long as pages are charged to it.
-    #[inline(always)]
-    pub fn is_online(self) -> bool {
-        self.0.read::<u32>(layout!(css_flags)) & layout!(css_online) != 0
-    }
-
-    /// Whether it has been unlinked from the tree.
-    #[inline(always)]
-    pub fn is_released(self) -> bool {
-        self.0.read::<u32>(layout!(css_flags)) & layout!(css_released) != 0
-    }
-
-    #[inline(always)]
-    pub fn memcg(self) -> Option<Memcg> {
-        self.controller(layout!(cgroup_memory)).map(Memcg)
-    }
-
-    /// Its `struct task_group`.
-    #[inline(always)]
-    pub fn task_group(self) -> Option<Address> {
-        self.controller(layout!(cgroup_cpu))
-    }
-
-    #[inline(always)]
-    fn controller(self, offset: u32) -> Option<Address> {
-        if offset == ABSENT { None } else { self.0.follow(offset).non_null() }
+    fn child_at(self, link: u64) -> Option<Self> {
+        let is_child = link != 0 && link != self.0.at(layout!(css_children)).0;
+        is_child.then(|| Self(Address(link.wrapping_sub(layout!(css_sibling).into()))))
     }
 
     /// Copies its name, or an empty one if that fails.
@@ -188,6 +115,33 @@ impl Cgroup {
         unsafe {
             bpf_probe_read_kernel_str(into.as_mut_ptr().cast(), NAME_BYTES as u32, name.0 as _)
         };
+    }
+}
+
+/// A cgroup's place in the tree.
+pub struct Links(Excerpt);
+
+impl Links {
+    #[inline(always)]
+    pub fn first_child(&self) -> Option<Cgroup> {
+        Cgroup(self.0.of).child_at(self.0.read(layout!(css_children)))
+    }
+
+    #[inline(always)]
+    pub fn next_child_of(&self, parent: Cgroup) -> Option<Cgroup> {
+        parent.child_at(self.0.read(layout!(css_sibling)))
+    }
+
+    /// A removed cgroup stays in the tree, offline, for as long as pages are charged to it.
+    #[inline(always)]
+    pub fn is_online(&self) -> bool {
+        self.0.read::<u32>(layout!(css_flags)) & layout!(css_online) != 0
+    }
+
+    /// Whether it has been unlinked from the tree.
+    #[inline(always)]
+    pub fn is_released(&self) -> bool {
+        self.0.read::<u32>(layout!(css_flags)) & layout!(css_released) != 0
     }
 }
 
@@ -223,10 +177,12 @@ impl Memcg {
         self.0.read(layout!(memcg_local_oom_kills))
     }
 
+    /// Its OOM kills and its inactive file pages, descendants included.
     #[inline(always)]
-    pub fn inactive_file_pages(self) -> i64 {
-        let pointer = layout!(memcg_vmstats);
-        let statistics = if pointer == ABSENT { self.0 } else { self.0.follow(pointer) };
-        statistics.read(layout!(vmstats_inactive_file))
+    pub fn statistics(self) -> (u64, i64) {
+        let (pointer, oom_kills) = (layout!(memcg_vmstats), layout!(memcg_oom_kills));
+        let members = self.0.excerpt(pointer.min(oom_kills));
+        let vmstats = if pointer == ABSENT { self.0 } else { Address(members.read(pointer)) };
+        (members.read(oom_kills), vmstats.read(layout!(vmstats_inactive_file)))
     }
 }

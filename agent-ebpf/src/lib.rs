@@ -19,6 +19,7 @@
 #![expect(unsafe_code, reason = "the verifier, not the compiler, checks these programs")]
 
 mod account;
+mod address;
 mod arrivals;
 mod cpu;
 mod events;

@@ -5,7 +5,8 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use cgwarden_common::maps::{Introduction, Reading, event, has, loss};
 
-use crate::kernel::{Address, Cgroup};
+use crate::address::Address;
+use crate::kernel::Cgroup;
 use crate::{account, events};
 
 /// Opens the account before any task can join, so that not a nanosecond is missed.

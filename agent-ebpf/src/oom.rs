@@ -6,7 +6,8 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use cgwarden_common::maps::{Key, MAX_DEPTH, Victim, event};
 
-use crate::kernel::{Address, Memcg, Task};
+use crate::address::Address;
+use crate::kernel::{Memcg, Task};
 use crate::settings::layout;
 use crate::{account, events};
 

@@ -4,7 +4,8 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use cgwarden_common::maps::{Reclaim, event};
 
-use crate::kernel::{Address, Memcg, Task};
+use crate::address::Address;
+use crate::kernel::{Memcg, Task};
 use crate::settings::layout;
 use crate::{account, events, watch};
 

@@ -9,7 +9,8 @@ use aya_ebpf::maps::PerCpuHashMap;
 use aya_ebpf::programs::BtfTracePointContext;
 use cgwarden_common::maps::{Key, SPLIT_ITEMS, Split};
 
-use crate::kernel::Address;
+use crate::address::Address;
+use crate::kernel::Cgroup;
 use crate::settings::{layout, setting};
 
 /// How far above a memcg the one that is followed may be.
@@ -39,8 +40,8 @@ fn follow(ctx: &BtfTracePointContext) -> Option<()> {
     let pages = i64::from(ctx.arg::<i32>(2));
     let mut css = Address(ctx.arg(0));
     for _ in 0..MAX_CLIMB {
-        let id = css.follow_typed(layout!(css_cgroup)).typed_cgroup_id();
-        if let Some(split) = SPLITS.get_ptr_mut(Key::new(setting!(memory_slot), id)) {
+        let cgroup = Cgroup(css.follow_typed(layout!(css_cgroup)));
+        if let Some(split) = SPLITS.get_ptr_mut(cgroup.typed_key(setting!(memory_slot))) {
             // SAFETY: the value is this CPU's own, and the two programs count different items.
             let count = unsafe { &mut *split }.get_mut(index)?;
             *count = count.wrapping_add_signed(pages);

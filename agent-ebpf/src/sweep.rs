@@ -12,7 +12,8 @@ use cgwarden_common::maps::sweep::{DONE, LOST, MORE, NAMES, RESTART};
 use cgwarden_common::maps::{Introduction, Key, SWEEP_CHUNK};
 
 use crate::account;
-use crate::kernel::{Address, Cgroup, Task};
+use crate::address::Address;
+use crate::kernel::{Cgroup, Task};
 
 /// Where the walk stands.
 #[repr(C)]
@@ -52,7 +53,7 @@ pub extern "C" fn sweep(&[slot, flags]: &[u64; 2]) -> u32 {
         // The agent is a member of every hierarchy, which is a way in.
         cursor.cgroup = Task::current().cgroup(slot).root();
         (cursor.parent, cursor.visited) = (Cgroup(Address(0)), 0);
-    } else if cursor.cgroup.key(slot) != cursor.key || cursor.cgroup.is_released() {
+    } else if cursor.cgroup.key(slot) != cursor.key || cursor.cgroup.links().is_released() {
         return LOST;
     }
     for _ in 0..SWEEP_CHUNK {
@@ -72,17 +73,18 @@ pub extern "C" fn sweep(&[slot, flags]: &[u64; 2]) -> u32 {
 pub extern "C" fn sweep_step(slot: u32, flags: u64) -> u32 {
     let Some(cursor) = cursor() else { return LOST };
     let cgroup = cursor.cgroup;
-    if cursor.visited == 0 && cgroup.is_online() {
+    let links = cgroup.links();
+    if cursor.visited == 0 && links.is_online() {
         if report(cgroup, slot, flags & NAMES != 0).is_none() {
             return LOST;
         }
-        if let Some(child) = cgroup.first_child() {
+        if let Some(child) = links.first_child() {
             (cursor.cgroup, cursor.parent) = (child, cgroup);
             return MORE;
         }
     }
     let Some(parent) = cursor.parent.0.non_null().map(Cgroup) else { return DONE };
-    if let Some(sibling) = parent.child_following(cgroup) {
+    if let Some(sibling) = links.next_child_of(parent) {
         (cursor.cgroup, cursor.visited) = (sibling, 0);
     } else {
         (cursor.cgroup, cursor.visited) = (parent, 1);

@@ -4,7 +4,8 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, RingBuf};
 use cgwarden_common::maps::{Alarm, Key, MAX_DEPTH, Watch};
 
-use crate::kernel::{Address, Memcg};
+use crate::address::Address;
+use crate::kernel::Memcg;
 use crate::{account, events};
 
 /// An alarm repeats this often for as long as the threshold stays passed, so one that finds the ring

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Printable;
+use crate::maps::MAX_DEPTH;
 
 /// An absolute, normalised path within a cgroup hierarchy. It is cheap to clone, sorts in tree
 /// order, and is safe to display. In JSON, a byte that is not UTF-8 is a newline and two hex
@@ -72,6 +73,11 @@ impl CgroupPath {
     /// How many levels below the root it lies.
     pub fn depth(&self) -> usize {
         self.0.components().count() - 1
+    }
+
+    /// Whether it lies too deep to be listed or managed.
+    pub fn is_too_deep(&self) -> bool {
+        self.depth() > MAX_DEPTH as usize
     }
 
     /// Whether this is the root.

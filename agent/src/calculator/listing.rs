@@ -1,7 +1,6 @@
 //! Which of the cgroups that a poller finds are listed. Anyone with a subtree of their own can make
 //! more, and those must not push older ones out.
 
-use cgwarden_common::maps::MAX_DEPTH;
 use cgwarden_common::model::CgroupPath;
 
 pub struct Listing {
@@ -22,6 +21,6 @@ impl Listing {
     }
 
     pub fn has(&self, cgroup: &CgroupPath, id: u64) -> bool {
-        id <= self.newest_id && cgroup.depth() <= MAX_DEPTH as usize
+        id <= self.newest_id && !cgroup.is_too_deep()
     }
 }

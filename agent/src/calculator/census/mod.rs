@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use self::life::Cgroup;
 use super::timer::Timer;
-use super::{Observation, Pass};
+use super::{Life, Observation, Pass};
 use crate::kernel::host::Moment;
 use crate::policy::pod::Pods;
 use crate::words;
@@ -72,10 +72,13 @@ impl Census {
         {
             notices.push(Notice::Degraded { cgroup: None, reason });
         }
-        let mut newcomers = Vec::new();
+        let (mut newcomers, mut survivors) = (Vec::new(), 0);
         for observation in &observations {
             match self.by_key.get(&observation.key).map(|&index| &mut self.cgroups[index]) {
-                Some(cgroup) if cgroup.path == observation.path => cgroup.observe(observation, now),
+                Some(cgroup) if cgroup.path == observation.path => {
+                    cgroup.observe(observation, now);
+                    survivors += usize::from(observation.life == Life::Live);
+                }
                 Some(renamed) => {
                     renamed.forget(observation.key);
                     newcomers.push(observation);
@@ -83,11 +86,8 @@ impl Census {
                 None => newcomers.push(observation),
             }
         }
-        for (_, cgroup) in &mut self.cgroups {
-            cgroup.end_unobserved(now.monotonic);
-            for key in cgroup.shed_replaced() {
-                self.by_key.remove(&key);
-            }
+        if survivors < self.by_key.len() {
+            self.end_unobserved(now.monotonic);
         }
         for observation in newcomers {
             self.admit(observation, now);
@@ -125,6 +125,15 @@ impl Census {
         )
     }
 
+    fn end_unobserved(&mut self, now: Nanos) {
+        for (_, cgroup) in &mut self.cgroups {
+            cgroup.end_unobserved(now);
+            for key in cgroup.shed_replaced() {
+                self.by_key.remove(&key);
+            }
+        }
+    }
+
     fn admit(&mut self, observation: &Observation, now: Moment) {
         let holders = self.by_path.entry(observation.path.clone()).or_default();
         let twin =
@@ -159,7 +168,7 @@ impl Census {
 mod tests {
     use cgwarden_common::model::{Bytes, Cpu, Memory, Readings, Record, Source};
 
-    use super::super::{Life, Removal};
+    use super::super::Removal;
     use super::*;
 
     const SECOND: u64 = 1_000_000_000;

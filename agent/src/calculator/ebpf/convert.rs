@@ -2,22 +2,27 @@
 
 use cgwarden_common::maps::{Key, Reading, has};
 use cgwarden_common::model::{
-    Arrivals, Bandwidth, Cpu, Limit, Memory, Nanos, Notice, OomKill, Readings, Source,
+    Arrivals, Bandwidth, Cpu, Limit, Memory, Nanos, Notice, OomKill, Source,
 };
 use jiff::Timestamp;
 
 use super::tree::{Node, Tree};
+use crate::calculator::{Life, Observation};
 use crate::kernel::bpf::{Event, until_nul};
 use crate::kernel::cgroupfs::{Controller, Hierarchy};
 use crate::kernel::host::{memory_limit, pages};
 
-pub fn fill(readings: &mut Readings, node: &Node, hierarchy: &Hierarchy) {
-    let reading = &node.reading;
+pub fn fill(Observation { readings, life, .. }: &mut Observation, node: &Node, of: &Hierarchy) {
+    let (reading, counts_time) = (&node.reading, of.has(Controller::CpuAcct));
     // The root has the controllers, but nothing is charged to them or limited by them.
     let has = |part| reading.flags & part != 0 && reading.parent != reading.key;
-    readings.cpu = cpu(node).filter(|_| hierarchy.has(Controller::CpuAcct));
+    readings.cpu = cpu(node).filter(|_| counts_time);
     readings.memory = has(has::MEMORY).then(|| memory(reading));
     readings.bandwidth = has(has::BANDWIDTH).then(|| bandwidth(reading));
+    // It went before it had both an account and a seed, so its CPU time will never be known.
+    if let Life::Ended(removal) = life {
+        removal.witnessed &= readings.cpu.is_some() || !counts_time;
+    }
 }
 
 fn cpu(node: &Node) -> Option<Cpu> {

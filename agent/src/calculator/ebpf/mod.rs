@@ -9,7 +9,7 @@ use cgwarden_common::model::{Health, Nanos, Notice};
 
 use self::tree::Tree;
 use super::digest::Digest;
-use super::{Accounting, Calculator, CalculatorError, Life, Observation, Pass};
+use super::{Accounting, Calculator, CalculatorError, Pass};
 use crate::kernel::bpf::{Alarms, BpfError, Event, Features, Losses, Programs, Sizes};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, Meter};
 use crate::kernel::host::{self, Moment};
@@ -127,7 +127,10 @@ impl Ebpf {
         let mut unsettled = self.tree.unseeded();
         for _ in 0..SEED_ATTEMPTS {
             let totals = unsettled.into_iter().filter_map(|(key, path)| {
-                let total = Meter::new(accounted.get(key.slot())?, &path).cpu_time()?;
+                let hierarchy = accounted.get(key.slot())?;
+                let counts_time = hierarchy.has(Controller::CpuAcct);
+                let total =
+                    if counts_time { Meter::new(hierarchy, &path).cpu_time()? } else { Nanos(0) };
                 Some((key, path, total, self.tree.counted(key)))
             });
             let totals: Vec<_> = totals.collect();
@@ -195,16 +198,8 @@ impl Calculator for Ebpf {
                 .filter_map(|(at, event)| convert::notice(&event, now.wall_at(at), &self.tree)),
         );
         let accounted = self.hierarchies.accounted();
-        let mut observations = self.tree.report(|node, readings| {
-            convert::fill(readings, node, &accounted[node.reading.key.slot()])
-        });
-        for Observation { key, life, readings, .. } in &mut observations {
-            // It went before it had both an account and a seed, so its CPU time will never be known.
-            if let Life::Ended(removal) = life {
-                removal.witnessed &=
-                    readings.cpu.is_some() || !accounted[key.slot()].has(Controller::CpuAcct);
-            }
-        }
+        let observations =
+            self.tree.report(|node, seen| convert::fill(seen, node, &accounted[seen.key.slot()]));
 
         let mut health = Health::default();
         health.lost_events = losses.events;

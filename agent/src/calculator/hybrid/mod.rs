@@ -99,11 +99,13 @@ impl Hybrid {
         let Ok(ebpf) = &mut self.ebpf else { return Ok(None) };
         let mut pass = ebpf.pass()?;
 
+        let mut ended = Vec::new();
         for observation in &mut pass.observations {
             let hierarchy = &self.hierarchies.accounted()[observation.key.slot()];
             let lane = self.lanes.entry(observation.key).or_insert_with(|| Lane::new(observation));
             if observation.life != Life::Live {
                 lane.finish(observation);
+                ended.extend(matches!(observation.life, Life::Ended(_)).then_some(observation.key));
                 continue;
             }
             if let Some(before) = audits.get(&observation.key) {
@@ -120,9 +122,9 @@ impl Hybrid {
             self.spot_check.pick_next(&self.hierarchies, &pass.observations);
         }
         self.splits.refresh(ebpf, &self.hierarchies, &mut pass, is_slow)?;
-        for ended in pass.observations.iter().filter(|seen| matches!(seen.life, Life::Ended(_))) {
-            self.lanes.swap_remove(&ended.key);
-            self.spot_check.forget(ended.key);
+        for key in ended {
+            self.lanes.swap_remove(&key);
+            self.spot_check.forget(key);
         }
         pass.health.self_check = Some(self.findings);
         Ok(Some(pass))

@@ -9,7 +9,7 @@ mod node;
 mod tests;
 
 use bytemuck::Zeroable;
-use cgwarden_common::maps::{Account, Key, MAX_DEPTH, MAX_HIERARCHIES, Reading, has};
+use cgwarden_common::maps::{Account, Key, MAX_HIERARCHIES, Reading, has};
 use cgwarden_common::model::{CgroupPath, Nanos, Readings};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -27,6 +27,10 @@ pub struct Tree {
     /// In key order, after each [`Self::settle`] or [`Self::roll_up`].
     nodes: IndexMap<Key, Node, FxBuildHasher>,
     is_sorted: bool,
+    /// Every node was [at rest](Node::is_at_rest) at the last report, and none has stirred since.
+    /// Most passes find it so, and are spared the searches for what is left to do.
+    is_at_rest: bool,
+    sweeps: u64,
     /// For each slot, the id of the cgroup at the mount point, from which paths start.
     mount_ids: Vec<Option<u64>>,
     never_fitted: u64,
@@ -34,7 +38,8 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(mount_ids: Vec<Option<u64>>) -> Self {
-        Self { nodes: IndexMap::default(), is_sorted: true, mount_ids, never_fitted: 0 }
+        let nodes = IndexMap::default();
+        Self { nodes, is_sorted: true, is_at_rest: false, sweeps: 0, mount_ids, never_fitted: 0 }
     }
 
     /// How many cgroups were first seen by a sweep that found no room for them.
@@ -44,8 +49,8 @@ impl Tree {
 
     fn node(&mut self, Row { reading, name }: Row) -> &mut Node {
         let node = self.nodes.entry(reading.key).or_insert_with(|| {
-            self.is_sorted = false;
-            Node::new(reading)
+            (self.is_sorted, self.is_at_rest) = (false, false);
+            Node::new(reading, self.sweeps)
         });
         if name.is_some() && node.name != name {
             node.name = name;
@@ -77,19 +82,19 @@ impl Tree {
         } else {
             Life::Ending(removal)
         };
+        self.is_at_rest = false;
     }
 
     pub fn renamed(&mut self, row: Row) {
         self.node(row);
+        self.is_at_rest = false;
         for node in self.nodes.values_mut() {
             node.place = Place::Unknown;
         }
     }
 
     pub fn begin_sweep(&mut self) {
-        for node in self.nodes.values_mut() {
-            node.is_present = false;
-        }
+        self.sweeps += 1;
     }
 
     pub fn swept(&mut self, row: Row) {
@@ -97,32 +102,41 @@ impl Tree {
         if reading.flags & has::ACCOUNT == 0 && !self.nodes.contains_key(&reading.key) {
             self.never_fitted += 1;
         }
+        let sweep = self.sweeps;
         let node = self.node(row);
         if node.life == Life::Live {
             node.update(reading);
-            node.is_present = true;
+            node.last_sweep = sweep;
         }
     }
 
     /// What the sweep did not find has been removed, though the event may have been lost.
     pub fn end_sweep(&mut self, now: Nanos) {
-        for node in
-            self.nodes.values_mut().filter(|node| node.life == Life::Live && !node.is_present)
-        {
+        let missed = self.nodes.values_mut().filter(|node| node.last_sweep != self.sweeps);
+        for node in missed.filter(|node| node.life == Life::Live) {
             node.life = Life::Ending(Removal { at: now, witnessed: false });
+            self.is_at_rest = false;
         }
     }
 
+    /// The nodes among which any with work left to do must be.
+    fn restless(&self) -> impl Iterator<Item = (&Key, &Node)> {
+        self.nodes.iter().take(if self.is_at_rest { 0 } else { usize::MAX })
+    }
+
     pub fn lacks_names(&self) -> bool {
-        self.nodes.values().any(|node| node.life == Life::Live && node.name.is_none())
+        self.restless().any(|(_, node)| node.life == Life::Live && node.name.is_none())
     }
 
     pub fn is_settling(&self) -> bool {
-        self.nodes.values().any(|node| node.life != Life::Live)
+        self.restless().any(|(_, node)| node.life != Life::Live)
     }
 
     /// Ends the cgroups whose grace is over, children first, and returns the accounts to close.
     pub fn settle(&mut self, now: Nanos) -> Vec<Key> {
+        if self.is_at_rest {
+            return Vec::new();
+        }
         self.sort();
         let mut waiting_for_children = FxHashSet::default();
         let mut ended = Vec::new();
@@ -166,7 +180,7 @@ impl Tree {
     /// hierarchy. Returns how many are too deep or too many.
     pub fn locate(&mut self, subtree: &CgroupPath, most: u32) -> u64 {
         let (mut listed, mut unplaced, mut unlisted) = ([0; MAX_HIERARCHIES], Vec::new(), 0);
-        for (&key, node) in &self.nodes {
+        for (&key, node) in self.restless() {
             match node.place {
                 Place::InScope(_) => listed[key.slot()] += 1,
                 Place::TooDeep => unlisted += 1,
@@ -198,11 +212,11 @@ impl Tree {
             }
             _ => return Place::Unknown,
         };
-        match (path.is_within(subtree), path.depth() <= MAX_DEPTH as usize) {
-            (true, true) => Place::InScope(path),
-            (true, false) => Place::TooDeep,
-            (false, true) => Place::OutOfScope(path),
-            (false, false) => Place::Unmounted,
+        match (path.is_within(subtree), path.is_too_deep()) {
+            (true, false) => Place::InScope(path),
+            (true, true) => Place::TooDeep,
+            (false, false) => Place::OutOfScope(path),
+            (false, true) => Place::Unmounted,
         }
     }
 
@@ -227,8 +241,7 @@ impl Tree {
     /// The cgroups whose accounts are younger than they are, and have no seed yet.
     pub fn unseeded(&self) -> Vec<(Key, CgroupPath)> {
         let wanting = self
-            .nodes
-            .iter()
+            .restless()
             .filter(|(_, n)| n.seed.is_none() && n.has_account() && n.life == Life::Live);
         wanting.filter_map(|(&key, node)| Some((key, node.path_in_scope()?.clone()))).collect()
     }
@@ -248,16 +261,17 @@ impl Tree {
 
     /// Reports the cgroups in scope, starts new peaks, and leaves the time of those that have ended
     /// to their parents.
-    pub fn report(&mut self, fill: impl Fn(&Node, &mut Readings)) -> Vec<Observation> {
+    pub fn report(&mut self, fill: impl Fn(&Node, &mut Observation)) -> Vec<Observation> {
         let mut observations = Vec::with_capacity(self.nodes.len());
         let mut bequests = Vec::new();
+        self.is_at_rest = true;
         let has_ended = |node: &Node| matches!(node.life, Life::Ended(_));
         for (&key, node) in &mut self.nodes {
             if let Some(path) = node.path_in_scope().cloned() {
                 let (born, life, readings) = (node.born, node.life, Readings::default());
-                let seen = observations.push_mut(Observation { key, path, born, life, readings });
-                fill(node, &mut seen.readings);
+                fill(node, observations.push_mut(Observation { key, path, born, life, readings }));
             }
+            self.is_at_rest &= node.is_at_rest();
             node.reading.peak_pages = 0;
             if has_ended(node) {
                 bequests.push((node.reading.parent, node.bequest()));

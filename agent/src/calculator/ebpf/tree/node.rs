@@ -65,12 +65,12 @@ pub struct Node {
     pub(super) place: Place,
     pub(super) born: Option<Nanos>,
     pub(super) life: Life,
-    /// Whether it is known to have existed since the current sweep began.
-    pub(super) is_present: bool,
+    /// The number of the last sweep since whose start it is known to have existed.
+    pub(super) last_sweep: u64,
 }
 
 impl Node {
-    pub(super) fn new(reading: Reading) -> Self {
+    pub(super) fn new(reading: Reading, last_sweep: u64) -> Self {
         let mut node = Self {
             reading,
             seed: None,
@@ -81,7 +81,7 @@ impl Node {
             place: Place::Unknown,
             born: None,
             life: Life::Live,
-            is_present: true,
+            last_sweep,
         };
         node.note_birth(&reading);
         node
@@ -99,6 +99,16 @@ impl Node {
         self.note_birth(&reading);
         self.reading =
             Reading { peak_pages: reading.peak_pages.max(self.reading.peak_pages), ..reading };
+    }
+
+    /// Whether it lives, and has its name, its place and any seed that it needs.
+    pub(super) fn is_at_rest(&self) -> bool {
+        let lacks_nothing = match self.place {
+            Place::InScope(_) => self.seed.is_some(),
+            Place::OutOfScope(_) | Place::Unmounted => true,
+            Place::Unknown | Place::TooDeep | Place::Waiting => false,
+        };
+        lacks_nothing && self.life == Life::Live && self.name.is_some()
     }
 
     pub(super) fn has_account(&self) -> bool {

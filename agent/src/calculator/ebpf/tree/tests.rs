@@ -30,8 +30,8 @@ fn report(tree: &mut Tree, now: Nanos) -> Vec<(String, Option<u64>)> {
     tree.settle(now);
     tree.roll_up();
     tree.locate(&CgroupPath::root(), u32::MAX);
-    let observations = tree.report(|node, readings| {
-        readings.cpu = node.seed.map(|seed| Cpu::new(seed + node.total.time, Source::Ebpf));
+    let observations = tree.report(|node, seen| {
+        seen.readings.cpu = node.seed.map(|seed| Cpu::new(seed + node.total.time, Source::Ebpf));
     });
     observations
         .iter()
@@ -109,4 +109,26 @@ fn paths_start_at_the_mount_point_and_follow_renames() {
     assert_eq!(report(&mut tree, Nanos(30)), times([("/", Some(0)), ("/b", Some(0))]));
     tree.renamed(row(3, 2, "c", 20));
     assert_eq!(report(&mut tree, Nanos(40))[1].0, "/c");
+}
+
+#[test]
+fn a_tree_at_rest_notices_every_kind_of_change() {
+    let paths_after = |change: fn(&mut Tree)| {
+        let mut tree = tree();
+        tree.seed(key(1), Nanos(0));
+        report(&mut tree, Nanos(30));
+        assert!(tree.is_at_rest);
+        change(&mut tree);
+        report(&mut tree, Nanos(40) + GRACE);
+        report(&mut tree, Nanos(50) + GRACE).into_iter().map(|it| it.0).collect::<Vec<_>>()
+    };
+    let missed_by_a_sweep = |tree: &mut Tree| {
+        tree.begin_sweep();
+        [row(1, 1, "", 0), row(2, 1, "a", 10)].into_iter().for_each(|live| tree.swept(live));
+        tree.end_sweep(Nanos(40));
+    };
+    assert_eq!(paths_after(missed_by_a_sweep), ["/", "/a"]);
+    assert_eq!(paths_after(|it| it.removed(row(3, 2, "b", 20), Nanos(40))), ["/", "/a"]);
+    assert_eq!(paths_after(|it| it.renamed(row(2, 1, "z", 10))), ["/", "/z", "/z/b"]);
+    assert_eq!(paths_after(|it| it.swept(row(4, 1, "c", 0))), ["/", "/a", "/a/b", "/c"]);
 }
