@@ -1,22 +1,21 @@
 //! Everything at once, for a while. `cargo xtask soak` runs it for longer.
 
+mod batches;
 mod mischief;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use cgwarden_tests::{
-    Cgroup, Daemon, MIB, Metrics, Signal, cgwarden, events, eventually, history, number, poll_for,
-    run,
+    Cgroup, Daemon, MIB, Metrics, Signal, cgwarden, events, eventually, poll_for,
 };
 use fastrand::Rng;
 
+use self::batches::Batch;
+
 const SCRAPERS: usize = 10;
-const JOBS: usize = 50;
 
 /// How long before a SIGKILL a cgroup may have ended, and still not be stored.
 const UNSTORED: Duration = Duration::from_secs(15);
@@ -28,46 +27,6 @@ const MEMORY_SLACK: u64 = 12 * MIB;
 
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
-/// Short-lived cgroups under a parent of their own, and what the kernel counted for them.
-struct Batch {
-    parent: String,
-    time: Range<Instant>,
-    cpu: Duration,
-}
-
-impl Batch {
-    fn run(top: &Cgroup, number: usize) -> Self {
-        let (parent, began) = (top.child(&number.to_string()), Instant::now());
-        let dir = parent.dir("cpuacct");
-        run(&format!("workload churn --count {JOBS} {}", dir.display())).succeeds();
-        Self { parent: parent.to_string(), time: began..Instant::now(), cpu: parent.cpu_time() }
-    }
-
-    /// Says whether its records are whole. They may be short only if `is_excused`.
-    fn check(&self, recorded: &Recorded, is_excused: bool) -> bool {
-        let (count, sum) = recorded.get(Path::new(&self.parent)).copied().unwrap_or_default();
-        let (found, made) = ((count, u128::from(sum / 1_000)), (JOBS, self.cpu.as_micros()));
-        // The last job may still have been leaving its CPU when the kernel's figure was read.
-        let is_whole = found.0 == JOBS && (made.1..made.1 + 20_000).contains(&found.1);
-        assert!(is_whole || is_excused && found < made, "{}: {found:?} of {made:?}", self.parent);
-        is_whole
-    }
-}
-
-/// For each parent, the number of its children's complete records, and their nanoseconds.
-type Recorded = BTreeMap<PathBuf, (usize, u64)>;
-
-/// In one query, since a long soak has too many batches for one each.
-fn recorded_below(top: &str) -> Recorded {
-    let mut recorded = Recorded::new();
-    for record in history(top).iter().filter(|record| record["incomplete"] == false) {
-        let parent = Path::new(record["cgroup"].as_str().unwrap()).parent().unwrap();
-        let (count, sum) = recorded.entry(parent.to_owned()).or_default();
-        (*count, *sum) = (*count + 1, *sum + number(record, "cpu_usage_ns"));
-    }
-    recorded
 }
 
 /// What must not grow with the cgroups that the daemon has seen.
@@ -186,21 +145,7 @@ mod v2 {
         assert!(last.are_back_to(&first) && last.memory <= first.memory + MEMORY_SLACK);
 
         assert_eq!(events("--kind gap").len(), absences.len());
-        let losses = events("--kind degraded");
         assert!(!daemon.log().contains("the maps"), "they never were full");
-        let churn = Path::new(&batches[0].parent).parent().unwrap();
-        let recorded = recorded_below(churn.to_str().unwrap());
-        let is_whole = |batch: &&Batch| {
-            let overlaps = |it: &Range<_>| it.start < batch.time.end && batch.time.start < it.end;
-            batch.check(&recorded, !losses.is_empty() || absences.iter().any(overlaps))
-        };
-        let whole = batches.iter().filter(is_whole).count();
-        println!(
-            "{whole} of {} batches of {JOBS} add up, with {} restarts and {} reported losses",
-            batches.len(),
-            absences.len(),
-            losses.len()
-        );
-        assert!(whole > 0);
+        batches::check(&batches, &absences);
     }
 }

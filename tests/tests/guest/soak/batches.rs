@@ -1,0 +1,90 @@
+//! The short-lived cgroups of the soak, and whether their records add up.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use cgwarden_tests::{Cgroup, events, history, number, run};
+
+const JOBS: usize = 50;
+
+/// The last job may still have been leaving its CPU when the kernel's figure was read.
+const LAST_BREATH: Duration = Duration::from_millis(20);
+
+/// Jobs under a parent of their own, and what the kernel counted for them.
+pub struct Batch {
+    parent: PathBuf,
+    time: Range<Instant>,
+    cpu: Duration,
+}
+
+impl Batch {
+    pub fn run(top: &Cgroup, number: usize) -> Self {
+        let (parent, began) = (top.child(&number.to_string()), Instant::now());
+        let dir = parent.dir("cpuacct");
+        run(&format!("workload churn --count {JOBS} {}", dir.display())).succeeds();
+        let (time, cpu) = (began..Instant::now(), parent.cpu_time());
+        Self { parent: parent.to_string().into(), time, cpu }
+    }
+
+    /// How many of its jobs lack a complete record. If none does, they must add up.
+    fn missing(&self, recorded: &Recorded) -> usize {
+        let (count, cpu) = recorded.get(&self.parent).copied().unwrap_or_default();
+        let least = if count == JOBS { self.cpu } else { Duration::ZERO };
+        assert!(
+            count <= JOBS && (least..self.cpu + LAST_BREATH).contains(&cpu),
+            "{}: {count} records of {cpu:?}, for {:?}",
+            self.parent.display(),
+            self.cpu
+        );
+        JOBS - count
+    }
+
+    fn overlaps(&self, time: &Range<Instant>) -> bool {
+        time.start < self.time.end && self.time.start < time.end
+    }
+}
+
+/// For each parent, the number of its children's complete records, and their CPU time.
+type Recorded = BTreeMap<PathBuf, (usize, Duration)>;
+
+/// In one query, since a long soak has too many batches for one each.
+fn recorded_below(top: &Path) -> Recorded {
+    let mut recorded = Recorded::new();
+    for record in history(top.to_str().unwrap()).iter().filter(|it| it["incomplete"] == false) {
+        let parent = Path::new(record["cgroup"].as_str().unwrap()).parent().unwrap();
+        let (count, cpu) = recorded.entry(parent.to_owned()).or_default();
+        (*count, *cpu) = (*count + 1, *cpu + Duration::from_nanos(number(record, "cpu_usage_ns")));
+    }
+    recorded
+}
+
+/// How many of the kernel's events the daemon has owned to losing.
+fn lost_events() -> usize {
+    let count = |reason: &str| {
+        reason.strip_suffix(" events were lost")?.rsplit(' ').next()?.parse::<usize>().ok()
+    };
+    events("--kind degraded").iter().filter_map(|event| count(event["reason"].as_str()?)).sum()
+}
+
+/// Each record that is missing needs an absence of the daemon, or a lost event of its own.
+pub fn check(batches: &[Batch], absences: &[Range<Instant>]) {
+    let recorded = recorded_below(batches[0].parent.parent().unwrap());
+    let (mut whole, mut in_gaps, mut unexplained) = (0, 0, Vec::new());
+    for batch in batches {
+        match batch.missing(&recorded) {
+            0 => whole += 1,
+            _ if absences.iter().any(|absence| batch.overlaps(absence)) => in_gaps += 1,
+            missing => unexplained.push((&batch.parent, missing)),
+        }
+    }
+    let (missing, lost) = (unexplained.iter().map(|it| it.1).sum::<usize>(), lost_events());
+    println!(
+        "{whole} of {} batches of {JOBS} add up, and {in_gaps} fell in {} restarts. The others lack \
+         {missing} records, and {lost} events were reported lost",
+        batches.len(),
+        absences.len()
+    );
+    assert!(whole > 0 && missing <= lost, "{unexplained:?}");
+}
