@@ -61,3 +61,27 @@ fn a_log_in_json_holds_the_fatal_error_too() {
     assert_eq!((output.status.code(), &line["level"]), (Some(2), &"ERROR".into()));
     assert!(line["message"].as_str().unwrap().contains("/no/such.toml"));
 }
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let mut check = cgwarden("config check /dev/null");
+    for name in ["CONFIG", "SOCKET", "STATE_DIR", "LOG_LEVEL", "LOG_FORMAT"] {
+        check.env(format!("CGWARDEN_{name}"), "");
+    }
+    let output = check.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
+fn an_empty_answer_about_the_past_has_its_reason() {
+    let dir = tempfile::tempdir().unwrap();
+    for (arguments, status, words) in [
+        ("history --state-dir . --oom", 0, "no records match"),
+        ("history --state-dir mistyped", 2, "cannot read the state folder mistyped"),
+        ("events --state-dir . --after 7", 0, "past the latest"),
+    ] {
+        let output = cgwarden(arguments).current_dir(&dir).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(words), "{output:?}");
+    }
+}

@@ -74,6 +74,8 @@ tests:
         values: 1x70
       - series: cgwarden_agent_info{instance="well", configured_calculator="cgroupfs", calculator="cgroupfs"}
         values: 1x70
+      - { series: 'cgwarden_agent_config_refused{instance="ill"}', values: 1x70 }
+      - { series: 'cgwarden_agent_config_refused{instance="well"}', values: 0x60 1x10 }
       - { series: 'cgwarden_agent_self_check_drift_seconds{instance="ill"}', values: 0.2x70 }
       - { series: 'cgwarden_agent_self_check_drift_seconds{instance="well"}', values: 0x70 }
       - { series: 'cgwarden_agent_lost_events_total{instance="ill"}', values: 0+1x70 }
@@ -94,6 +96,7 @@ tests:
           - { labels: '{alertname="CgwardenDown", instance="ill"}', value: 1 }
           - { labels: '{alertname="CgwardenStale", instance="ill"}', value: 1 }
           - { labels: '{alertname="CgwardenWithoutEBPF", instance="ill"}', value: 1 }
+          - { labels: '{alertname="CgwardenConfigRefused", instance="ill"}', value: 1 }
           - { labels: '{alertname="CgwardenDrift", instance="ill"}', value: 1 }
           - { labels: '{alertname="CgwardenLosingEvents", instance="ill"}', value: 1 }
           - { labels: '{alertname="CgwardenMapsFilling", instance="ill"}', value: 1 }

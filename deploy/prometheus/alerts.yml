@@ -84,6 +84,13 @@ groups:
         annotations:
           summary: The agent polls the files, and misses spikes. `cgwarden doctor` says why.
 
+      - alert: CgwardenConfigRefused
+        expr: cgwarden_agent_config_refused == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: An older configuration is in force, and a restart may fail. `cgwarden config check` says why.
+
       - alert: CgwardenDrift
         expr: cgwarden_agent_self_check_drift_seconds > 0
         labels: { severity: info }

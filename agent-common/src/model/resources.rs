@@ -93,7 +93,13 @@ impl Serialize for Resource {
 impl<'de> Deserialize<'de> for Resource {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
-        Self::from_json_name(&name).map_or_else(|| name.parse().map_err(de::Error::custom), Ok)
+        match Self::from_json_name(&name).map_or_else(|| name.parse(), Ok) {
+            // `"cpu": 2` would be two millicores.
+            Ok(known @ (Self::Cpu | Self::Memory)) if name != known.json_name() => {
+                Err(de::Error::custom(format!("write `{}`, with its unit", known.json_name())))
+            }
+            parsed => parsed.map_err(de::Error::custom),
+        }
     }
 }
 
@@ -213,6 +219,14 @@ mod tests {
             r#"{"cpu_millicores":1500,"memory_bytes":1073741824,"pids":"max","example.com/gpu":0}"#
         );
         assert_eq!(serde_json::from_str::<Limits>(&json).unwrap(), limits);
+    }
+
+    #[test]
+    fn json_must_name_the_unit() {
+        let error = |json| serde_json::from_str::<Limits>(json).unwrap_err().to_string();
+        assert!(error(r#"{"cpu":2}"#).contains("`cpu_millicores`"));
+        assert!(error(r#"{"Memory":2}"#).contains("`memory_bytes`"));
+        assert!(error(r#"{"memory_bytes":"1Gi"}"#).contains("a whole number"));
     }
 
     #[test]

@@ -68,6 +68,7 @@ pub enum Limit<T> {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(expecting = "an amount must be a whole number, or \"max\"")]
 enum Spelling<T> {
     #[serde(rename = "max")]
     Max,

@@ -2,7 +2,7 @@
 //! whether or not a daemon runs.
 
 use std::error::Error;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use axum::Router;
@@ -44,11 +44,13 @@ pub enum Client {
 impl Client {
     /// The daemon that listens on `socket`, if there is one.
     pub async fn daemon(socket: &Path) -> Result<Option<Self>, ClientError> {
-        match UnixStream::connect(socket).await.as_ref().map_err(io::Error::kind) {
-            Ok(_) => Ok(Some(Self::Daemon(socket.to_owned()))),
-            Err(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
-            Err(ErrorKind::PermissionDenied) => Err(ClientError::Denied(socket.to_owned())),
-            Err(kind) => Err(transport(io::Error::from(kind))),
+        let Err(error) = UnixStream::connect(socket).await else {
+            return Ok(Some(Self::Daemon(socket.to_owned())));
+        };
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Ok(None),
+            ErrorKind::PermissionDenied => Err(ClientError::Denied(socket.to_owned())),
+            _ => Err(ClientError::Transport(format!("{}: {error}", socket.display()).into())),
         }
     }
 

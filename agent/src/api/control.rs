@@ -8,6 +8,7 @@ use cgwarden_common::model::CgroupPath;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
+use super::input::{Nothing, Payload, Query};
 use super::{Client, ClientError};
 use crate::controller::Controller;
 use crate::controller::manager::{
@@ -54,7 +55,10 @@ fn without_accounting<S: Clone + Send + Sync + 'static>(manager: Manager) -> Rou
         .with_state(manager)
 }
 
-async fn launch(State(agent): State<Controller>, Json(request): Json<Launch>) -> Reply<Decision> {
+async fn launch(
+    State(agent): State<Controller>,
+    Payload(request): Payload<Launch>,
+) -> Reply<Decision> {
     let is_scaled = request.autoscale.is_some();
     let decision = agent.manager.launch(request).await?;
     if is_scaled && decision.outcome == Outcome::Applied {
@@ -65,28 +69,37 @@ async fn launch(State(agent): State<Controller>, Json(request): Json<Launch>) ->
 }
 
 /// For an agent that does not measure, and so can only rehearse a launch.
-async fn rehearse(State(manager): State<Manager>, Json(request): Json<Launch>) -> Reply<Decision> {
+async fn rehearse(
+    State(manager): State<Manager>,
+    Payload(request): Payload<Launch>,
+) -> Reply<Decision> {
     Ok(Json(manager.launch(Launch { dry_run: true, ..request }).await?))
 }
 
-async fn finish(State(agent): State<Controller>, Json(request): Json<Finish>) -> Reply<Summary> {
+async fn finish(
+    State(agent): State<Controller>,
+    Payload(request): Payload<Finish>,
+) -> Reply<Summary> {
     Ok(Json(agent.manager.finish(request.cgroup, &agent.observer).await?))
 }
 
-async fn resize(State(manager): State<Manager>, Json(request): Json<Resize>) -> Reply<Decision> {
+async fn resize(
+    State(manager): State<Manager>,
+    Payload(request): Payload<Resize>,
+) -> Reply<Decision> {
     Ok(Json(manager.resize(request).await?))
 }
 
-async fn pause(State(manager): State<Manager>, Json(request): Json<Pause>) -> Reply<Pause> {
+async fn pause(State(manager): State<Manager>, Payload(request): Payload<Pause>) -> Reply<Pause> {
     manager.set_paused(request.paused).await?;
     Ok(Json(request))
 }
 
-async fn queues(State(manager): State<Manager>) -> Reply<Queues> {
+async fn queues(State(manager): State<Manager>, _: Query<Nothing>) -> Reply<Queues> {
     Ok(Json(Queues { queues: manager.queues().await? }))
 }
 
-async fn containers(State(agent): State<Controller>) -> Reply<Containers> {
+async fn containers(State(agent): State<Controller>, _: Query<Nothing>) -> Reply<Containers> {
     Ok(Json(Containers { containers: agent.manager.containers(agent.observer.latest()).await? }))
 }
 

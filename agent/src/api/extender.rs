@@ -3,7 +3,7 @@
 //! It answers from what it has already heard and never filters, so whatever fails, pods are
 //! scheduled as they would be without it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -17,6 +17,7 @@ use k8s_openapi::api::core::v1::{Pod, ResourceRequirements};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::Store;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
@@ -88,7 +89,12 @@ impl Extender {
         // The scheduler has the last word, and other schedulers bind pods too.
         let arrivals = fleet.watch_arrivals().for_each(async |pod| {
             if let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) {
-                self.steering().expect(&key(&pod), node, &requests_of(&pod), host::monotonic());
+                self.steering.lock().expect(
+                    &key(&pod),
+                    node,
+                    &requests_of(&pod),
+                    host::monotonic(),
+                );
             }
         });
         tokio::join!(watching, arrivals, self.poll(agents, period));
@@ -102,7 +108,7 @@ impl Extender {
             rounds.tick().await;
             let agents: Vec<_> = pods.state().iter().filter_map(|pod| Agent::of(pod)).collect();
             let answers = join_all(agents.iter().map(|agent| self.refresh(agent))).await;
-            self.steering().expire(host::monotonic());
+            self.steering.lock().expire(host::monotonic());
 
             let silent = || {
                 agents
@@ -124,12 +130,8 @@ impl Extender {
         let host = agent.host().ok_or(Silence::Unreachable("its pod has no address yet".into()))?;
         let answer = timeout(self.patience, self.fetcher.direct(&host, agent.port)).await;
         let report = answer.map_err(|_| Silence::Late(self.patience))??;
-        self.steering().report(agent.node.clone(), report, host::monotonic());
+        self.steering.lock().report(agent.node.clone(), report, host::monotonic());
         Ok(())
-    }
-
-    fn steering(&self) -> MutexGuard<'_, Steering> {
-        self.steering.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -144,7 +146,7 @@ async fn prioritize(
     let listed = nodes.into_iter().flat_map(|it| it.items).filter_map(|node| node.metadata.name);
     let names = node_names.unwrap_or_else(|| listed.collect());
     let scores =
-        extender.steering().score(&key(&pod), &requests_of(&pod), &names, host::monotonic());
+        extender.steering.lock().score(&key(&pod), &requests_of(&pod), &names, host::monotonic());
     tracing::debug!(pod = ?pod.name_any(), nodes = ?names, ?scores, "scored");
     let priorities =
         names.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score });

@@ -9,7 +9,7 @@ use cgwarden_common::model::Resources;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
-use super::query::Query;
+use super::input::Query;
 use super::{Client, ClientError};
 use crate::controller::Controller;
 use crate::policy::Catalog;

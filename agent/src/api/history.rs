@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 
 use super::error::ApiError;
-use super::query::Query;
+use super::input::Query;
 use super::{Client, ClientError};
 use crate::store::{Archive, EventPage, EventQuery, History, HistoryQuery, StoreError};
 

@@ -9,7 +9,7 @@ use cgwarden_common::model::{CgroupPath, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
-use super::query::Query;
+use super::input::{Nothing, Query};
 use crate::controller::{About, Controller};
 
 /// The whole API.
@@ -23,7 +23,7 @@ pub fn router(controller: Controller) -> Router {
         .merge(super::public(controller))
 }
 
-async fn about(State(controller): State<Controller>) -> Json<About> {
+async fn about(State(controller): State<Controller>, _: Query<Nothing>) -> Json<About> {
     Json(controller.about)
 }
 

@@ -57,7 +57,10 @@ impl Allowance {
 
 /// Goes on for good.
 pub async fn serve(mut listener: impl Listener, router: Router, allowance: Allowance) {
+    let refuse = |status, why| async move || ApiError::new(status, why);
     let router = router
+        .fallback(refuse(StatusCode::NOT_FOUND, "no such route is served here"))
+        .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "use another method"))
         .layer(DefaultBodyLimit::disable())
         .layer(map_request_with_state(allowance, receive_body));
     let mut http = http1::Builder::new();
@@ -152,6 +155,16 @@ mod tests {
         ] {
             let answer = answer(send(address, &echo(rest)).await).await;
             assert!(answer.contains(status), "{answer}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_wrong_route_or_method_fails_like_any_other_request() {
+        let address = start(Allowance::PUBLIC).await;
+        for (route, status) in [("/nowhere", " 404 "), ("/echo", " 405 ")] {
+            let answer =
+                answer(send(address, &format!("GET {route} HTTP/1.1\r\n\r\n")).await).await;
+            assert!(answer.contains(status) && answer.contains(r#"{"error":"#), "{answer}");
         }
     }
 

@@ -87,7 +87,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     residency::trim_heap();
     residency::shed_code().unwrap_or_else(|error| warn("unmap its start-up code", error));
     residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));
-    let about = About::new(accounting.calculator, globals.scope());
+    let about = About::new(accounting.calculator, globals.scope(), role);
     let controller = Controller::new(about, observer, manager.clone(), guardian.clone());
     tokio::spawn(controller.ooms.follow(&controller.observer, manager.setup().pods()));
     tokio::spawn(controller.gauge.clone().follow());
@@ -98,10 +98,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     if let Some(cluster) = cluster.filter(|_| role == Role::Daemon) {
         herald::start(Arc::clone(manager.setup()), cluster)?;
     }
-    tokio::spawn(reloader.run(hangups, configs));
+    tokio::spawn(reloader.run(hangups, configs, Arc::clone(&controller.is_config_refused)));
     if let Some(port) = port {
         tracing::info!("serving metrics on http://{}/metrics", port.local_addr()?);
         tokio::spawn(api::serve(port, api::public(controller.clone()), Allowance::PUBLIC));
+    }
+    if args.dry_run {
+        tracing::warn!("this is a dry run, so no cgroup will be changed");
     }
     tracing::info!(calculator = %accounting.calculator, socket = %globals.socket.display(), "started");
     tokio::select! {

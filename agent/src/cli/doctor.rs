@@ -187,11 +187,26 @@ async fn daemon(globals: &Globals) -> Check {
         Err(error) => Err(error),
     };
     match about {
+        Ok(about) if about.dry_run => {
+            check("daemon", Finding::Note, "it runs with --dry-run, and so enforces nothing")
+        }
         Ok(about) => check(
             "daemon",
             Finding::Ok,
             format!("version {}, calculator {}", about.version, about.calculator),
         ),
         Err(error) => check("daemon", Finding::Note, error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polling_is_advised_from_the_crossover_on() {
+        let [below, above] = [999, 1_000].map(|switches| cost(switches, 1_000));
+        assert!(below.status == Finding::Ok && below.detail.starts_with("eBPF is cheaper"));
+        assert!(above.status == Finding::Note && above.detail.contains("--calculator cgroupfs"));
     }
 }

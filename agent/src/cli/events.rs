@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let Args { mut cgroups, follow, after, kinds } = args;
+    let Args { mut cgroups, follow, mut after, kinds } = args;
     if cgroups.is_empty() {
         cgroups.extend(globals.subtree.clone());
     }
@@ -42,6 +42,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         let page = past::ask(globals, async |client| client.events(&query).await).await?;
         if page.expired > 0 {
             output::remark(format_args!("warning: {} events are no longer kept", page.expired));
+        }
+        if let Some(after) = after.take().filter(|&after| after > page.latest) {
+            let latest = page.latest;
+            output::remark(format_args!("warning: --after {after} is past the latest, {latest}"));
         }
         if globals.json {
             output::json_lines(&page.events)?;

@@ -56,6 +56,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     }
     let limit = limit.or((!globals.json).then_some(TABLE_ROWS));
     let name = name.map(|name| name.trim().to_owned());
+    let is_filtered = !cgroups.is_empty() || name.is_some() || since.or(until).is_some() || oom;
     let query =
         HistoryQuery { cgroups, name, since, until, oom, sort, reverse, limit, after: None };
     let History { records, matching, .. } =
@@ -64,7 +65,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     if globals.json {
         output::json_lines(&records)?;
     } else if records.is_empty() {
-        output::remark("no records. They are kept by `cgwarden daemon` and `cgwarden run`");
+        output::remark(match is_filtered {
+            true => "no records match",
+            false => "no records. They are kept by `cgwarden daemon` and `cgwarden run`",
+        });
     } else {
         print_table(&records)?;
         if let Some(matching) = matching.filter(|&all| records.len() < all as usize) {

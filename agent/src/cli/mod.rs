@@ -30,7 +30,7 @@ mod values;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::Globals;
 use self::logging::Logging;
@@ -105,7 +105,7 @@ impl From<Status> for ExitCode {
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let Cli { command, globals, logging } = match Cli::try_parse() {
+    let Cli { command, globals, logging } = match parse() {
         Ok(cli) => cli,
         Err(error) => return reject(&error),
     };
@@ -156,6 +156,16 @@ impl Command {
             Self::Manual(args) => manual::run(&args)?.into(),
         })
     }
+}
+
+/// An empty variable counts as unset, since templates and `Environment=NAME=` leave such.
+fn parse() -> Result<Cli, clap::Error> {
+    let unless_empty = |arg: Arg| match arg.get_env().and_then(std::env::var_os) {
+        Some(value) if value.is_empty() => arg.env(None),
+        _ => arg,
+    };
+    let cli = Cli::command().mut_args(unless_empty).mut_subcommands(|it| it.mut_args(unless_empty));
+    Cli::from_arg_matches(&cli.try_get_matches()?)
 }
 
 /// Prints what the parser has to say. A mistake in `run` must not pass for its command's status.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -13,17 +14,19 @@ use crate::store::{self, Archive};
 pub async fn ask<T>(
     globals: &Globals,
     question: impl AsyncFn(Client) -> Result<T, ClientError>,
-) -> Result<T, ClientError> {
-    if globals.state_dir == Path::new(store::DEFAULT_DIR)
-        && let Ok(Some(daemon)) = Client::daemon(&globals.socket).await
-    {
+) -> Result<T> {
+    let dir = &globals.state_dir;
+    if dir != Path::new(store::DEFAULT_DIR) {
+        dir.metadata()
+            .with_context(|| format!("cannot read the state folder {}", dir.display()))?;
+    } else if let Ok(Some(daemon)) = Client::daemon(&globals.socket).await {
         match question(daemon).await {
             // It has just stopped.
             Err(ClientError::Transport(_)) => {}
-            answer => return answer,
+            answer => return Ok(answer?),
         }
     }
-    question(Client::of_archive(Archive(globals.state_dir.clone()))).await
+    Ok(question(Client::of_archive(Archive(dir.clone()))).await?)
 }
 
 pub fn local_time(at: Timestamp) -> String {

@@ -60,10 +60,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 
     let Session { client, hierarchies } = Session::controlling(globals, None).await?;
     // Without a daemon this process makes the writes, so it sees them through before it stops.
-    let _held = match client {
-        Client::InProcess(_) => Some(signal(SignalKind::terminate())?),
-        Client::Daemon(_) => None,
-    };
+    if let Client::InProcess(_) = client {
+        for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+            // The handler stays when its stream is dropped.
+            drop(signal(kind)?);
+        }
+    }
     let cgroup = container.cgroup(&hierarchies);
     let request = Resize { container, action, wish, if_version, wait, dry_run };
     let decision = match cgroup {

@@ -107,7 +107,7 @@ impl Session {
         };
         let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting)?;
-        let about = About::new(accounting.calculator, globals.scope());
+        let about = About::new(accounting.calculator, globals.scope(), Role::Command);
         let controller = Controller::new(about, observer, manager, Guardian::new(&hierarchies));
         let observer = controller.observer.clone();
         Ok((Self { client: Client::in_process(controller), hierarchies }, Some(observer)))

@@ -4,18 +4,21 @@ use cgwarden_common::model::{CgroupPath, PathError};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use crate::config::parse_span;
 pub use crate::config::{parse_duration as duration, parse_interval as interval};
 
 /// A moment: a length of time ago, or a date and time, which is local unless it has an offset.
 pub fn time(text: &str) -> Result<Timestamp, &'static str> {
     let text = text.trim();
-    let ago = humantime::parse_duration(text.trim_end_matches("ago").trim_end());
+    let ago = parse_span(text.trim_end_matches("ago"));
     let local = || TimeZone::system().to_timestamp(text.parse()?);
     let moment = match ago {
         Ok(ago) => Timestamp::now().checked_sub(ago),
         Err(_) => text.parse().or_else(|_| local()),
     };
-    moment.map_err(|_| "write it like 2h, 2026-03-01, '2026-03-01 14:00' or 2026-03-01T14:00:00Z")
+    moment.map_err(
+        |_| "write it like 30m, 2h, 2026-03-01, '2026-03-01 14:00' or 2026-03-01T14:00:00Z",
+    )
 }
 
 pub fn cgroup(text: &str) -> Result<CgroupPath, PathError> {

@@ -3,6 +3,7 @@
 mod accounting;
 mod amounts;
 mod catalog;
+mod doubts;
 mod entry;
 mod kubernetes;
 mod metrics;
@@ -27,7 +28,7 @@ pub use self::metrics::{Listen, Metrics};
 pub use self::node::Node;
 use self::placement::Placement;
 pub use self::queues::weight_as_number;
-pub use self::scalars::{parse_duration, parse_interval};
+pub use self::scalars::{parse_duration, parse_interval, parse_span};
 use crate::policy::accounting::Accounting;
 use crate::policy::pod::PodPolicy;
 use crate::policy::queue::Queues;

@@ -7,7 +7,7 @@ use cgwarden_common::model::{Resource, Resources};
 use super::amounts;
 use super::entry::Entry;
 use crate::policy::queue::Policy;
-use crate::policy::{Bounds, Catalog};
+use crate::policy::{Bounds, Catalog, misspelt_type};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
@@ -28,6 +28,13 @@ pub fn read(table: Entry, catalog: &mut Catalog) -> (Node, Policy) {
     let [capacity, confirm_timeout, policy] =
         table.fields(["capacity", "confirm_timeout", "policy"]);
     let amount = |(resource, entry): (Resource, Entry)| {
+        if let Some(meant) = misspelt_type(&resource) {
+            entry.report(format!(
+                "`{resource}` would declare a new type. Did you mean `{meant}`? If not, give it a \
+                 prefix, as in 'example.com/{resource}'"
+            ));
+            return None;
+        }
         catalog.declare(resource.clone(), Bounds::default());
         let amount = entry.amount(&resource)?;
         Some((resource, amount))

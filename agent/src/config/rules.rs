@@ -6,8 +6,8 @@ use super::entry::Entry;
 use super::{Config, amounts};
 use crate::policy::autoscale::Scaling;
 use crate::policy::enforcement::{Enforcement, Mode};
-use crate::policy::queue::{QueueName, Queues};
-use crate::policy::{Catalog, Conduct, Rule, Suggestion};
+use crate::policy::queue::QueueName;
+use crate::policy::{Catalog, Conduct, Rule};
 
 /// Reads the rules against the rest of the configuration.
 pub fn read(tables: Entry, config: &Config) -> Vec<Rule> {
@@ -42,7 +42,7 @@ fn rule(table: Entry, Config { node, catalog, queues, .. }: &Config) -> Option<R
     let size = amounts::sound_part(&base.with(&overrides), &entries, profile, catalog);
 
     let name = if queue.is_present() { queue.read(str::parse) } else { Some(QueueName::default()) };
-    let name = name.and_then(|name| queue.accept(leaf(name, queues)));
+    let name = name.filter(|name| queue.accept(queues.require_leaf(name)).is_some());
     let (pattern, class) = (pattern.read(str::parse), class.choice().unwrap_or_default());
     let size = table.accept(catalog.normalise(&size));
     let autoscale = size
@@ -90,16 +90,4 @@ fn check_memory(Conduct { autoscale, enforcement }: &Conduct, size: &Size) -> Re
         }
         _ => Ok(()),
     }
-}
-
-pub fn leaf(name: QueueName, queues: &Queues) -> Result<QueueName, String> {
-    if queues.leaves().any(|leaf| *leaf == name) {
-        return Ok(name);
-    }
-    let suggestion = Suggestion::new(name.as_str(), queues.leaves());
-    Err(if queues.iter().any(|(known, _)| *known == name) {
-        format!("the queue `{name}` has queues in it, so it takes no containers. {suggestion}")
-    } else {
-        format!("there is no queue `{name}`. {suggestion}")
-    })
 }

@@ -13,9 +13,17 @@ use crate::policy::Suggestion;
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
-/// A length of time, such as `500ms`, `2s` or `1m 30s`.
+/// A length of time in any letter case, such as `500ms`, `2s` or `1m 30s`.
+pub fn parse_span(text: &str) -> Result<Duration, String> {
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("`M` could be minutes or months".into());
+    }
+    humantime::parse_duration(&text.trim().to_lowercase()).map_err(|error| error.to_string())
+}
+
+/// One that is sensible to wait for.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text.trim()) {
+    match parse_span(text) {
         Ok(Duration::ZERO) => Err("it must be longer than zero".into()),
         Ok(duration) if duration > MAX_DURATION => Err("it may be at most a year".into()),
         Ok(duration) => Ok(duration),

@@ -26,6 +26,37 @@ fn a_file_saved_on_windows_reads_like_any_other() {
 }
 
 #[test]
+fn a_duration_may_be_in_capitals() {
+    assert_eq!(parse_duration(" 1MIN 30S 5MS"), parse_duration("90005ms"));
+}
+
+#[test]
+fn a_byte_that_is_not_utf_8_is_placed() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, b"[node]\n# caf\xe9\n").unwrap();
+    let error = Config::load(Some(file.path())).unwrap_err().to_string();
+    assert!(error.contains("line 2"), "{error}");
+}
+
+#[test]
+fn a_rule_that_cannot_work_as_meant_is_doubted() {
+    let text = "node.capacity.memory = '1Gi'
+        queue.a = { max.cpu = 1, b = {} }
+        rule = [
+            { match = '/fine', limits = { cpu = 64, memory = '1Gi' } },
+            { match = '/free', limits.memory = '2Gi', class = 'opportunistic' },
+            { match = '/fine/' },
+            { match = '/sys/fs/cgroup/batch/*' },
+            { match = '/large', limits.memory = '2Gi' },
+            { match = '/queued', limits.cpu = 2, queue = 'a.b' },
+        ]";
+    let doubts = Config::parse(text).unwrap().doubts();
+    let expected = ["earlier rule", "mount point", "the node has 1Gi", "the queue a may have 1"];
+    assert_eq!(doubts.len(), expected.len(), "{doubts:?}");
+    assert!(doubts.iter().zip(expected).all(|(doubt, words)| doubt.contains(words)), "{doubts:?}");
+}
+
+#[test]
 fn a_rule_overrides_its_profile_and_is_normalised() {
     let text = "resource.memory.step = '64Mi'
         profile.small = { cpu = '500m', memory = '256Mi', limits.cpu = 2 }
@@ -85,6 +116,9 @@ fn a_mistake_is_reported_once_with_its_line() {
         ("node.capacity.gpu = -1\nprofile.a.gpu = 1", 1, "negative"),
         ("[accounting]\ninterval = '1ms'", 2, "at least 10ms"),
         ("[node]\nconfirm_timeout = 30", 2, "10s"),
+        ("[node]\nconfirm_timeout = '5M'", 2, "minutes or months"),
+        ("[node.capacity]\nmemroy = '1Gi'", 2, "mean `memory`?"),
+        ("[node.capacity]\ngpu = 1\ncores = 8", 3, "mean `cpu`?"),
         ("[queue.a]\nweight = 0.0005", 2, "three decimals"),
         ("[queue.a]\nweight = nan", 2, "not a weight"),
         ("[queue.a]\nmxa = { cpu = 1 }", 2, "mean `max`?"),

@@ -12,7 +12,11 @@ pub fn read(path: &Path) -> io::Result<String> {
     if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }
-    String::from_utf8(bytes).map_err(|error| io::Error::other(format!("{error}. Save it as UTF-8")))
+    String::from_utf8(bytes).map_err(|error| {
+        let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = good.split(|&byte| byte == b'\n').count();
+        io::Error::other(format!("line {line} is in another encoding. Save it as UTF-8"))
+    })
 }
 
 /// Where the lines of a text end.

@@ -3,10 +3,11 @@
 //! The node is the machine, with all that runs on it, unless the agent looks only at a subtree.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use cgwarden_common::model::{Bytes, Millicores, Resource, Snapshot};
+use parking_lot::Mutex;
 
 use super::Observer;
 use super::manager::{ManageError, Manager, Role};
@@ -55,7 +56,8 @@ impl Gauge {
             true => [host::cpu_capacity().0, host::memory_capacity().0],
             false => capacity,
         };
-        let (snapshot, now, recent) = (self.observer.latest(), host::monotonic(), self.recent());
+        let (snapshot, now, recent) =
+            (self.observer.latest(), host::monotonic(), self.recent.lock());
         let (cpu, memory) = allocated(&allocation);
         let peaks =
             [recent.peak_cpu(cpu).map(|it| it.0), recent.peak_memory(memory).map(|it| it.0)];
@@ -85,7 +87,7 @@ impl Gauge {
             allocated_memory,
             pending: allocation.pending,
         };
-        self.recent().observe(reading);
+        self.recent.lock().observe(reading);
     }
 
     fn memory_use(&self, snapshot: &Snapshot) -> Option<MemoryUse> {
@@ -110,10 +112,6 @@ impl Gauge {
 
     fn hierarchies(&self) -> &Hierarchies {
         &self.manager.setup().hierarchies
-    }
-
-    fn recent(&self) -> MutexGuard<'_, Recent> {
-        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

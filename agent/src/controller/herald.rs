@@ -5,33 +5,36 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cgwarden_common::model::{Identity, Role};
-use jiff::{SignedDuration, Timestamp};
-use tokio::runtime::Handle;
+use jiff::Timestamp;
 
 use super::manager::{ManageError, Setup};
 use crate::identity;
 use crate::owner::kubernetes::{Cluster, PodEvent};
+use crate::policy::Backoff;
 use crate::store::{EventKind, EventQuery, StoredEvent};
 
 const BOOKMARK: &str = "kubernetes";
 
 const INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(30);
+const AFTER_FAILURE: Backoff = Backoff::seconds(1, 30);
+
+/// For how long an Event is offered to an API server that answers, but is busy or failing.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// How long an event waits for the name of a container that lived only briefly.
-const NAMING_TIME: SignedDuration = SignedDuration::from_secs(10);
+const NAMING_TIME: Duration = Duration::from_secs(10);
 
 /// A watch that has failed tries again within this time, and has then caught up or failed again.
-const RECOVERY_TIME: SignedDuration = SignedDuration::from_secs(70);
+const RECOVERY_TIME: Duration = Duration::from_secs(70);
 
 /// How many Events of one reason a pod gets in a minute, so that no pod crowds out the others.
 const EVENTS_A_MINUTE: u32 = 10;
 
 /// The API server itself keeps Events no longer than this.
-const STALE_AFTER: SignedDuration = SignedDuration::from_hours(1);
+const STALE_AFTER: Duration = Duration::from_hours(1);
 
 /// The kinds that are announced: each with its reason, and whether it is a warning.
 const ANNOUNCED: [(EventKind, &str, bool); 10] = [
@@ -49,12 +52,11 @@ const ANNOUNCED: [(EventKind, &str, bool); 10] = [
 
 /// Starts a thread that announces for as long as the process lives.
 pub fn start(setup: Arc<Setup>, cluster: Cluster) -> std::io::Result<()> {
-    let mut herald =
-        Herald { setup, cluster, runtime: Handle::current(), minute: 0, told: HashMap::new() };
+    let mut herald = Herald { setup, cluster, minute: 0, told: HashMap::new() };
     let work = move || {
         // The recorder reports a store that cannot be used.
         while herald.follow().is_err() {
-            sleep(LONGEST_REST);
+            sleep(PATIENCE);
         }
     };
     std::thread::Builder::new().name("herald".into()).spawn(work).map(drop)
@@ -63,7 +65,6 @@ pub fn start(setup: Arc<Setup>, cluster: Cluster) -> std::io::Result<()> {
 struct Herald {
     setup: Arc<Setup>,
     cluster: Cluster,
-    runtime: Handle,
     /// The minute of the last event, and how often each pod has been told each reason in it.
     minute: i64,
     told: HashMap<(String, &'static str), u32>,
@@ -78,10 +79,9 @@ impl Herald {
         loop {
             let page = store.events(&query)?;
             for event in &page.events {
-                let mut rest = INTERVAL;
-                while !self.is_done_with(event, rest < LONGEST_REST) {
-                    sleep(rest);
-                    rest = LONGEST_REST.min(rest * 2);
+                let (since, mut rest) = (Instant::now(), None);
+                while !self.is_done_with(event, since.elapsed()) {
+                    sleep(*rest.insert(AFTER_FAILURE.after(rest)));
                 }
             }
             if let Some(last) = page.events.last() {
@@ -95,9 +95,10 @@ impl Herald {
     }
 
     /// Announces `event` if it is about a pod. Says `false` if that should be tried again.
-    fn is_done_with(&mut self, event: &StoredEvent, is_patient: bool) -> bool {
-        let now = Timestamp::now();
-        let age = now.duration_since(event.at);
+    fn is_done_with(&mut self, event: &StoredEvent, waited: Duration) -> bool {
+        // After the clock has been set back, it may seem to lie in the future.
+        let age =
+            waited.max(Timestamp::now().duration_since(event.at).try_into().unwrap_or(waited));
         let kind = ANNOUNCED.iter().find(|(kind, ..)| kind.to_string() == event.kind);
         let subject = event.cgroup.iter().flat_map(|it| it.ancestors()).find_map(|it| {
             identity::of(&it).filter(|identity| identity.pod.is_some() && age < STALE_AFTER)
@@ -109,7 +110,7 @@ impl Herald {
         };
         let pods = self.cluster.latest();
         let Some(pod) = pods.by_uid.get(&pod.uid) else {
-            let is_current = pods.failed_at.is_none_or(|at| now.duration_since(at) > RECOVERY_TIME);
+            let is_current = pods.failed_at.is_none_or(|at| at.elapsed() > RECOVERY_TIME);
             return pods.is_listed && is_current && age > NAMING_TIME;
         };
         let container =
@@ -128,8 +129,11 @@ impl Herald {
         let container = container.flatten().map(|it| it.name.as_str());
         let note = &in_short(event, container);
         let event = PodEvent { pod, container, at: event.at, reason, is_warning, note };
-        match self.runtime.block_on(self.cluster.announce(&event)) {
-            Err(error) if error.is_unanswered() || error.is_passing() && is_patient => {
+        let Some(answer) = self.cluster.block_on(self.cluster.announce(&event)) else {
+            return false;
+        };
+        match answer {
+            Err(error) if error.is_unanswered() || error.is_passing() && waited < PATIENCE => {
                 return false;
             }
             Err(error) => tracing::warn!("the API server refused an Event: {error}"),

@@ -10,11 +10,14 @@ mod ooms;
 mod recorder;
 mod reload;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use serde::{Deserialize, Serialize};
 
 use self::gauge::Gauge;
 use self::guardian::Guardian;
-use self::manager::{Autoscaler, Manager};
+use self::manager::{Autoscaler, Manager, Role};
 use self::notices::Notices;
 pub use self::observer::{Observer, ObserverError};
 pub use self::ooms::{OomCount, OomTally};
@@ -32,13 +35,16 @@ pub struct Controller {
     pub autoscaler: Autoscaler,
     pub gauge: Gauge,
     pub ooms: OomTally,
+    /// Whether the last reload failed, so that an older configuration is in force.
+    pub is_config_refused: Arc<AtomicBool>,
 }
 
 impl Controller {
     pub fn new(about: About, observer: Observer, manager: Manager, guardian: Guardian) -> Self {
         let autoscaler = Autoscaler::new(manager.clone(), observer.clone(), guardian);
         let gauge = Gauge::new(manager.clone(), observer.clone());
-        Self { about, observer, manager, autoscaler, gauge, ooms: OomTally::default() }
+        let (ooms, is_config_refused) = <_>::default();
+        Self { about, observer, manager, autoscaler, gauge, ooms, is_config_refused }
     }
 }
 
@@ -47,12 +53,14 @@ impl Controller {
 pub struct About {
     pub version: String,
     pub calculator: calculator::Kind,
+    pub dry_run: bool,
     #[serde(flatten)]
     pub scope: Scope,
 }
 
 impl About {
-    pub fn new(calculator: calculator::Kind, scope: Scope) -> Self {
-        Self { version: env!("CARGO_PKG_VERSION").to_owned(), calculator, scope }
+    pub fn new(calculator: calculator::Kind, scope: Scope, role: Role) -> Self {
+        let dry_run = role == Role::DryRunDaemon;
+        Self { version: env!("CARGO_PKG_VERSION").to_owned(), calculator, dry_run, scope }
     }
 }

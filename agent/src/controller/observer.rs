@@ -1,10 +1,11 @@
 //! Runs a calculator on a thread of its own, and publishes what it finds.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use cgwarden_common::model::{Notice, Snapshot};
+use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -102,7 +103,7 @@ impl Observer {
 
     /// The calculator's thresholds on memory, if it has any. Only the first caller gets them.
     pub fn take_alarms(&self) -> Option<Alarms> {
-        self.alarms.lock().ok()?.take()
+        self.alarms.lock().take()
     }
 
     pub fn latest(&self) -> Arc<Snapshot> {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use tokio::signal::unix::Signal;
@@ -31,6 +32,7 @@ fn stamp(path: &Path) -> Stamp {
 
 pub struct Reloader {
     path: PathBuf,
+    is_optional: bool,
     loaded: Stamp,
 }
 
@@ -38,10 +40,15 @@ impl Reloader {
     /// To be made before the file is first read, so that no change is missed.
     pub fn new(named: Option<&Path>) -> Self {
         let path = named.unwrap_or(Path::new(DEFAULT_PATH)).to_owned();
-        Self { loaded: stamp(&path), path }
+        Self { loaded: stamp(&path), is_optional: named.is_none(), path }
     }
 
-    pub async fn run(mut self, mut hangups: Signal, configs: watch::Sender<Arc<Config>>) {
+    pub async fn run(
+        mut self,
+        mut hangups: Signal,
+        configs: watch::Sender<Arc<Config>>,
+        is_refused: Arc<AtomicBool>,
+    ) {
         let (mut last_seen, first) = (self.loaded, configs.borrow().clone());
         loop {
             let pause = if last_seen == self.loaded { LOOK_INTERVAL } else { REST };
@@ -51,8 +58,13 @@ impl Reloader {
             if !(is_asked || is_at_rest && seen != self.loaded) {
                 continue;
             }
-            self.loaded = seen;
-            match Config::load(Some(&self.path)) {
+            if std::mem::replace(&mut self.loaded, seen).or(seen).is_none() && self.is_optional {
+                tracing::info!("there is no {} to reload", self.path.display());
+                continue;
+            }
+            let loaded = Config::load(Some(&self.path));
+            is_refused.store(loaded.is_err(), Ordering::Relaxed);
+            match loaded {
                 Ok(config) => {
                     tracing::info!("reloaded the configuration {}", self.path.display());
                     if config.accounting != first.accounting

@@ -76,8 +76,12 @@ pub fn charges_maps_to_memlock() -> bool {
 }
 
 /// The CPUs that are online, whatever this process's own affinity or quota.
+pub fn cpus() -> u64 {
+    aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64)
+}
+
 pub fn cpu_capacity() -> Millicores {
-    Millicores(1_000 * aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64))
+    Millicores(1_000 * cpus())
 }
 
 pub fn memory_capacity() -> Bytes {

@@ -23,7 +23,7 @@ pub use catalog::{Bounds, Catalog, CatalogError};
 pub use refusal::{Refusal, check_size};
 pub use rule::{Pattern, Rule, select};
 pub use spec::{Change, Conduct, Spec};
-pub use suggestion::Suggestion;
+pub use suggestion::{Suggestion, misspelt_type};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use cgwarden_common::model::Resources;
 use serde::{Deserialize, Serialize};
 
+use super::Suggestion;
+
 /// How a queue orders what is directly in it: its child queues, or its containers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -152,6 +154,27 @@ impl Queues {
         };
         self.0.keys().zip(next).filter(is_leaf).map(|(name, _)| name)
     }
+
+    pub fn require_leaf(&self, name: &QueueName) -> Result<(), NoLeaf> {
+        if self.leaves().any(|leaf| leaf == name) {
+            return Ok(());
+        }
+        let (queue, suggestion) = (name.clone(), Suggestion::new(name.as_str(), self.leaves()));
+        Err(if self.0.contains_key(name) {
+            NoLeaf::Parent { queue, suggestion }
+        } else {
+            NoLeaf::Unknown { queue, suggestion }
+        })
+    }
+}
+
+/// Why a container cannot go into a queue.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoLeaf {
+    #[error("the queue `{queue}` has queues in it, so it takes no containers. {suggestion}")]
+    Parent { queue: QueueName, suggestion: Suggestion },
+    #[error("there is no queue `{queue}`. {suggestion}")]
+    Unknown { queue: QueueName, suggestion: Suggestion },
 }
 
 impl FromIterator<(QueueName, Queue)> for Queues {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use cgwarden_common::maps::MAX_DEPTH;
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size, SizeError};
 
+use super::CatalogError;
 use super::ledger::{Infeasible, Wait};
 use super::pod::PodRefusal;
-use super::queue::QueueName;
+use super::queue::NoLeaf;
 use super::shrink::Footprint;
-use super::{CatalogError, Suggestion};
 
 /// Why a size is not given. Each message has the cause and the way out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,8 +48,8 @@ pub enum Refusal {
     NothingPending,
     #[error("its size is that of version {version}, not {stated}. Look at it again")]
     StaleVersion { stated: u64, version: u64 },
-    #[error("there is no queue `{queue}` that takes containers. {suggestion}")]
-    UnknownQueue { queue: QueueName, suggestion: Suggestion },
+    #[error(transparent)]
+    Queue(#[from] NoLeaf),
     #[error("{wait}. Request less (--request){}", if *has_daemon { "" } else { ", or run the daemon, which queues requests" })]
     NoRoom { wait: Wait, has_daemon: bool },
     #[error("the change was not confirmed within {}, so it is rolled back", humantime::format_duration(*.0))]
@@ -103,7 +103,7 @@ pub enum Refusal {
 impl Refusal {
     /// Whether the request names something that does not exist, and so could not even be tried.
     pub fn is_mistake(&self) -> bool {
-        matches!(self, Self::UnknownQueue { .. } | Self::Catalog(CatalogError::Undeclared { .. }))
+        matches!(self, Self::Queue(_) | Self::Catalog(CatalogError::Undeclared { .. }))
     }
 
     /// The memory reading that it rests on, if it does.

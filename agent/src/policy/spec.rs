@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::autoscale::Scaling;
 use super::enforcement::Enforcement;
 use super::queue::{Class, QueueName, Queues};
-use super::{Catalog, Refusal, Suggestion, check_size};
+use super::{Catalog, Refusal, check_size};
 
 /// The CPU request that stands for the kernel's default weight.
 const USUAL_CPU_REQUEST: u64 = 1_000;
@@ -68,11 +68,8 @@ impl Change {
             size.only(&(&size.types() - &changed)).with(&catalog.normalise(&size.only(&changed))?);
         check_size(&size)?;
 
-        if let Some(queue) =
-            self.queue.as_ref().filter(|&queue| queues.leaves().all(|leaf| leaf != queue))
-        {
-            let suggestion = Suggestion::new(queue.as_str(), queues.leaves());
-            return Err(Refusal::UnknownQueue { queue: queue.clone(), suggestion });
+        if let Some(queue) = &self.queue {
+            queues.require_leaf(queue)?;
         }
         let queue = self.queue.clone().unwrap_or_else(|| spec.queue.clone());
         let conduct = self.conduct.clone().unwrap_or_else(|| spec.conduct.clone());
@@ -173,7 +170,7 @@ mod tests {
     #[test]
     fn only_a_leaf_takes_containers() {
         let change = Change { queue: Some(QueueName::root()), ..Change::default() };
-        assert!(matches!(changed(&Spec::default(), &change), Err(Refusal::UnknownQueue { .. })));
+        assert!(matches!(changed(&Spec::default(), &change), Err(Refusal::Queue(_))));
     }
 
     #[test]

@@ -2,10 +2,13 @@
 
 use std::fmt;
 
-use cgwarden_common::model::Printable;
+use cgwarden_common::model::{Printable, Resource};
 
 /// How many names are worth listing.
 const LISTED: usize = 12;
+
+/// A file may have thousands of mistakes, and thousands of names for each.
+const MOST_COMPARED: usize = 256;
 
 /// Comparing two names costs the product of their lengths.
 const LONGEST_COMPARED: usize = 128;
@@ -20,7 +23,8 @@ pub enum Suggestion {
 impl Suggestion {
     pub fn new(typed: &str, known: impl IntoIterator<Item = impl ToString>) -> Self {
         let typed = typed.to_lowercase();
-        let known: Vec<_> = known.into_iter().map(|name| name.to_string()).collect();
+        let known: Vec<_> =
+            known.into_iter().take(MOST_COMPARED).map(|name| name.to_string()).collect();
         let distance = |name: &str| {
             (name.len().max(typed.len()) <= LONGEST_COMPARED).then_some(())?;
             let name = name.to_lowercase();
@@ -33,6 +37,18 @@ impl Suggestion {
             Some((_, name)) => Self::Nearest(name.clone()),
             None => Self::Choices(known.into_iter().take(LISTED + 1).collect()),
         }
+    }
+}
+
+/// The enforced type that a name of a new one was probably meant to be.
+pub fn misspelt_type(resource: &Resource) -> Option<&'static str> {
+    let Resource::Declared(name) = resource else { return None };
+    // The first letter tells a `gpu` from a slip.
+    let is_near = |it: &&str| name.starts_with(&it[..1]) && strsim::osa_distance(name, it) == 1;
+    match &**name {
+        "cores" | "vcpu" | "vcpus" => Some("cpu"),
+        "mem" | "ram" => Some("memory"),
+        _ => ["cpu", "memory", "pids"].into_iter().find(is_near),
     }
 }
 

@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{
-    DATABASE, EventPage, EventQuery, History, HistoryQuery, MIGRATIONS, PATIENCE, Store, StoreError,
-};
+use super::{DATABASE, EventPage, EventQuery, History, HistoryQuery, PATIENCE, Store, StoreError};
 
 /// The past, as a state folder holds it. One that does not exist holds nothing.
 #[derive(Clone, Debug)]
@@ -40,14 +38,8 @@ impl Archive {
                 };
             }
         };
-        match connect(&path, at_rest) {
-            Ok((_, 0)) => Ok(None),
-            Ok((db, version)) if version as usize <= MIGRATIONS.len() => {
-                read(&Store { db, path, boot_id: String::new() }).map(Some)
-            }
-            Ok((_, version)) => Err(StoreError::Newer { path, version }),
-            Err(cause) => Err(StoreError::Database { path, cause }),
-        }
+        let (store, version) = Store::of(connect(&path, at_rest), path, "")?;
+        (version > 0).then(|| read(&store)).transpose()
     }
 
     /// Whether no writer has the database open, and if so the lock that keeps them out.
@@ -77,10 +69,10 @@ fn connect(path: &Path, at_rest: bool) -> rusqlite::Result<(Connection, u32)> {
 #[cfg(test)]
 mod tests {
     use cgwarden_common::model::Record;
-    use jiff::{SignedDuration, Timestamp};
+    use jiff::Timestamp;
     use serde_json::json;
 
-    use super::super::{Event, EventKind, Retention};
+    use super::super::{Event, EventKind};
     use super::*;
 
     fn open(dir: &Path) -> Store {
@@ -112,15 +104,13 @@ mod tests {
     }
 
     #[test]
-    fn records_expire_by_count_and_by_age() {
+    fn only_the_latest_records_are_kept_however_old() {
         let dir = tempfile::tempdir().unwrap();
         let store = open(dir.path());
-        (1..=5).for_each(|id| store.keep(record(id, 0, false)).unwrap());
-        for (count, seconds, left) in [(3, 60, vec![5, 4, 3]), (3, 1, vec![5, 4])] {
-            let retention = Retention { count, age: SignedDuration::from_secs(seconds) };
-            store.expire(retention, Timestamp::from_second(5).unwrap()).unwrap();
-            assert_eq!(Vec::from_iter(all(dir.path()).iter().map(|r| r.last.cgroup_id)), left);
-        }
+        (1..=3).for_each(|id| store.keep(record(id, 0, false)).unwrap());
+        store.execute("UPDATE records SET id = 100001 WHERE id = 3", []).unwrap();
+        store.expire().unwrap();
+        assert_eq!(all(dir.path()), [3, 2].map(|id| record(id, 0, false)));
     }
 
     #[test]

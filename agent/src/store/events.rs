@@ -120,6 +120,8 @@ pub struct EventPage {
     pub more: bool,
     /// How many events that followed `after` are no longer kept.
     pub expired: u64,
+    /// The highest sequence number stored, or 0.
+    pub latest: u64,
 }
 
 impl Event {
@@ -215,6 +217,7 @@ impl Store {
             next: cut_at.or(query.after.max(Some(last.cast_unsigned()))),
             more: cut_at.is_some(),
             expired: before_first.saturating_sub(query.after.unwrap_or(before_first)),
+            latest: last.cast_unsigned(),
         })
     }
 }

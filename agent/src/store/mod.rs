@@ -28,7 +28,7 @@ pub use self::checkpoints::Checkpoint;
 pub use self::containers::{Container, Origin, Request};
 pub use self::events::{Event, EventKind, EventPage, EventQuery, StoredEvent};
 pub use self::lock::Lock;
-pub use self::records::{History, HistoryQuery, Retention, Sort};
+pub use self::records::{History, HistoryQuery, Sort};
 
 /// The state folder unless another is named.
 pub const DEFAULT_DIR: &str = "/var/lib/cgwarden";
@@ -99,9 +99,18 @@ impl Store {
     pub fn open(dir: &Path, boot_id: &str) -> Result<Self, StoreError> {
         let _opening = Lock::opening(dir)?;
         let path = dir.join(DATABASE);
-        match connect(&path) {
+        Ok(Self::of(connect(&path), path, boot_id)?.0)
+    }
+
+    /// Takes a connection with the version of its schema, unless a later release has written that.
+    fn of(
+        connected: rusqlite::Result<(Connection, u32)>,
+        path: PathBuf,
+        boot_id: &str,
+    ) -> Result<(Self, u32), StoreError> {
+        match connected {
             Ok((db, version)) if version as usize <= MIGRATIONS.len() => {
-                Ok(Self { db, path, boot_id: boot_id.to_owned() })
+                Ok((Self { db, path, boot_id: boot_id.to_owned() }, version))
             }
             Ok((_, version)) => Err(StoreError::Newer { path, version }),
             Err(cause) => Err(StoreError::Database { path, cause }),

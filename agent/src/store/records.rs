@@ -1,7 +1,7 @@
 //! The final record of each cgroup that has ended.
 
 use cgwarden_common::model::{CgroupPath, Identity, Record};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use rusqlite::{named_params, params};
 use serde::{Deserialize, Serialize};
 
@@ -27,18 +27,8 @@ pub(super) const SCHEMA: &str = "
 /// How many records are read at once.
 const PAGE: u32 = 1000;
 
-/// How many records are kept, and for how long.
-#[derive(Clone, Copy, Debug)]
-pub struct Retention {
-    pub count: u32,
-    pub age: SignedDuration,
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        Self { count: 100_000, age: SignedDuration::from_hours(30 * 24) }
-    }
-}
+/// How many records are kept. Their age does not count, lest a wrong clock delete them all.
+const KEPT: u32 = 100_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -156,12 +146,9 @@ impl Store {
         Ok(())
     }
 
-    /// Drops the records that are too many or too old.
-    pub fn expire(&self, retention: Retention, now: Timestamp) -> Result<(), StoreError> {
-        let too_many = "DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?";
-        self.execute(too_many, [retention.count])?;
-        let oldest = now.checked_sub(retention.age).unwrap_or(Timestamp::MIN);
-        self.execute("DELETE FROM records WHERE ended_ns < ?", [nanoseconds(oldest)])
+    /// Drops the earliest records, if there are too many.
+    pub fn expire(&self) -> Result<(), StoreError> {
+        self.execute("DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?", [KEPT])
     }
 
     pub(super) fn history(&self, query: &HistoryQuery) -> Result<History, StoreError> {

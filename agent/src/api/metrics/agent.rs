@@ -36,7 +36,11 @@ pub fn write(sheet: &mut Sheet, scrape: &Scrape, exported: usize) -> fmt::Result
 
     sheet.single(
         Family("cgwarden_agent_in_control", "Whether it can limit and resize."),
-        control.is_some(),
+        control.is_some() && !scrape.is_dry_run,
+    )?;
+    sheet.single(
+        Family("cgwarden_agent_config_refused", "Whether the last reload failed."),
+        scrape.is_config_refused,
     )?;
     sheet.single(
         Family("cgwarden_agent_paused", "Whether control is paused."),

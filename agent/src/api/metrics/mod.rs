@@ -16,6 +16,7 @@ mod tests;
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::body::Body;
 use axum::extract::State;
@@ -42,6 +43,8 @@ use crate::controller::{Controller, OomCount};
 struct Scrape {
     settings: Metrics,
     calculator: Kind,
+    is_dry_run: bool,
+    is_config_refused: bool,
     snapshot: Arc<Snapshot>,
     ooms: Vec<OomCount>,
     /// Absent while the agent has no control of the node.
@@ -54,6 +57,8 @@ pub async fn scrape(State(agent): State<Controller>) -> impl IntoResponse {
     let scrape = Scrape {
         settings: agent.manager.setup().config.borrow().metrics,
         calculator: agent.about.calculator,
+        is_dry_run: agent.about.dry_run,
+        is_config_refused: agent.is_config_refused.load(Ordering::Relaxed),
         snapshot: agent.observer.latest(),
         ooms: agent.ooms.counts(),
         control: agent.manager.overview(),

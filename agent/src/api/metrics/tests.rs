@@ -57,6 +57,8 @@ fn text(cgroups: Vec<Sample>, settings: Metrics) -> String {
     let scrape = Scrape {
         settings,
         calculator: Kind::Hybrid,
+        is_dry_run: false,
+        is_config_refused: false,
         snapshot,
         ooms: vec![],
         control: None,

@@ -29,6 +29,7 @@ struct Verdict<'a> {
     file: String,
     valid: bool,
     mistakes: &'a [Mistake],
+    warnings: Vec<String>,
     #[serde(flatten)]
     effective: Option<Effective<'a>>,
 }
@@ -42,15 +43,18 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Status> {
         Err(error) => return Err(error.into()),
     };
     let effective = config.as_ref().map(Effective::of);
+    let warnings = config.as_ref().map(Config::doubts).unwrap_or_default();
     let printed = if globals.json {
         output::json_lines([Verdict {
             file: path.display().to_string(),
             valid: config.is_some(),
             mistakes: &mistakes,
+            warnings,
             effective: effective.filter(|_| args.show),
         }])
     } else {
         mistakes.iter().for_each(|mistake| output::remark(mistake.in_file(path)));
+        warnings.iter().for_each(|warning| output::remark(format_args!("warning: {warning}")));
         effective.map_or(Ok(()), |effective| approve(path, &effective, args.show))
     };
     output::even_if_unread(printed)?;

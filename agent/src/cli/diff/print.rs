@@ -153,7 +153,7 @@ pub fn summary(findings: &[Finding], verdict: Verdict, duration: Duration) -> St
             "nothing to compare: CPU time or memory came from the cgroup files, and a source cannot vouch for itself".to_owned()
         }
         Verdict::Inconclusive if findings.is_empty() => {
-            "nothing to compare: no cgroup but the root, whose files are another measure, existed throughout".to_owned()
+            "nothing to compare: no cgroup but the root, whose files are another measure, existed and was listed throughout".to_owned()
         }
         Verdict::Inconclusive => "nothing to compare: no reading could be bracketed. Try again".to_owned(),
     }

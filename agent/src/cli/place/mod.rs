@@ -17,7 +17,7 @@ use crate::config::placement::{AgentUrl, SubCluster};
 use crate::kernel::host;
 use crate::policy::headroom::ask_of;
 use crate::policy::placement::{self, Offer, Preference, Request};
-use crate::policy::{Bounds, Suggestion};
+use crate::policy::{Bounds, Suggestion, misspelt_type};
 
 /// Split new containers over the configured sub-clusters and their nodes, by headroom
 #[derive(clap::Args)]
@@ -78,7 +78,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 /// The nodes may have types that this machine's configuration does not declare.
 fn requests(each: &Each, config: &Config) -> Result<Resources> {
     let (mut catalog, overrides) = (config.catalog.clone(), each.overrides());
-    for (resource, _) in overrides.iter().filter(|(of, _)| config.catalog.bounds(of).is_err()) {
+    let is_new = |of: &_| config.catalog.bounds(of).is_err() && misspelt_type(of).is_none();
+    for (resource, _) in overrides.iter().filter(|(of, _)| is_new(of)) {
         catalog.declare(resource, Bounds::default());
     }
     Ok(ask_of(&catalog, each.profile.as_deref(), &overrides, &config.node.capacity)?)

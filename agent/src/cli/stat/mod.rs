@@ -74,7 +74,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let mut earlier = subject.measure().await?;
     let mut ticks = interval_at(Instant::now() + args.interval, args.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut warned = Vec::new();
+    let (mut warned, mut status) = (Vec::new(), Status::Unable);
 
     for report in (0..).take_while(|&report| args.count == 0 || report < args.count) {
         ticks.tick().await;
@@ -96,13 +96,18 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
                 processes::print_dump(&sample.cgroup, rows)?;
             }
         }
-        let current = words::warnings(&snapshot.health);
+        if !snapshot.cgroups.is_empty() {
+            status = Status::Yes;
+        }
+        let missing = args.cgroups.iter().filter(|cgroup| snapshot.get(cgroup).is_none());
+        let mut current = words::warnings(&snapshot.health);
+        current.extend(missing.map(|cgroup| format!("{cgroup} has gone, or is not listed")));
         for warning in current.iter().filter(|warning| !warned.contains(*warning)) {
             output::remark(format_args!("warning: {warning}"));
         }
         (earlier, warned) = (snapshot, current);
     }
-    Ok(Status::Yes)
+    Ok(status)
 }
 
 impl Subject {

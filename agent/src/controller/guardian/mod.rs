@@ -11,11 +11,12 @@ use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use cgwarden_common::model::{Bytes, CgroupPath};
+use parking_lot::Mutex;
 
 pub use self::watch::keep_watch;
 use crate::kernel::cgroupfs::{Controller, Hierarchies, Version};
@@ -55,7 +56,7 @@ impl Guardian {
 
     /// This blocks while the kernel reclaims down to `high`.
     pub fn throttle(&self, cgroup: &CgroupPath, high: Bytes) -> io::Result<()> {
-        let mut throttles = self.lock();
+        let mut throttles = self.0.lock();
         let file = throttles
             .file(cgroup)
             .ok_or_else(|| io::Error::other("only cgroup v2 has memory.high"))?;
@@ -73,7 +74,7 @@ impl Guardian {
     }
 
     pub fn lift(&self, cgroup: &CgroupPath) {
-        let mut throttles = self.lock();
+        let mut throttles = self.0.lock();
         if let Some(file) = throttles.file(cgroup).filter(|file| throttles.set.contains_key(file)) {
             lift(&file);
             throttles.set.remove(&file);
@@ -85,11 +86,7 @@ impl Guardian {
     /// Brackets the autoscaler's work. The heartbeat stops while that is stuck, for a throttle is of
     /// no use then, however well the other threads are.
     pub fn note_busy(&self, is_busy: bool) {
-        self.lock().busy_since = is_busy.then(Instant::now);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Throttles> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().busy_since = is_busy.then(Instant::now);
     }
 }
 
@@ -150,7 +147,7 @@ fn lift(file: &Path) {
 fn beat(throttles: &Weak<Mutex<Throttles>>) {
     let mut last = Instant::now();
     while let Some(guardian) = throttles.upgrade().map(Guardian) {
-        let mut throttles = guardian.lock();
+        let mut throttles = guardian.0.lock();
         if throttles.busy_since.is_some_and(|since| since.elapsed() > HEARTBEAT) {
             drop(throttles);
             thread::sleep(HEARTBEAT);

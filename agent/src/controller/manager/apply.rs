@@ -1,15 +1,10 @@
-//! Carrying out what the ledger has granted: journal, write through the owner, read back, confirm.
+//! Carrying out one grant: journal, write through the owner, and read back. All of it blocks.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
 
-use super::state::{Order, State};
 use super::{Decision, ManageError, Node};
 use crate::kernel::cgroupfs::Controller;
 use crate::kernel::host;
@@ -17,12 +12,10 @@ use crate::owner::{Failure, Owner, Plan, Writes};
 use crate::policy::enforcement::Mode;
 use crate::policy::enforcement::elastic::Marks;
 use crate::policy::{Refusal, Spec};
-use crate::store::{Container, Event, EventKind, Origin, Request};
+use crate::store::{Container, Origin, Request};
 
 /// An owner gives up by itself at the deadline. One that is this much later is stuck in a write.
-const STUCK_AFTER: Duration = Duration::from_secs(1);
-
-const STORE_RETRY: Duration = Duration::from_secs(2);
+pub const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 /// What the journal holds: what a container is about to become, and how.
 #[derive(Serialize, Deserialize)]
@@ -33,138 +26,42 @@ pub struct Intent {
 
 /// One granted request, and its container as it is before it.
 #[derive(Clone)]
-struct Job {
-    cgroup: CgroupPath,
-    before: Container,
-    request: Request,
-    time: Duration,
+pub struct Job {
+    pub cgroup: CgroupPath,
+    pub before: Container,
+    pub request: Request,
+    pub time: Duration,
 }
 
 impl Node {
-    /// Grants what there is room for, and sets it going.
-    pub fn dispatch(self: &Arc<Self>) {
-        self.dispatch_in(&mut self.state());
-    }
-
-    pub fn dispatch_in(self: &Arc<Self>, state: &mut State) {
-        for cgroup in state.schedule() {
-            self.start_worker(cgroup);
-        }
-    }
-
-    /// Call this with the state locked, so that a pause either prevents the work or waits for it.
-    pub fn start_worker(self: &Arc<Self>, cgroup: CgroupPath) {
-        let (node, writing) = (Arc::clone(self), self.writers.subscribe());
-        tokio::spawn(async move {
-            node.work(cgroup).await;
-            drop(writing);
-        });
-    }
-
-    /// A container's worker, which applies its grants in order.
-    async fn work(self: Arc<Self>, cgroup: CgroupPath) {
-        let mut next = self.state().next_job(&cgroup);
-        while let Some((job, mut order)) = next {
-            let (node, copy) = (Arc::clone(&self), job.clone());
-            let mut attempt = spawn_blocking(move || node.carry_out(&copy));
-            let result = match timeout(job.time + STUCK_AFTER, &mut attempt).await {
-                Ok(result) => result,
-                Err(_) => {
-                    // Its room stays held, since the write may still land.
-                    order.answer(Ok(job.decision().refused(&Refusal::Unconfirmed(job.time))));
-                    attempt.await
-                }
-            };
-            // What has been acknowledged is not given up because the disk is full for a while.
-            if matches!(result, Ok(Err(ManageError::Store(_)))) && job.was_acknowledged() {
-                sleep(STORE_RETRY).await;
-                next = Some((job, order));
-                continue;
-            }
-            let is_settled = !matches!(result, Ok(Err(ManageError::HalfApplied { .. })));
-            let (answer, event) =
-                self.conclude(&job, result.unwrap_or_else(|lost| Err(lost.into())));
-            let path = cgroup.clone();
-            let stored = self.transact(move |node, store| {
-                node.save(store, &path)?;
-                is_settled.then(|| store.end(&path)).transpose()?;
-                store.record(event)
-            });
-            // The journal still has it, so the next start will settle it just as it is.
-            stored.await.unwrap_or_else(
-                |error| tracing::error!(%cgroup, "its new state is not stored: {error}"),
-            );
-
-            next = self.state().next_job(&cgroup);
-            if !self.state().containers.contains_key(&cgroup) {
-                let path = cgroup.clone();
-                // A row without a size is dropped at the next start too.
-                let _ = self.transact(move |node, store| node.save(store, &path)).await;
-            }
-            order.answer(answer);
-        }
-    }
-
-    /// Tells the ledger how a job ended.
-    fn conclude(
-        self: &Arc<Self>,
-        job: &Job,
-        result: Result<(Container, Decision), ManageError>,
-    ) -> (Result<Decision, ManageError>, Event) {
-        let Job { cgroup, request, .. } = job;
-        let mut state = self.state();
-        let managed = state.containers.entry(cgroup.clone()).or_default();
-        managed.written_at = host::monotonic();
-        let pending = managed.stored.pending.take().filter(|later| later.version > request.version);
-        if let Ok((after, _)) = &result {
-            // A rescue may have come in between.
-            let (spec, version) =
-                (request.onto(&managed.stored.spec), after.version.max(managed.stored.version));
-            managed.stored = Container { spec, version, ..after.clone() };
-        }
-        managed.stored.pending = pending;
-        // The worker is still there, but has nothing under way.
-        let (target, version) = (managed.stored.spec.clone(), managed.stored.version);
-        managed.applying = Some(Request { target, version, ..Request::default() });
-        match result {
-            Ok(_) => state.ledger.confirm(cgroup, request.version),
-            // It may have either size, so it goes on holding room for both.
-            Err(ManageError::HalfApplied { .. }) => {}
-            Err(_) => state.ledger.revoke(cgroup, request.version),
-        }
-        state.recharge(cgroup);
-        self.dispatch_in(&mut state);
-        self.changes.send_replace(());
-
-        let answer = match result {
-            Ok((_, decision)) => Ok(decision),
-            Err(ManageError::Write(Failure::Refused(refusal))) => {
-                Ok(job.decision().refused(&refusal))
-            }
-            Err(error) => Err(error),
-        };
-        let event = answer.as_ref().map_or_else(
-            |error| Event {
-                kind: EventKind::Failed,
-                cgroup: Some(cgroup.clone()),
-                reason: format!("{}: {error}", request.cause),
-                readings: json!({ "to": request.target.size.resolved(), "version": request.version }),
-            },
-            |decision| decision.event(&request.cause),
-        );
-        (answer, event)
-    }
-
-    /// Returns the container as it is afterwards. This blocks.
-    fn carry_out(&self, job: &Job) -> Result<(Container, Decision), ManageError> {
+    /// Returns the container as it is afterwards.
+    pub fn carry_out(&self, job: &Job) -> Result<(Container, Decision), ManageError> {
         match job.before.cgroup_id {
-            Some(id) if self.hierarchies().holds(&job.cgroup, id) => self.resize(job, id),
+            Some(id) if self.hierarchies().holds(&job.cgroup, id) => {
+                self.undo_unsettled(&job.cgroup)?;
+                self.resize(job, id)
+            }
             Some(_) => Err(Failure::from(Refusal::Gone).into()),
+            // Someone else has made it while this waited, so it is not ours to remove either.
+            None if self.hierarchies().contains(&job.cgroup) => {
+                Err(Failure::from(Refusal::NameTaken).into())
+            }
             None => self.make(job).inspect_err(|_| {
                 // If this fails, the next launch of the name says that it is taken.
                 let _ = self.hierarchies().remove(&job.cgroup);
             }),
         }
+    }
+
+    /// A job writes only what differs from the stored size, so the files must hold that size first.
+    fn undo_unsettled(&self, cgroup: &CgroupPath) -> Result<(), ManageError> {
+        let unsettled = self.state().containers.get(cgroup).and_then(|it| it.unsettled.clone());
+        let Some((version, writes)) = unsettled else { return Ok(()) };
+        writes.undo().map_err(|undo| ManageError::Unsettled(undo.into()))?;
+        let mut state = self.state();
+        state.ledger.revoke(cgroup, version);
+        state.containers.entry(cgroup.clone()).and_modify(|it| it.unsettled = None);
+        Ok(())
     }
 
     fn make(&self, job: &Job) -> Result<(Container, Decision), ManageError> {
@@ -214,6 +111,12 @@ impl Node {
         if let Err(failure) = plan.apply(deadline) {
             return Err(match plan.writes.undo() {
                 Err(undo) if self.hierarchies().holds(cgroup, cgroup_id) => {
+                    let unsettled = Some((request.version, intent.writes));
+                    let mut state = self.state();
+                    state
+                        .containers
+                        .entry(cgroup.clone())
+                        .and_modify(|it| it.unsettled = unsettled);
                     ManageError::HalfApplied { failure: failure.into(), undo: undo.into() }
                 }
                 _ => failure.into(),
@@ -227,7 +130,7 @@ impl Node {
         Ok((intent.container, decision))
     }
 
-    /// Plans to give a cgroup `size`, unless that could get anything killed. This blocks.
+    /// Plans to give a cgroup `size`, unless that could get anything killed.
     pub fn plan(&self, cgroup: &CgroupPath, size: &Size) -> Result<Plan, Failure> {
         if Owner::of(cgroup) == Owner::Kubernetes {
             return self.plan_for_pod(cgroup, size);
@@ -236,7 +139,7 @@ impl Node {
         let lowered = size.limits.get(&Resource::Memory).and_then(Limit::amount).map(Bytes);
         if let Some((footprint, limit)) = plan.footprint.zip(lowered)
             && self.has_elastic_below(cgroup)
-            && footprint.pinned() >= Marks::below(limit, host::cpu_capacity().0 / 1_000).short
+            && footprint.pinned() >= Marks::below(limit, host::cpus()).short
         {
             return Err(Refusal::InUse { limit, footprint }.into());
         }
@@ -267,11 +170,11 @@ impl Node {
 }
 
 impl Job {
-    fn was_acknowledged(&self) -> bool {
+    pub fn was_acknowledged(&self) -> bool {
         self.before.pending.as_ref().is_some_and(|pending| pending.version == self.request.version)
     }
 
-    fn decision(&self) -> Decision {
+    pub fn decision(&self) -> Decision {
         Decision::on(&self.cgroup, &self.before, &self.request)
     }
 }
@@ -283,22 +186,5 @@ impl Decision {
         if let Some(from) = &mut self.from {
             from.limits = from.limits.iter().chain(plan.before.iter()).collect();
         }
-    }
-}
-
-impl State {
-    /// The worker's next job. With none, the worker is done.
-    fn next_job(&mut self, cgroup: &CgroupPath) -> Option<(Job, Order)> {
-        let managed = self.containers.get_mut(cgroup)?;
-        let mut order = managed.granted.pop_front();
-        order
-            .iter_mut()
-            .for_each(|order| order.request.target = order.request.onto(&managed.stored.spec));
-        managed.applying = order.as_ref().map(|order| order.request.clone());
-        let (before, time) = (managed.stored.clone(), self.config.node.confirm_timeout);
-        self.forget_if_unsized(cgroup);
-        order.map(|order| {
-            (Job { cgroup: cgroup.clone(), before, request: order.request.clone(), time }, order)
-        })
     }
 }

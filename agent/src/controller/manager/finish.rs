@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{ManageError, Manager, Role};
 use crate::controller::{Notices, Observer};
-use crate::store::{Container, Event, EventKind, Retention};
+use crate::store::{Container, Event, EventKind};
 
 /// How long to wait for a removed cgroup's final record.
 const RECORD_TIME: Duration = Duration::from_secs(10);
@@ -101,7 +101,7 @@ impl Manager {
             let stored = store.atomically(|| {
                 summary.record.oom_victims.iter().try_for_each(|kill| store.record_kill(kill))?;
                 store.keep(summary.record.clone())?;
-                store.expire(Retention::default(), summary.record.ended_at)?;
+                store.expire()?;
                 store.record(Event {
                     kind: EventKind::Finished,
                     cgroup: Some(cgroup),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::submission::{Patience, Submission};
-use super::{Autoscale, Decision, ManageError, Manager, Name, Wish};
+use super::{Autoscale, Decision, ManageError, Manager, Name, Role, Wish};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::policy::Conduct;
 use crate::policy::autoscale::Scaling;
@@ -41,7 +41,8 @@ impl Manager {
             .get(&cgroup)
             .filter(|it| it.stored.cgroup_id.is_some())
             .map(|it| it.stored.clone());
-        if let Some(earlier) = earlier.filter(|_| !request.dry_run) {
+        let is_real = !request.dry_run && self.setup.role != Role::DryRunDaemon;
+        if let Some(earlier) = earlier.filter(|_| is_real) {
             let (setup, path) = (self.setup.clone(), cgroup.clone());
             spawn_blocking(move || clear_if_abandoned(&setup.hierarchies, &path, &earlier)).await?;
             node.forget_if_gone(&cgroup).await;

@@ -1,8 +1,8 @@
 //! The managing half of the controller: it decides, journals, applies and records.
 //!
-//! A request is checked and put in the ledger (`submit`). Once it is granted, a worker of its own
-//! journals it, hands it to the cgroup's owner and reads it back (`apply`). So a write that blocks
-//! holds up only its own container.
+//! A request is checked and put in the ledger (`submit`). Once it is granted, its container's
+//! `worker` journals it, hands it to the cgroup's owner and reads it back (`apply`). So a write that
+//! blocks holds up only its own container.
 //!
 //! The daemon keeps one [`Node`] for good. A command without a daemon loads one from the store for
 //! each request, and since nothing would serve a queue, its requests never wait.
@@ -25,6 +25,7 @@ mod state;
 mod submission;
 mod submit;
 mod upkeep;
+mod worker;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -86,6 +87,11 @@ pub enum ManageError {
          resize or restart settles it"
     )]
     HalfApplied { failure: Box<Failure>, undo: Box<Failure> },
+    #[error(
+        "an earlier resize is partly applied, and still cannot be undone: {0}. A restart of the \
+         daemon gives it up"
+    )]
+    Unsettled(Box<Failure>),
     #[error("control is paused, but a change that had begun is still under way")]
     StillWriting,
     #[error("the work was cut short: {0}")]

@@ -1,8 +1,9 @@
 //! The state of control on this node, with the store that outlives it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use cgwarden_common::model::CgroupPath;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
@@ -45,7 +46,7 @@ impl Node {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Runs `work` in one transaction. This blocks.
@@ -53,7 +54,7 @@ impl Node {
         &self,
         work: impl FnOnce(&Store) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let store = self.store.lock();
         store.atomically(|| work(&store))
     }
 
@@ -72,6 +73,24 @@ impl Node {
         store.save(cgroup, container.as_ref())
     }
 
+    /// Stores an event, and with it its container as that now is.
+    pub async fn commit(self: &Arc<Self>, event: Event) -> Result<(), ManageError> {
+        self.transact(|node, store| {
+            let changed = event.cgroup.as_ref().filter(|_| node.setup.role != Role::DryRunDaemon);
+            changed.map(|cgroup| node.save(store, cgroup)).transpose()?;
+            store.record(event)
+        })
+        .await
+    }
+
+    /// Like [`Self::commit`], for a caller that cannot wait.
+    pub fn commit_soon(self: &Arc<Self>, events: impl IntoIterator<Item = Event>) {
+        for event in events {
+            let node = Arc::clone(self);
+            tokio::spawn(async move { node.commit(event).await.unwrap_or_else(log_unstored) });
+        }
+    }
+
     /// Like [`Self::record`], for a caller that cannot wait.
     pub fn record_soon(self: &Arc<Self>, event: Event) {
         let node = Arc::clone(self);
@@ -80,8 +99,10 @@ impl Node {
 
     /// Stores an event on which nothing depends, so a failure is only logged.
     pub async fn record(self: &Arc<Self>, event: Event) {
-        if let Err(error) = self.transact(|_, store| store.record(event)).await {
-            tracing::error!("an event is not stored: {error}");
-        }
+        self.transact(|_, store| store.record(event)).await.unwrap_or_else(log_unstored);
     }
+}
+
+pub fn log_unstored(error: ManageError) {
+    tracing::error!("an event is not stored: {error}");
 }

@@ -96,11 +96,7 @@ impl Node {
         }
         let decision = self.state().withdraw(&cgroup, &Refusal::Cancelled).ok_or_else(nothing)?;
         self.dispatch();
-        let event = decision.event(CAUSE);
-        self.transact(move |node, store| {
-            node.save(store, &cgroup).and_then(|()| store.record(event))
-        })
-        .await?;
+        self.commit(decision.event(CAUSE)).await?;
         Ok(decision)
     }
 }

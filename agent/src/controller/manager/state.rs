@@ -10,10 +10,11 @@ use super::pods::Tenancy;
 use super::{Decision, ManageError};
 use crate::config::Config;
 use crate::kernel::host;
+use crate::owner::Writes;
 use crate::policy::ledger::{Ask, Infeasible, Ledger};
 use crate::policy::queue::QueueName;
 use crate::policy::{Refusal, Spec};
-use crate::store::{Container, Request};
+use crate::store::{Container, Event, Request};
 
 pub type Answer = Result<Decision, ManageError>;
 
@@ -42,6 +43,8 @@ pub struct Managed {
     /// The request that the worker is applying, if there is a worker.
     pub applying: Option<Request>,
     pub last_version: u64,
+    /// The version and the writes of a resize that failed, and could not be undone.
+    pub unsettled: Option<(u64, Writes)>,
     /// When the agent last wrote to it. Older readings say nothing about other writers.
     pub written_at: Nanos,
     /// The limits of another writer that have been reported.
@@ -167,20 +170,20 @@ impl State {
     }
 
     /// Sets going an order that there is room for, and leaves the container's pending one in line.
-    /// Says whether the container now needs a worker.
+    /// Says whether the container now needs a worker. [`Self::rebase_waiting`] must follow.
     pub fn overtake(&mut self, cgroup: &CgroupPath, order: Order) -> bool {
         self.ledger.grant_aside(cgroup, &self.ask(cgroup, &order.request));
         let managed = self.containers.entry(cgroup.clone()).or_default();
         let is_first = !managed.is_changing();
         managed.last_version = order.request.version;
         managed.granted.push_back(order);
-        self.rebase_waiting(cgroup);
         is_first
     }
 
     /// Makes a pending request follow a change that has overtaken it, and so wait for the room that
-    /// it really needs.
-    pub fn rebase_waiting(&mut self, cgroup: &CgroupPath) -> Option<()> {
+    /// it really needs. If there can never be that much, returns the news that it is dropped.
+    #[must_use]
+    pub fn rebase_waiting(&mut self, cgroup: &CgroupPath) -> Option<Event> {
         let managed = self.containers.get_mut(cgroup)?;
         let (expected, _) = managed.expected();
         let request = &mut managed.waiting.as_mut()?.request;
@@ -189,9 +192,7 @@ impl State {
         let request = request.clone();
         managed.stored.pending.iter_mut().for_each(|pending| pending.clone_from(&request));
         let why = self.ledger.revise(cgroup, self.ask(cgroup, &request)).err()?;
-        let decision = self.withdraw(cgroup, &why.into())?;
-        decision.event(&request.cause).log();
-        Some(())
+        Some(self.withdraw(cgroup, &why.into())?.event(&request.cause))
     }
 
     /// Takes a container's pending request out of the line, and returns the decision on it.

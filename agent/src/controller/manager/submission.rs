@@ -1,6 +1,5 @@
 //! A request for a size, and whether it may be made.
 
-use cgwarden_common::maps::MAX_DEPTH;
 use cgwarden_common::model::{CgroupPath, Nanos, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 
@@ -159,7 +158,7 @@ impl Submission {
         let verdict = match self.if_version {
             _ if state.paused => Err(Refusal::Paused),
             _ if self.cgroup.is_root() => Err(Refusal::Root),
-            _ if self.cgroup.depth() > MAX_DEPTH as usize => Err(Refusal::TooDeep),
+            _ if self.cgroup.is_too_deep() => Err(Refusal::TooDeep),
             _ if !self.cgroup.is_within(top) => Err(Refusal::OutOfScope(top.clone())),
             _ if self.cgroup_id.is_none() && known.is_some() => Err(Refusal::NameTaken),
             _ if self.origin == Origin::Rule && Owner::of(&self.cgroup) == Owner::Kubernetes => {

@@ -117,6 +117,7 @@ impl Node {
             if state.overtake(cgroup, order) {
                 self.start_worker(cgroup.clone());
             }
+            self.commit_soon(state.rebase_waiting(cgroup));
             return Ok(Some(outcome));
         }
         state.enqueue(cgroup, order)?;

@@ -126,13 +126,7 @@ impl Node {
                 .collect()
         };
         self.dispatch();
-        for decision in dropped {
-            let event = decision.event("the configuration changed");
-            let stored = self.transact(move |node, store| {
-                node.save(store, &decision.cgroup).and_then(|()| store.record(event))
-            });
-            stored.await.unwrap_or_else(|error| tracing::error!("{error}"));
-        }
+        self.commit_soon(dropped.iter().map(|it| it.event("the configuration changed")));
     }
 
     /// Notices the containers that have gone, and those whose limits someone else has changed.

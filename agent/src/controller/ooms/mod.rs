@@ -3,9 +3,10 @@
 //! It adds up the kernel's own count of each cgroup, so it serves every calculator and survives a
 //! lost event. It holds nothing for a cgroup that has had no kill.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use cgwarden_common::model::{CgroupPath, Identity, Nanos, Notice, Role, Sample, Snapshot};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
@@ -72,7 +73,7 @@ struct Tally {
 
 impl OomTally {
     pub fn counts(&self) -> Vec<OomCount> {
-        self.lock().counts.values().cloned().collect()
+        self.0.lock().counts.values().cloned().collect()
     }
 
     /// Counts what `observer` sees from now on, until it stops.
@@ -82,19 +83,15 @@ impl OomTally {
         pods: watch::Receiver<Arc<Pods>>,
     ) -> impl Future<Output = ()> + use<> {
         let (mut notices, mut snapshots) = (observer.notices(), observer.snapshots());
-        self.lock().begin(&snapshots.borrow_and_update().clone());
+        self.0.lock().begin(&snapshots.borrow_and_update().clone());
         let tally = self.clone();
         async move {
             while snapshots.changed().await.is_ok() {
                 let snapshot = snapshots.borrow_and_update().clone();
-                tally.lock().pods = pods.borrow().clone();
-                tally.lock().absorb(&snapshot, &Vec::from_iter(notices.drain()));
+                tally.0.lock().pods = pods.borrow().clone();
+                tally.0.lock().absorb(&snapshot, &Vec::from_iter(notices.drain()));
             }
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Tally> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

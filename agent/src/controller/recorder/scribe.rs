@@ -12,7 +12,7 @@ use super::backlog::{Backlog, event};
 use crate::controller::Notices;
 use crate::policy::Backoff;
 use crate::policy::pod::Pods;
-use crate::store::{Event, Retention, Store, StoreError};
+use crate::store::{Event, Store, StoreError};
 
 /// How often the readings of the living are brought up to date.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
@@ -90,8 +90,7 @@ impl Scribe {
             return;
         }
         // This goes first and by itself, since it may free the room that the rest needs.
-        let expired =
-            self.store.atomically(|| self.store.expire(Retention::default(), now.taken_at));
+        let expired = self.store.atomically(|| self.store.expire());
         let written = self.store.atomically(|| {
             self.transact(now, &due, is_round)?;
             to_name.iter().try_for_each(|uid| self.store.name_records(uid, |it| pods.name(it)))

@@ -38,7 +38,6 @@ pub struct Cluster {
     client: kube::Client,
     node: String,
     pods: Receiver<Arc<Pods>>,
-    /// Where the client lives, for callers that block.
     runtime: Handle,
 }
 
@@ -55,6 +54,19 @@ impl Cluster {
     /// Changes whenever a pod does. While the API server is away, the last word stands.
     pub fn pods(&self) -> Receiver<Arc<Pods>> {
         self.pods.clone()
+    }
+
+    /// Runs `work` from a thread that may block. It comes to nothing once the daemon is ending,
+    /// when the timers in it would panic.
+    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut pods = self.pods();
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = pods.wait_for(|_| false) => None,
+                done = work => Some(done),
+            }
+        })
     }
 
     pub fn latest(&self) -> Arc<Pods> {

@@ -63,8 +63,13 @@ impl PodChange {
     ) -> Result<(), PodRefusal> {
         let left = deadline.saturating_duration_since(Instant::now());
         let patience = deadline - REVERT_TIME.min(left / 2);
-        self.cluster.runtime.block_on(async {
-            self.request(&self.asked, &self.to, patience).await?;
+        let attempt = async {
+            match self.request(&self.asked, &self.to, patience).await {
+                Err(refusal @ PodRefusal::Unapplied(_)) => {
+                    return Err(PodRefusal::StillAsked(refusal.into()));
+                }
+                requested => requested?,
+            }
             let Err(refusal) = self.confirm(controls, patience).await else { return Ok(()) };
             let [from, to] = [&self.from, &self.to].map(|it| it.limits.get(&Resource::Memory));
             let may_have_grown = matches!(refusal, PodRefusal::Unapplied(_)) && to > from;
@@ -72,13 +77,15 @@ impl PodChange {
             let is_undone = is_gone
                 || !may_have_grown && self.request(&self.to, &self.from, deadline).await.is_ok();
             Err(if is_undone { refusal } else { PodRefusal::StillAsked(refusal.into()) })
-        })
+        };
+        let cut_short = || Err(PodRefusal::Unanswered("the daemon is stopping".to_owned()));
+        self.cluster.block_on(attempt).unwrap_or_else(cut_short)
     }
 
     /// Changes the spec, and waits until the watch shows that. The patch carries the pod's version,
     /// so a decision on a spec that has since changed fails.
     async fn request(&self, from: &Size, to: &Size, deadline: Instant) -> Result<(), PodRefusal> {
-        let (mut rest, mut is_accepted) = (FIRST_RETRY, false);
+        let (mut rest, mut is_accepted, mut unanswered) = (FIRST_RETRY, false, 0);
         let mut failure = "it did not answer in time".to_owned();
         let attempts = async {
             loop {
@@ -91,7 +98,10 @@ impl PodChange {
                     sleep(GLANCE).await;
                     continue;
                 }
-                match self.patch(&pod, &container, to).await {
+                unanswered += 1;
+                let answer = self.patch(&pod, &container, to).await;
+                unanswered -= u32::from(!answer.as_ref().is_err_and(CallError::is_unanswered));
+                match answer {
                     Ok(()) => is_accepted = true,
                     // The kubelet's reports change the version too.
                     Err(error) if error.is_passing() || error.code == CallError::CONFLICT => {
@@ -106,6 +116,7 @@ impl PodChange {
         match timeout_at(deadline.into(), attempts).await {
             Ok(outcome) => outcome,
             Err(_) if is_accepted => Err(PodRefusal::Unapplied(String::new())),
+            Err(_) if unanswered > 0 => Err(PodRefusal::Unanswered(failure)),
             Err(_) => Err(PodRefusal::Api(failure)),
         }
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
@@ -14,6 +13,7 @@ use kube::{Api, Client};
 use tokio::sync::watch::{Receiver, Sender};
 
 use super::{call, convert};
+use crate::policy::Backoff;
 use crate::policy::pod::{Pod, Pods};
 
 /// For how long a deleted pod is remembered, so that its last records and events get its name.
@@ -27,6 +27,7 @@ const PAGE: u32 = 50;
 
 /// A node's status changes all the time and its allocatable hardly ever, so it is not watched.
 const NODE_INTERVAL: Duration = Duration::from_secs(300);
+const AFTER_FAILURE: Backoff = Backoff::seconds(2, NODE_INTERVAL.as_secs());
 
 pub fn start(client: &Client, node: &str) -> Receiver<Arc<Pods>> {
     let publisher = Sender::new(Arc::default());
@@ -46,7 +47,7 @@ async fn follow_pods(pods: Api<api::Pod>, node: String, publisher: Sender<Arc<Po
                 publisher.send_modify(|pods| book.enter(Arc::make_mut(pods), event));
             }
             Err(error) => {
-                publisher.send_modify(|it| Arc::make_mut(it).failed_at = Some(Timestamp::now()));
+                publisher.send_modify(|it| Arc::make_mut(it).failed_at = Some(Instant::now()));
                 if !std::mem::replace(&mut is_away, true) {
                     tracing::warn!("accounting goes on, but the pods cannot be watched: {error}");
                 }
@@ -56,20 +57,15 @@ async fn follow_pods(pods: Api<api::Pod>, node: String, publisher: Sender<Arc<Po
 }
 
 async fn follow_node(nodes: Api<api::Node>, name: String, publisher: Sender<Arc<Pods>>) {
-    let mut rest = Duration::from_secs(1);
+    let mut rest = None;
     loop {
-        match call(nodes.get(&name)).await {
-            Ok(node) => {
-                let allocatable = convert::allocatable(&node);
-                publisher.send_modify(|pods| Arc::make_mut(pods).allocatable = allocatable);
-                rest = NODE_INTERVAL;
-            }
-            Err(error) => {
-                tracing::warn!("cannot read the node {name}: {error}");
-                rest = NODE_INTERVAL.min(rest * 2);
-            }
+        let node = call(nodes.get(&name)).await;
+        rest = node.is_err().then(|| AFTER_FAILURE.after(rest));
+        match node.map(|node| convert::allocatable(&node)) {
+            Ok(amounts) => publisher.send_modify(|pods| Arc::make_mut(pods).allocatable = amounts),
+            Err(error) => tracing::warn!("cannot read the node {name}: {error}"),
         }
-        tokio::time::sleep(rest).await;
+        tokio::time::sleep(rest.unwrap_or(NODE_INTERVAL)).await;
     }
 }
 

@@ -8,6 +8,7 @@
 mod entry;
 mod report;
 mod schedule;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -27,7 +28,7 @@ use super::vector::Vector;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Infeasible {
     #[error(
-        "it requests {resource}={}, and the node has {}. Request less (--request), or raise node.capacity",
+        "it requests {resource}={}, and the node has {}. Request less, or raise node.capacity",
         resource.spell(*asked), resource.spell(*most)
     )]
     Capacity { resource: Resource, asked: u64, most: u64 },

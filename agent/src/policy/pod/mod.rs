@@ -7,9 +7,9 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use cgwarden_common::model::{Identity, PodNames, Resource, Resources, Size};
-use jiff::Timestamp;
 
 pub use self::opt_in::{ANNOTATION_PREFIX, PodPolicy};
 pub use self::resize::PodRefusal;
@@ -23,7 +23,7 @@ pub struct Pods {
     /// Whether the API server has listed them yet.
     pub is_listed: bool,
     /// When the watch last failed.
-    pub failed_at: Option<Timestamp>,
+    pub failed_at: Option<Instant>,
     pub allocatable: Resources,
 }
 

@@ -42,6 +42,8 @@ pub enum PodRefusal {
     Overtaken,
     #[error("the API server did not take the change: {0}")]
     Api(String),
+    #[error("the API server has not said whether it took the change: {0}. Check the pod's spec")]
+    Unanswered(String),
     #[error("the kubelet finds it infeasible: {0}")]
     Infeasible(String),
     #[error("the kubelet deferred it for longer than node.confirm_timeout: {0}")]

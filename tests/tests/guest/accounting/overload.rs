@@ -72,6 +72,7 @@ fn cgroups_past_the_limits_count_towards_their_ancestors_and_are_owned_to() {
             time(&deepest) >= 30_000_000 && time(&top) >= time(&deepest) + 30_000_000
         });
         cgwarden(&format!("resize {too_deep} --set cpu=1")).exits(1).complains("32 levels deep");
+        cgwarden(&format!("stat {newest} --interval 10ms")).exits(2).complains("is not listed");
         daemon.stop();
     }
 }

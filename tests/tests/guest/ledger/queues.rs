@@ -109,3 +109,16 @@ fn a_killed_run_gives_its_room_back_once_its_container_is_empty() {
 
     eventually("it is cleared away", || !Cgroup::at("/cgwarden/job").exists() && charged() == 0);
 }
+
+#[test]
+fn a_name_that_is_taken_while_its_launch_waits_is_left_alone() {
+    let _daemon = Daemon::start("node.capacity.memory = '100Mi'");
+    let mut blocker = start("blocker", "--set memory=100Mi");
+    let mut late = line_up("job", "--set memory=50Mi");
+    let foreign = Cgroup::create("/cgwarden/job");
+
+    blocker.stop(Signal::TERM);
+
+    late.wait().exits(125).complains("cannot make /cgwarden/job");
+    assert!(foreign.exists() && foreign.memory_limit().is_none());
+}

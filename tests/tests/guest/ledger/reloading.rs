@@ -1,4 +1,4 @@
-use cgwarden_tests::{Cgroup, Daemon, MIB, Signal, cgwarden, eventually};
+use cgwarden_tests::{Cgroup, Daemon, MIB, Process, Signal, cgwarden, command, eventually};
 
 use super::{charged, waiting};
 
@@ -21,14 +21,28 @@ fn the_daemon_follows_its_file_and_keeps_the_last_good_one() {
 
     Daemon::configure(&rule(32).replace("limits", "limtis"));
     daemon.wait_for_log("keeping the old configuration");
+    let is_refused = || Daemon::fetch("/metrics").1.contains("\ncgwarden_agent_config_refused 1");
+    assert!(is_refused());
     let late = batch.child("late");
     eventually("the old rule still applies", || late.memory_limit() == Some(24 * MIB));
 
     Daemon::configure("accounting.interval = '2s'");
     daemon.signal(Signal::HUP);
     daemon.wait_for_log("wait for a restart");
+    assert!(!is_refused());
     eventually("only the manual size is still managed", || charged() == 20);
     assert_eq!([&job, &by_hand].map(Cgroup::memory_limit), [Some(24 * MIB), Some(20 * MIB)]);
+}
+
+#[test]
+fn a_hangup_without_a_file_is_no_error() {
+    let mut daemon = Process::spawn(command("cgwarden daemon"));
+    daemon.wait_until("it has started", |it| it.stderr().contains("started"));
+
+    daemon.signal(Signal::HUP);
+
+    daemon.wait_until("it has looked", |it| it.stderr().contains("to reload"));
+    assert!(!daemon.stderr().contains("ERROR"), "{}", daemon.stderr());
 }
 
 #[test]

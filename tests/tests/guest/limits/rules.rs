@@ -77,6 +77,10 @@ fn a_dry_run_logs_its_decisions_and_writes_nothing() {
     daemon.wait_for_log("to cpu=250m,memory=32Mi");
     cgwarden("resize /batch/job --set cpu=1").exits(1).complains("--dry-run");
     assert_eq!(limits(&job), (None, None));
+
+    daemon.wait_for_log("this is a dry run");
+    assert_eq!(Daemon::get("/v1/agent")["dry_run"], true);
+    assert!(Daemon::fetch("/metrics").1.contains("\ncgwarden_agent_in_control 0"));
 }
 
 #[test]

@@ -81,6 +81,18 @@ fn a_name_is_taken_until_its_container_is_abandoned() {
 }
 
 #[test]
+fn a_dry_run_daemon_leaves_an_abandoned_container_alone() {
+    Process::start("cgwarden run --name job -- workload idle").stop(Signal::KILL);
+    let job = Cgroup::at("/cgwarden/job");
+    job.kill();
+    let _daemon = Daemon::start_with("", "--dry-run");
+
+    cgwarden("run --name job -- true").exits(125);
+
+    assert!(job.exists());
+}
+
+#[test]
 fn its_own_failures_are_explained_and_run_nothing() {
     cgwarden("run --set memory=500m -- touch /tmp/ran").exits(125).complains("512Mi");
     cgwarden("run --set example.com/gpu=1 -- touch /tmp/ran").exits(125).complains("node.capacity");

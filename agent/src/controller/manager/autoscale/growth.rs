@@ -9,7 +9,7 @@ use serde_json::json;
 use super::pace::Pace;
 use crate::controller::manager::state::State;
 use crate::controller::manager::submission::{Patience, Submission};
-use crate::controller::manager::{Node, Outcome, Role};
+use crate::controller::manager::{Decision, Node, Outcome, Role};
 use crate::kernel::host;
 use crate::owner::Owner;
 use crate::policy::autoscale::{Scaling, Slack, rescaled};
@@ -168,7 +168,9 @@ impl Subject {
     /// Takes back the step that waits in the queue, once the container has stopped wanting more.
     pub fn withdraw_if_sated(&mut self, node: &Arc<Node>, now: Nanos) {
         for (resource, _) in self.denials.extract_if(.., |_, (_, at)| *at + HUNGER_LASTS < now) {
-            node.state().withdraw_autoscaling(&self.cgroup, &resource);
+            let cause = format!("autoscaling, as it no longer wants more {resource}");
+            let withdrawn = node.state().withdraw_autoscaling(&self.cgroup, &resource);
+            node.commit_soon(withdrawn.map(|decision| decision.event(&cause)));
             node.dispatch();
         }
     }
@@ -233,12 +235,13 @@ impl State {
         )
     }
 
-    pub(super) fn withdraw_autoscaling(&mut self, cgroup: &CgroupPath, resource: &Resource) {
-        let waiting = self.containers.get(cgroup).and_then(|managed| managed.waiting.as_ref());
-        if waiting.is_some_and(|order| {
-            order.request.origin == Origin::Autoscale && order.request.types.contains(resource)
-        }) {
-            self.withdraw(cgroup, &Refusal::Cancelled);
-        }
+    pub(super) fn withdraw_autoscaling(
+        &mut self,
+        cgroup: &CgroupPath,
+        resource: &Resource,
+    ) -> Option<Decision> {
+        let request = &self.containers.get(cgroup)?.waiting.as_ref()?.request;
+        let is_step = request.origin == Origin::Autoscale && request.types.contains(resource);
+        is_step.then(|| self.withdraw(cgroup, &Refusal::Cancelled))?
     }
 }

@@ -52,7 +52,7 @@ impl MemoryWatch {
         let (slot, hierarchy) =
             (0..).zip(all.accounted()).find(|(_, it)| it.has(Controller::Memory))?;
         let is_ours = hierarchy.version == Version::V2 && Owner::of(cgroup) == Owner::Direct;
-        let cpus = host::cpu_capacity().0 / 1_000;
+        let cpus = host::cpus();
         Some(Self {
             key: Key::new(slot, hierarchy.dir(cgroup).id()?),
             meter: Meter::new(hierarchy, cgroup),
@@ -226,7 +226,7 @@ impl MemoryWatch {
 
         let mut target = before.spec.clone();
         target.size = target.size.with(&rescaled(&target.size, &Resource::Memory, limit));
-        state.withdraw_autoscaling(&cgroup, &Resource::Memory);
+        let withdrawn = state.withdraw_autoscaling(&cgroup, &Resource::Memory);
         state.containers.entry(cgroup.clone()).and_modify(|managed| {
             (managed.stored.spec, managed.written_at) = (target.clone(), host::monotonic());
             managed.stored.origin = before.origin.max(Origin::Autoscale);
@@ -234,8 +234,9 @@ impl MemoryWatch {
             (managed.stored.version, managed.last_version) = (version, version);
         });
         state.recharge(&cgroup);
-        state.rebase_waiting(&cgroup);
+        let dropped = state.rebase_waiting(&cgroup);
         drop(state);
+        node.commit_soon(withdrawn.map(|it| it.event(&cause())).into_iter().chain(dropped));
 
         let request = Request { version, target, ..Request::default() };
         let mut event =

@@ -10,10 +10,11 @@ mod watched;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Notice, OomKill, Snapshot};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
@@ -54,8 +55,7 @@ impl Autoscaler {
     }
 
     pub fn start(&self) -> io::Result<()> {
-        let Some(worker) = self.unstarted.lock().unwrap_or_else(PoisonError::into_inner).take()
-        else {
+        let Some(worker) = self.unstarted.lock().take() else {
             return Ok(());
         };
         let (wakeup, runtime) =

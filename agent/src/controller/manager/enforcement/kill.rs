@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use cgwarden_common::model::{Bytes, CgroupPath};
+use parking_lot::Mutex;
 use rustix::process::{Signal, getpid, kill_process};
 use serde::Serialize;
 use serde_json::json;
@@ -93,18 +94,18 @@ impl Killer {
 
     /// What has become of `ward`, if it is a victim.
     pub fn fate(&self, ward: &Ward) -> Option<Fate> {
-        self.victims().get(&ward.key()).copied()
+        self.victims.lock().get(&ward.key()).copied()
     }
 
     pub fn hurry(&self, ward: &Ward) {
-        if let Some(fate @ Fate::Dying) = self.victims().get_mut(&ward.key()) {
+        if let Some(fate @ Fate::Dying) = self.victims.lock().get_mut(&ward.key()) {
             *fate = Fate::Hurried;
         }
     }
 
     /// Forgets the victims that were left alive, once they are empty or no longer among `wards`.
     pub fn tidy(&self, wards: &[Ward]) {
-        self.victims().retain(|(cgroup, id), fate| {
+        self.victims.lock().retain(|(cgroup, id), fate| {
             let ward = wards.iter().find(|it| (&it.cgroup, it.id) == (cgroup, *id));
             matches!(fate, Fate::Dying | Fate::Hurried)
                 || ward.is_some_and(|it| it.is_populated(self.hierarchies()))
@@ -113,7 +114,7 @@ impl Killer {
 
     /// Sets a kill going.
     pub fn condemn(self: &Arc<Self>, ward: &Ward, verdict: Verdict) {
-        match self.victims().entry(ward.key()) {
+        match self.victims.lock().entry(ward.key()) {
             Entry::Vacant(place) => place.insert(Fate::Dying),
             Entry::Occupied(_) => return,
         };
@@ -125,13 +126,13 @@ impl Killer {
                 Some(Fate::Survived)
             });
             match fate {
-                Some(fate) => killer.victims().insert(victim.key(), fate),
-                None => killer.victims().remove(&victim.key()),
+                Some(fate) => killer.victims.lock().insert(victim.key(), fate),
+                None => killer.victims.lock().remove(&victim.key()),
             }
         });
         if let Err(error) = started {
             tracing::error!(cgroup = %ward.cgroup, "cannot start to kill it: {error}");
-            self.victims().remove(&ward.key());
+            self.victims.lock().remove(&ward.key());
         }
     }
 
@@ -206,9 +207,5 @@ impl Killer {
         readings["process_count"] = json!(count);
         readings["processes"] = json!(tree);
         readings
-    }
-
-    fn victims(&self) -> MutexGuard<'_, BTreeMap<Key, Fate>> {
-        self.victims.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -41,7 +41,7 @@ struct Pool {
 
 impl Pools {
     pub fn new(killer: Arc<Killer>, guardian: Guardian) -> Self {
-        Self { killer, guardian, cpus: host::cpu_capacity().0 / 1_000, pools: BTreeMap::new() }
+        Self { killer, guardian, cpus: host::cpus(), pools: BTreeMap::new() }
     }
 
     pub fn run(mut self) {

@@ -2,26 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use cgwarden_common::model::{CgroupPath, Limit, Nanos, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Size};
 use serde_json::json;
 use tokio::task::JoinHandle;
 
 use super::Tenant;
+use crate::controller::manager::node::log_unstored;
 use crate::controller::manager::state::{Managed, State};
 use crate::controller::manager::submission::Submission;
 use crate::controller::manager::{Node, Outcome, Role};
-use crate::kernel::host;
 use crate::policy::autoscale::Scaling;
 use crate::policy::pod::PodRefusal;
-use crate::policy::{Change, Conduct, Spec};
+use crate::policy::{Backoff, Change, Conduct, Spec};
 use crate::store::{Container, Event, EventKind, Origin};
 
 const CAUSE: &str = "its pod's annotations";
 
-/// The rest after a profile could not be given. It doubles, up to about ten minutes.
-const FIRST_RETRY: Nanos = Nanos(10_000_000_000);
-const DOUBLINGS: u32 = 6;
+const AFTER_REFUSAL: Backoff = Backoff::seconds(10, 640);
 
 /// What has been done about each container, by its pod's UID and its name. That outlasts the
 /// container's restarts, as its size does.
@@ -39,8 +38,8 @@ struct Memory {
     profile: Option<Size>,
     /// The attempt to give it a profile, which ends with that profile if it succeeds.
     attempt: Option<JoinHandle<Option<Size>>>,
-    failures: u32,
-    retry_at: Nanos,
+    /// When the last attempt failed, and the rest that follows it.
+    failure: Option<(Instant, Duration)>,
     complaint: Option<PodRefusal>,
 }
 
@@ -106,7 +105,7 @@ impl Annotations {
         match profile {
             None => memory.profile = None,
             Some(size) if memory.is_due(&size) => {
-                let is_quiet = memory.failures > 0;
+                let is_quiet = memory.failure.is_some();
                 memory.attempt =
                     Some(tokio::spawn(give(Arc::clone(node), cgroup, tenant, size, is_quiet)));
             }
@@ -141,23 +140,16 @@ impl Memory {
         let floors = floors.into_iter().flat_map(|min| min.iter());
         let limits = floors.map(|(of, floor)| (of, Limit::At(floor))).collect();
         let first = tenant.spec.size.with(&Size { limits, ..Size::default() });
-        Self {
-            first,
-            profile: None,
-            attempt: None,
-            failures: 0,
-            retry_at: Nanos(0),
-            complaint: None,
-        }
+        Self { first, profile: None, attempt: None, failure: None, complaint: None }
     }
 
     async fn hear_outcome(&mut self) {
         let Some(attempt) = self.attempt.take_if(|it| it.is_finished()) else { return };
         match attempt.await {
-            Ok(given @ Some(_)) => (self.profile, self.failures) = (given, 0),
+            Ok(given @ Some(_)) => (self.profile, self.failure) = (given, None),
             _ => {
-                let rest = Nanos(FIRST_RETRY.0 << self.failures.min(DOUBLINGS));
-                (self.retry_at, self.failures) = (host::monotonic() + rest, self.failures + 1);
+                let rest = AFTER_REFUSAL.after(self.failure.map(|(_, rest)| rest));
+                self.failure = Some((Instant::now(), rest));
             }
         }
     }
@@ -165,7 +157,7 @@ impl Memory {
     fn is_due(&self, profile: &Size) -> bool {
         self.profile.as_ref() != Some(profile)
             && self.attempt.is_none()
-            && host::monotonic() >= self.retry_at
+            && self.failure.is_none_or(|(at, rest)| at.elapsed() >= rest)
     }
 }
 
@@ -209,11 +201,6 @@ impl Node {
             reason: format!("{CAUSE}: {cgroup} is managed, {bounds}"),
             readings,
         };
-        let cgroup = cgroup.clone();
-        let stored = self.transact(move |node, store| {
-            is_real.then(|| node.save(store, &cgroup)).transpose()?;
-            store.record(event)
-        });
-        stored.await.unwrap_or_else(|error| tracing::error!("{error}"));
+        self.commit(event).await.unwrap_or_else(log_unstored);
     }
 }

@@ -19,6 +19,7 @@ use crate::policy::pod::{Container, Pod, PodRefusal, Pods};
 use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
 use crate::policy::{Refusal, Spec};
+use crate::store::Event;
 
 /// The pods as the ledger has them.
 #[derive(Default, PartialEq)]
@@ -87,7 +88,7 @@ impl Node {
         }
         if is_first {
             state.knows_pods = true;
-            state.requeue_pods();
+            self.commit_soon(state.requeue_pods());
         }
         self.dispatch_in(&mut state);
         self.changes.send_replace(());
@@ -141,16 +142,15 @@ impl State {
     }
 
     /// Puts back in line the requests of pods that were pending when the last daemon ended.
-    fn requeue_pods(&mut self) {
-        for cgroup in Vec::from_iter(self.tenancy.tenants.keys().cloned()) {
-            let waiting = self.containers.get(&cgroup).and_then(|it| it.waiting.as_ref());
-            let Some(request) = waiting.map(|order| order.request.clone()) else { continue };
-            let asked =
-                self.ledger.ask(&cgroup, &request.target.queue, self.ask(&cgroup, &request));
-            if let Some(dropped) = asked.err().and_then(|why| self.withdraw(&cgroup, &why.into())) {
-                dropped.event(&request.cause).log();
-            }
-        }
+    /// Returns the news of those that are dropped.
+    fn requeue_pods(&mut self) -> Vec<Event> {
+        let cgroups = Vec::from_iter(self.tenancy.tenants.keys().cloned());
+        let requeue = |cgroup| {
+            let request = self.containers.get(cgroup)?.waiting.as_ref()?.request.clone();
+            let asked = self.ledger.ask(cgroup, &request.target.queue, self.ask(cgroup, &request));
+            Some(self.withdraw(cgroup, &asked.err()?.into())?.event(&request.cause))
+        };
+        cgroups.iter().filter_map(requeue).collect()
     }
 
     /// Charges a pod's container, if `cgroup` is one, what the API server says that it has.
