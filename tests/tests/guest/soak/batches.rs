@@ -6,8 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cgwarden_tests::{Cgroup, events, history, number, run};
+use serde_json::Value;
 
 const JOBS: usize = 50;
+
+/// How many records the store keeps.
+const KEPT: usize = 100_000;
 
 /// The last job may still have been leaving its CPU when the kernel's figure was read.
 const LAST_BREATH: Duration = Duration::from_millis(20);
@@ -49,10 +53,9 @@ impl Batch {
 /// For each parent, the number of its children's complete records, and their CPU time.
 type Recorded = BTreeMap<PathBuf, (usize, Duration)>;
 
-/// In one query, since a long soak has too many batches for one each.
-fn recorded_below(top: &Path) -> Recorded {
+fn by_parent(records: &[Value]) -> Recorded {
     let mut recorded = Recorded::new();
-    for record in history(top.to_str().unwrap()).iter().filter(|it| it["incomplete"] == false) {
+    for record in records.iter().filter(|it| it["incomplete"] == false) {
         let parent = Path::new(record["cgroup"].as_str().unwrap()).parent().unwrap();
         let (count, cpu) = recorded.entry(parent.to_owned()).or_default();
         (*count, *cpu) = (*count + 1, *cpu + Duration::from_nanos(number(record, "cpu_usage_ns")));
@@ -70,7 +73,14 @@ fn lost_events() -> usize {
 
 /// Each record that is missing needs an absence of the daemon, or a lost event of its own.
 pub fn check(batches: &[Batch], absences: &[Range<Instant>]) {
-    let recorded = recorded_below(batches[0].parent.parent().unwrap());
+    let records = history("/");
+    let recorded = by_parent(&records);
+    // A fast guest ends more cgroups than are kept, and then the earliest batch on record is cut.
+    let earliest = || batches.iter().position(|it| recorded.contains_key(&it.parent)).unwrap();
+    let expired = if records.len() < KEPT { 0 } else { earliest() + 1 };
+    println!("{} records are kept, and those of {expired} batches have expired", records.len());
+
+    let batches = &batches[expired..];
     let (mut whole, mut in_gaps, mut unexplained) = (0, 0, Vec::new());
     for batch in batches {
         match batch.missing(&recorded) {
