@@ -2,26 +2,36 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use super::{BENCH, Tally};
-use crate::{announce, ebpf, workspace};
+use crate::{announce, ebpf, setup, workspace};
 
-/// Runs them all, whichever fail.
-pub fn run(tally: &Tally) {
-    let check = |name: &str, check: &dyn Fn() -> Result<()>| {
-        announce(format!("Checking: {name}"));
-        tally.record(name, Some(Instant::now()), check());
-    };
-    check("rustfmt", &rustfmt);
-    check("clippy", &clippy);
-    check("clippy on the BPF target", &ebpf::clippy);
-    check("the committed BPF object", &ebpf::check);
-    check("unit tests", &|| unit_tests(tally));
-    check("cargo install --git", &install);
+/// Runs the unit tests and the trial install. What the guests need is fetched meanwhile.
+pub fn tests(tally: &Tally) {
+    thread::scope(|scope| {
+        scope.spawn(|| check(tally, "the tools", setup::everything));
+        check(tally, "unit tests", || unit_tests(tally));
+        check(tally, "cargo install --git", install);
+    });
+}
+
+/// Runs the lints, and leaves this thread with only the CPU time that others do not want.
+pub fn lints(tally: &Tally) {
+    _ = rustix::process::nice(19);
+    check(tally, "rustfmt", rustfmt);
+    check(tally, "clippy", clippy);
+    check(tally, "clippy on the BPF target", ebpf::clippy);
+    check(tally, "the committed BPF object", ebpf::check);
+}
+
+fn check(tally: &Tally, name: &str, check: impl FnOnce() -> Result<()>) {
+    announce(format!("Checking: {name}"));
+    tally.record(name, Some(Instant::now()), check());
 }
 
 fn rustfmt() -> Result<()> {

@@ -90,7 +90,7 @@ const ONE_TEST: [&str; 4] = ["--include-ignored", "--nocapture", "--quiet", "--e
 pub fn run(options: &Options) -> Result<ExitCode> {
     let tally = Tally::default();
     if !options.is_narrowed() {
-        checks::run(&tally);
+        checks::tests(&tally);
     }
     if let Err(error) = on_real_kernels(options, &tally) {
         tally.record("guest and native tests", None, Err(error));
@@ -120,8 +120,11 @@ fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {
     };
     let plan = Plan::new(options, [&tests("guest")?, &tests("native")?, &tests("kubernetes")?])?;
     native::run(&plan.native, &binaries, options, tally)?;
-    // The cluster's tests mostly wait, so they run beside the guests.
+    // Guests and the cluster often wait, so they run beside each other, and the lints fill the gaps.
     thread::scope(|scope| {
+        if !options.is_narrowed() {
+            scope.spawn(|| checks::lints(tally));
+        }
         if !plan.kubernetes.is_empty() {
             scope.spawn(|| {
                 if let Err(error) = native::in_cluster(&plan.kubernetes, &binaries, options, tally)
