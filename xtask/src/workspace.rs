@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::announce;
 
@@ -25,18 +25,13 @@ pub fn shell() -> Result<Shell> {
     Ok(sh)
 }
 
-/// Cargo, at the top of the checkout. Build scripts that watch what cargo has told xtask about its
-/// own package would run again after every build by hand, so that is left out.
-pub fn cargo() -> Result<Command> {
-    let mut cargo = Command::new("cargo");
-    for (name, _) in env::vars_os() {
-        let name = name.to_string_lossy();
-        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&*name);
-        }
-    }
-    cargo.current_dir(root()?);
-    Ok(cargo)
+/// Cargo. Build scripts that watch what cargo has told xtask about its own package would run again
+/// after every build by hand, so that is left out.
+pub fn cargo(sh: &Shell) -> Cmd<'_> {
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names
+        .filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        .fold(sh.cmd("cargo").quiet(), Cmd::env_remove)
 }
 
 /// Cargo's target folder.
@@ -78,7 +73,7 @@ impl Binaries {
 
     fn build(selection: &[&str]) -> Result<Self> {
         announce("Building");
-        let output = cargo()?
+        let output = Command::from(cargo(&shell()?))
             .args(["build", "--message-format", "json-render-diagnostics"])
             .args(selection)
             .stderr(Stdio::inherit())

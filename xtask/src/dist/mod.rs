@@ -44,9 +44,9 @@ pub fn static_binary() -> Result<PathBuf> {
     announce("Building the static binary");
     let sh = workspace::shell()?;
     // Only the link needs the flag, and procedural macros cannot be built with it.
-    cmd!(sh, "cargo rustc --locked --release --package cgwarden --bin cgwarden")
+    workspace::cargo(&sh)
+        .args(["rustc", "--locked", "--release", "--package=cgwarden", "--bin=cgwarden"])
         .args(["--", "-C", "target-feature=+crt-static"])
-        .quiet()
         .run()?;
     let binary = workspace::target_dir()?.join("release/cgwarden");
     let libraries = rootfs::libraries(&binary)?;

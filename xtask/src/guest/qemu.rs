@@ -23,9 +23,9 @@ use crate::workspace::{self, Binaries};
 /// How far past a job's deadline the guest may be silent: time to boot, clean up or power off.
 const GRACE: Duration = Duration::from_secs(120);
 
-/// An oops panics, and a panic ends QEMU. The timer checks would misfire on a busy host.
-pub const KERNEL_OPTIONS: &str =
-    "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable";
+/// An oops panics, and a panic ends QEMU. The timer checks would misfire on a busy host. A program
+/// that loads at the same address each time is translated only once.
+pub const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable norandmaps";
 
 const SYSTEMD_ON_V1: &str =
     "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1";
@@ -146,10 +146,12 @@ impl Boot<'_> {
 impl Tools {
     /// QEMU with two CPUs, so many MiB, and the kernel's console in the file `console`.
     pub fn machine(&self, memory: u32) -> Command {
-        // With a thread for each CPU, an emulated kernel dies when it patches its own text.
-        let accelerator = if has_kvm() { "kvm" } else { "tcg,thread=single" };
+        // With a thread for each CPU, an emulated kernel dies when it patches its own text. On a
+        // later model it copies memory with `rep movsb`, which is emulated a byte at a time.
+        let (accelerator, model) =
+            if has_kvm() { ("kvm", "max") } else { ("tcg,thread=single", "Westmere,+rdrand") };
         let mut qemu = Command::new(&self.qemu);
-        qemu.args(["-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", &memory.to_string()])
+        qemu.args(["-accel", accelerator, "-cpu", model, "-smp", "2", "-m", &memory.to_string()])
             .args(["-nodefaults", "-display", "none", "-no-reboot", "-serial", "file:console"]);
         qemu
     }

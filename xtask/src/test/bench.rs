@@ -46,7 +46,7 @@ impl Bench {
         }
         native::run(&on_host, &binaries, &options, &tally)?;
         if !in_guest.is_empty() {
-            guests::run(&[(guest::MAIN, in_guest)], &binaries, &options, &tally)?;
+            guests::run(&[(guest::MAIN, in_guest)], &binaries, &options, &tally, || ())?;
         }
         Ok(tally.close())
     }

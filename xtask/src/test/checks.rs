@@ -43,8 +43,9 @@ fn clippy() -> Result<()> {
     let sh = workspace::shell()?;
     // `--all-targets` leaves out the suites that have `test = false`.
     for targets in ["--all-targets", "--test=*"] {
-        cmd!(sh, "cargo clippy --quiet --locked --workspace {targets} -- --deny warnings")
-            .quiet()
+        workspace::cargo(&sh)
+            .args(["clippy", "--quiet", "--locked", "--workspace", targets])
+            .args(["--", "--deny", "warnings"])
             .run()?;
     }
     Ok(())
@@ -52,7 +53,7 @@ fn clippy() -> Result<()> {
 
 /// Runs the unit tests, with the arguments that follow for their harness.
 fn cargo_test() -> Result<Command> {
-    let mut cargo = workspace::cargo()?;
+    let mut cargo = Command::from(workspace::cargo(&workspace::shell()?));
     cargo.args(["test", "--quiet", "--locked", "--workspace", "--no-fail-fast", "--"]);
     Ok(cargo)
 }
@@ -115,13 +116,14 @@ fn install() -> Result<()> {
             .quiet()
             .run()?;
     }
-    cmd!(sh, "cargo install --quiet --git file://{repository} --locked cgwarden")
+    workspace::cargo(&sh)
+        .args(["install", "--quiet", "--locked", "cgwarden"])
+        .arg(format!("--git=file://{}", repository.display()))
         // The dependencies are those that the tests have built. Optimising it would prove nothing.
         .args(["--debug", "--config=profile.dev.package.cgwarden.opt-level=0", "--root"])
         .arg(&prefix)
         .env("CARGO_TARGET_DIR", &target)
         .env_remove("RUSTC_BOOTSTRAP")
-        .quiet()
         .run()?;
 
     let cgwarden = prefix.join("bin/cgwarden");

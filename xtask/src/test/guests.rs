@@ -1,4 +1,4 @@
-//! Runs each guest's share of the tests, two guests at a time.
+//! Runs each guest's share of the tests.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
@@ -12,22 +12,27 @@ use crate::announce;
 use crate::guest::{Boot, Ending, Event, Job, Tools};
 use crate::workspace::Binaries;
 
-const GUESTS_AT_ONCE: usize = 2;
-
-/// Runs every share to its end.
-pub fn run(shares: &[Share], binaries: &Binaries, options: &Options, tally: &Tally) -> Result<()> {
+/// Runs every share to its end, two at a time. The second lane starts with `beside`.
+pub fn run(
+    shares: &[Share],
+    binaries: &Binaries,
+    options: &Options,
+    tally: &Tally,
+    beside: impl FnOnce(),
+) -> Result<()> {
     if !shares.is_empty() {
         Tools::get()?;
     }
     let next = AtomicUsize::new(0);
-    thread::scope(|scope| {
-        for _ in 0..GUESTS_AT_ONCE {
-            scope.spawn(|| {
-                while let Some(share) = shares.get(next.fetch_add(1, Ordering::Relaxed)) {
-                    run_share(share, binaries, options, tally);
-                }
-            });
+    let lane = || {
+        while let Some(share) = shares.get(next.fetch_add(1, Ordering::Relaxed)) {
+            run_share(share, binaries, options, tally);
         }
+    };
+    thread::scope(|scope| {
+        scope.spawn(lane);
+        beside();
+        lane();
     });
     Ok(())
 }

@@ -120,19 +120,19 @@ fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {
     };
     let plan = Plan::new(options, [&tests("guest")?, &tests("native")?, &tests("kubernetes")?])?;
     native::run(&plan.native, &binaries, options, tally)?;
-    // Guests and the cluster often wait, so they run beside each other, and the lints fill the gaps.
+    // The cluster takes a guest's place: with less than a CPU, its node does little but keep house.
+    let cluster = || {
+        if !plan.kubernetes.is_empty()
+            && let Err(error) = native::in_cluster(&plan.kubernetes, &binaries, options, tally)
+        {
+            tally.record("Kubernetes tests", None, Err(error));
+        }
+    };
     thread::scope(|scope| {
+        // Guests often wait, and the lints fill the gaps.
         if !options.is_narrowed() {
             scope.spawn(|| checks::lints(tally));
         }
-        if !plan.kubernetes.is_empty() {
-            scope.spawn(|| {
-                if let Err(error) = native::in_cluster(&plan.kubernetes, &binaries, options, tally)
-                {
-                    tally.record("Kubernetes tests", None, Err(error));
-                }
-            });
-        }
-        guests::run(&plan.guests, &binaries, options, tally)
+        guests::run(&plan.guests, &binaries, options, tally, cluster)
     })
 }
