@@ -99,12 +99,12 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
         flags.push(format!("--remap-path-prefix={}={alias}", path.display()));
     }
 
-    Ok(cmd!(sh, "cargo {subcommand} --package cgwarden-ebpf --profile bpf --target {TARGET}")
+    Ok(workspace::cargo(sh)
+        .args([subcommand, "--package=cgwarden-ebpf", "--profile=bpf", "--target", TARGET])
         .args(["-Zbuild-std=core", "-Zhost-config", "-Ztarget-applies-to-host"])
         .arg(format!("--config=host.rustflags=[{sysroot:?}]"))
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        .quiet())
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
 }
 
 fn entry(key: &str, value: &str) -> String {

@@ -25,7 +25,8 @@ const GRACE: Duration = Duration::from_secs(120);
 
 /// An oops panics, and a panic ends QEMU. The timer checks would misfire on a busy host. A program
 /// that loads at the same address each time is translated only once.
-pub const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable norandmaps";
+pub const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off \
+    no_timer_check tsc=reliable norandmaps";
 
 const SYSTEMD_ON_V1: &str =
     "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1";
