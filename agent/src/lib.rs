@@ -12,7 +12,7 @@ mod tui;
 
 mod api;
 
-mod controller;
+mod runtime;
 
 mod calculator;
 mod config;

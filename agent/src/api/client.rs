@@ -18,7 +18,7 @@ use tower::ServiceExt;
 
 use super::error::Problem;
 use super::routes::{SnapshotQuery, router};
-use crate::controller::{About, Controller};
+use crate::runtime::{About, Agent};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -54,8 +54,8 @@ impl Client {
         }
     }
 
-    pub fn in_process(controller: Controller) -> Self {
-        Self::InProcess(router(controller))
+    pub fn in_process(agent: Agent) -> Self {
+        Self::InProcess(router(agent))
     }
 
     pub async fn about(&self) -> Result<About, ClientError> {

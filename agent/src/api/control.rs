@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::error::ApiError;
 use super::input::{Nothing, Payload, Query};
 use super::{Client, ClientError};
-use crate::controller::Controller;
-use crate::controller::manager::{
+use crate::policy::ledger::QueueReport;
+use crate::runtime::Agent;
+use crate::runtime::manager::{
     ContainerReport, Decision, Launch, ManageError, Manager, Outcome, Resize, Summary,
 };
-use crate::policy::ledger::QueueReport;
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
@@ -40,8 +40,8 @@ struct Containers {
     containers: Vec<ContainerReport>,
 }
 
-pub fn routes(controller: &Controller) -> Router<Controller> {
-    without_accounting(controller.manager.clone())
+pub fn routes(agent: &Agent) -> Router<Agent> {
+    without_accounting(agent.manager.clone())
         .route("/v1/launch", post(launch))
         .route("/v1/finish", post(finish))
         .route("/v1/containers", get(containers))
@@ -55,10 +55,7 @@ fn without_accounting<S: Clone + Send + Sync + 'static>(manager: Manager) -> Rou
         .with_state(manager)
 }
 
-async fn launch(
-    State(agent): State<Controller>,
-    Payload(request): Payload<Launch>,
-) -> Reply<Decision> {
+async fn launch(State(agent): State<Agent>, Payload(request): Payload<Launch>) -> Reply<Decision> {
     let is_scaled = request.autoscale.is_some();
     let decision = agent.manager.launch(request).await?;
     if is_scaled && decision.outcome == Outcome::Applied {
@@ -76,10 +73,7 @@ async fn rehearse(
     Ok(Json(manager.launch(Launch { dry_run: true, ..request }).await?))
 }
 
-async fn finish(
-    State(agent): State<Controller>,
-    Payload(request): Payload<Finish>,
-) -> Reply<Summary> {
+async fn finish(State(agent): State<Agent>, Payload(request): Payload<Finish>) -> Reply<Summary> {
     Ok(Json(agent.manager.finish(request.cgroup, &agent.observer).await?))
 }
 
@@ -99,7 +93,7 @@ async fn queues(State(manager): State<Manager>, _: Query<Nothing>) -> Reply<Queu
     Ok(Json(Queues { queues: manager.queues().await? }))
 }
 
-async fn containers(State(agent): State<Controller>, _: Query<Nothing>) -> Reply<Containers> {
+async fn containers(State(agent): State<Agent>, _: Query<Nothing>) -> Reply<Containers> {
     Ok(Json(Containers { containers: agent.manager.containers(agent.observer.latest()).await? }))
 }
 

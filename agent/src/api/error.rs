@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
-use crate::controller::ObserverError;
+use crate::runtime::ObserverError;
 
 /// The body of every response that is not a success.
 #[derive(Debug, Serialize, Deserialize)]

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::error::ApiError;
 use super::input::Query;
 use super::{Client, ClientError};
-use crate::controller::Controller;
 use crate::policy::Catalog;
 use crate::policy::headroom::{AskError, Headroom, ask_of};
+use crate::runtime::Agent;
 
 pub const ROUTE: &str = "/v1/headroom";
 
@@ -47,10 +47,10 @@ impl HeadroomReport {
 }
 
 pub async fn report(
-    State(agent): State<Controller>,
+    State(agent): State<Agent>,
     Query(HeadroomQuery { profile, set }): Query<HeadroomQuery>,
 ) -> Result<Json<HeadroomReport>, ApiError> {
-    let headroom = agent.gauge.report().await?;
+    let headroom = agent.headroom.report().await?;
     let catalog = &agent.manager.setup().config.borrow().catalog;
     if profile.is_none() && set.is_none() {
         return Ok(Json(HeadroomReport::new(headroom, catalog)));

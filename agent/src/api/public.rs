@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 
 use super::error::ApiError;
 use crate::config::Listen;
-use crate::controller::Controller;
+use crate::runtime::Agent;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9747));
 
@@ -22,17 +22,17 @@ const STALE: Duration = Duration::from_secs(10);
 /// How late before only a restart will help.
 const STUCK: Duration = Duration::from_secs(60);
 
-pub fn public(controller: Controller) -> Router {
+pub fn public(agent: Agent) -> Router {
     Router::new()
         .route("/metrics", get(super::metrics::scrape))
         .route(super::headroom::ROUTE, get(super::headroom::report))
         .route("/healthz", get(|agent| is_on_time(agent, STUCK)))
         .route("/readyz", get(|agent| is_on_time(agent, STALE)))
-        .with_state(controller)
+        .with_state(agent)
 }
 
 async fn is_on_time(
-    State(agent): State<Controller>,
+    State(agent): State<Agent>,
     tolerance: Duration,
 ) -> Result<&'static str, ApiError> {
     let late = agent.observer.lateness();

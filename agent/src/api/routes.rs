@@ -10,21 +10,21 @@ use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
 use super::input::{Nothing, Query};
-use crate::controller::{About, Controller};
+use crate::runtime::{About, Agent};
 
 /// The whole API.
-pub fn router(controller: Controller) -> Router {
+pub fn router(agent: Agent) -> Router {
     Router::new()
         .route("/v1/agent", get(about))
         .route("/v1/snapshot", get(snapshot))
-        .merge(super::control::routes(&controller))
-        .merge(super::history::routes(controller.manager.archive()))
-        .with_state(controller.clone())
-        .merge(super::public(controller))
+        .merge(super::control::routes(&agent))
+        .merge(super::history::routes(agent.manager.archive()))
+        .with_state(agent.clone())
+        .merge(super::public(agent))
 }
 
-async fn about(State(controller): State<Controller>, _: Query<Nothing>) -> Json<About> {
-    Json(controller.about)
+async fn about(State(agent): State<Agent>, _: Query<Nothing>) -> Json<About> {
+    Json(agent.about)
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub struct SnapshotQuery {
 }
 
 async fn snapshot(
-    State(Controller { observer, .. }): State<Controller>,
+    State(Agent { observer, .. }): State<Agent>,
     Query(query): Query<SnapshotQuery>,
 ) -> Result<Json<Arc<Snapshot>>, ApiError> {
     let snapshot = if query.fresh { observer.fresh().await? } else { observer.latest() };

@@ -1,9 +1,8 @@
 //! The interchangeable ways to measure cgroups.
 //!
-//! A calculator reports on each hierarchy separately. The [`Census`] joins those reports by path
+//! A calculator reports on each hierarchy separately. The [`CgroupTracker`] joins those reports by path
 //! into snapshots, and writes the final record of each cgroup that has gone.
 
-mod census;
 mod cgroupfs;
 pub mod crossover;
 mod digest;
@@ -12,6 +11,7 @@ mod hybrid;
 mod listing;
 pub mod procfs;
 mod timer;
+mod tracker;
 mod window;
 pub mod witness;
 
@@ -20,11 +20,11 @@ use std::os::fd::BorrowedFd;
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Health, Nanos, Notice, Readings};
 
-pub use self::census::{Births, Census};
 use self::cgroupfs::Cgroupfs;
 pub use self::ebpf::Ebpf;
 use self::hybrid::Hybrid;
 use self::procfs::Procfs;
+pub use self::tracker::{Births, CgroupTracker};
 use crate::kernel::bpf::{Alarms, BpfError};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host::Moment;

@@ -10,12 +10,12 @@ use super::Status;
 use super::flags::{Globals, Measuring};
 use crate::api::{self, Allowance, Socket};
 use crate::config::Listen;
-use crate::controller::guardian::Guardian;
-use crate::controller::manager::{Manager, Role, Setup};
-use crate::controller::{About, Controller, Observer, ObserverError, Recorder, Reloader, herald};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::{host, residency};
 use crate::owner::kubernetes::Cluster;
+use crate::runtime::guardian::Guardian;
+use crate::runtime::manager::{Manager, Role, Setup};
+use crate::runtime::{About, Agent, Observer, ObserverError, Recorder, Reloader, event_publisher};
 use crate::store::{Lock, StoreError};
 
 /// Account this node for good, and apply the configuration's rules
@@ -88,27 +88,27 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     residency::shed_code().unwrap_or_else(|error| warn("unmap its start-up code", error));
     residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));
     let about = About::new(accounting.calculator, globals.scope(), role);
-    let controller = Controller::new(about, observer, manager.clone(), guardian.clone());
-    tokio::spawn(controller.ooms.follow(&controller.observer, manager.setup().pods()));
-    tokio::spawn(controller.gauge.clone().follow());
-    controller.autoscaler.start()?;
+    let agent = Agent::new(about, observer, manager.clone(), guardian.clone());
+    tokio::spawn(agent.ooms.follow(&agent.observer, manager.setup().pods()));
+    tokio::spawn(agent.headroom.clone().follow());
+    agent.autoscaler.start()?;
 
     let socket = Socket::bind(&globals.socket)?;
-    let recording = recorder.start(controller.observer.clone(), notices);
+    let recording = recorder.start(agent.observer.clone(), notices);
     if let Some(cluster) = cluster.filter(|_| role == Role::Daemon) {
-        herald::start(Arc::clone(manager.setup()), cluster)?;
+        event_publisher::start(Arc::clone(manager.setup()), cluster)?;
     }
-    tokio::spawn(reloader.run(hangups, configs, Arc::clone(&controller.is_config_refused)));
+    tokio::spawn(reloader.run(hangups, configs, Arc::clone(&agent.is_config_refused)));
     if let Some(port) = port {
         tracing::info!("serving metrics on http://{}/metrics", port.local_addr()?);
-        tokio::spawn(api::serve(port, api::public(controller.clone()), Allowance::PUBLIC));
+        tokio::spawn(api::serve(port, api::public(agent.clone()), Allowance::PUBLIC));
     }
     if args.dry_run {
         tracing::warn!("this is a dry run, so no cgroup will be changed");
     }
     tracing::info!(calculator = %accounting.calculator, socket = %globals.socket.display(), "started");
     tokio::select! {
-        () = api::serve(socket, api::router(controller), Allowance::SOCKET) => {}
+        () = api::serve(socket, api::router(agent), Allowance::SOCKET) => {}
         () = manager.keep_up(snapshots) => bail!(ObserverError::Stopped),
         failed = manager.enforce(guardian) => failed?,
         _ = terminate.recv() => {}

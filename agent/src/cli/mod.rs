@@ -34,7 +34,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::Globals;
 use self::logging::Logging;
-use crate::controller::guardian;
+use crate::runtime::guardian;
 
 /// Account, check, limit and resize cgroups through eBPF.
 #[derive(Parser)]

@@ -8,7 +8,7 @@ use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{Status, output};
 use crate::api::Client;
-use crate::controller::manager::{Action, Outcome, Resize, Target, Wish};
+use crate::runtime::manager::{Action, Outcome, Resize, SizeRequest, Target};
 
 /// Change the size of a running container
 ///
@@ -52,7 +52,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         (_, true) => Action::Cancel,
         _ => Action::Change,
     };
-    let is_empty = wish == Wish { priority: wish.priority, ..Wish::default() };
+    let is_empty = wish == SizeRequest { priority: wish.priority, ..SizeRequest::default() };
     ensure!(
         action != Action::Change || !is_empty,
         "no size is given. Add one, as in --set cpu=1,memory=2Gi"

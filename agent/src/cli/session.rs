@@ -8,10 +8,10 @@ use tokio::sync::watch;
 
 use super::flags::{Globals, Measuring};
 use crate::api::{Client, ClientError};
-use crate::controller::guardian::Guardian;
-use crate::controller::manager::{Manager, Role, Setup};
-use crate::controller::{About, Controller, Observer};
 use crate::kernel::cgroupfs::{Hierarchies, Scope};
+use crate::runtime::guardian::Guardian;
+use crate::runtime::manager::{Manager, Role, Setup};
+use crate::runtime::{About, Agent, Observer};
 
 /// An agent to ask, and the hierarchies that it looks at.
 pub struct Session {
@@ -108,9 +108,9 @@ impl Session {
         let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting)?;
         let about = About::new(accounting.calculator, globals.scope(), Role::Command);
-        let controller = Controller::new(about, observer, manager, Guardian::new(&hierarchies));
-        let observer = controller.observer.clone();
-        Ok((Self { client: Client::in_process(controller), hierarchies }, Some(observer)))
+        let agent = Agent::new(about, observer, manager, Guardian::new(&hierarchies));
+        let observer = agent.observer.clone();
+        Ok((Self { client: Client::in_process(agent), hierarchies }, Some(observer)))
     }
 
     /// `cgroups`, or the top of the scope when none is named.

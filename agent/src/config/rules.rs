@@ -7,7 +7,7 @@ use super::{Config, amounts};
 use crate::policy::autoscale::Scaling;
 use crate::policy::enforcement::{Enforcement, Mode};
 use crate::policy::queue::QueueName;
-use crate::policy::{Catalog, Conduct, Rule};
+use crate::policy::{AutoPolicy, Catalog, Rule};
 
 /// Reads the rules against the rest of the configuration.
 pub fn read(tables: Entry, config: &Config) -> Vec<Rule> {
@@ -49,7 +49,7 @@ fn rule(table: Entry, Config { node, catalog, queues, .. }: &Config) -> Option<R
         .as_ref()
         .filter(|_| autoscale.is_present())
         .and_then(|size| scaling(autoscale, size, catalog));
-    let conduct = Conduct { autoscale, enforcement: enforcement(mode, grace, ratio) };
+    let conduct = AutoPolicy { autoscale, enforcement: enforcement(mode, grace, ratio) };
     if let Some(size) = &size {
         mode.accept(check_memory(&conduct, size));
     }
@@ -79,7 +79,10 @@ fn enforcement(mode: Entry, grace: Entry, ratio: Entry) -> Enforcement {
 }
 
 /// The agent's own modes need a limit to hold a container to, and one that stays put.
-fn check_memory(Conduct { autoscale, enforcement }: &Conduct, size: &Size) -> Result<(), String> {
+fn check_memory(
+    AutoPolicy { autoscale, enforcement }: &AutoPolicy,
+    size: &Size,
+) -> Result<(), String> {
     match enforcement.mode() {
         Mode::Strict => Ok(()),
         mode if autoscale.as_ref().is_some_and(|it| it.max.get(&Resource::Memory).is_some()) => {

@@ -22,7 +22,7 @@ pub use backoff::Backoff;
 pub use catalog::{Bounds, Catalog, CatalogError};
 pub use refusal::{Refusal, check_size};
 pub use rule::{Pattern, Rule, select};
-pub use spec::{Change, Conduct, Spec};
+pub use spec::{AutoPolicy, Change, Spec};
 pub use suggestion::{Suggestion, misspelt_type};
 
 /// Property tests run the same cases every time.

@@ -89,7 +89,7 @@ pub enum Refusal {
         "it uses {} of memory, of which {} is not cache and cannot be reclaimed, so a limit of \
          {limit} could kill it. Ask for more, or free memory first",
         footprint.usage,
-        footprint.pinned()
+        footprint.unreclaimable()
     )]
     InUse { limit: Bytes, footprint: Footprint },
     #[error(

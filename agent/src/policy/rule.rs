@@ -6,7 +6,7 @@ use std::str::FromStr;
 use cgwarden_common::model::{CgroupPath, PathError, Printable, Sample, Size, Snapshot};
 use globset::{Glob, GlobBuilder, GlobSet};
 
-use super::Conduct;
+use super::AutoPolicy;
 use super::queue::{Class, QueueName};
 
 const MAX_PATTERN_BYTES: usize = 4096;
@@ -19,7 +19,7 @@ pub struct Rule {
     pub size: Size,
     pub queue: QueueName,
     pub class: Class,
-    pub conduct: Conduct,
+    pub conduct: AutoPolicy,
 }
 
 /// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.

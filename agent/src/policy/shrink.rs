@@ -17,7 +17,7 @@ pub struct Footprint {
 
 impl Footprint {
     /// The part that only the workload can give up.
-    pub fn pinned(self) -> Bytes {
+    pub fn unreclaimable(self) -> Bytes {
         self.usage.saturating_sub(self.cache)
     }
 }
@@ -30,7 +30,7 @@ pub fn goal(limit: Bytes) -> Bytes {
 
 /// How much must be reclaimed before the limit is lowered to `limit`, if anything.
 pub fn excess(footprint: Footprint, limit: Bytes) -> Result<Option<Bytes>, Refusal> {
-    if footprint.pinned() > goal(limit) {
+    if footprint.unreclaimable() > goal(limit) {
         return Err(Refusal::InUse { limit, footprint });
     }
     Ok((footprint.usage > limit).then(|| footprint.usage.saturating_sub(goal(limit))))

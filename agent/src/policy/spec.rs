@@ -19,12 +19,12 @@ pub struct Spec {
     pub size: Size,
     pub class: Class,
     pub queue: QueueName,
-    pub conduct: Conduct,
+    pub conduct: AutoPolicy,
 }
 
 /// What the agent does about a container unasked.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Conduct {
+pub struct AutoPolicy {
     pub autoscale: Option<Scaling>,
     pub enforcement: Enforcement,
 }
@@ -37,7 +37,7 @@ pub struct Change {
     pub overrides: Size,
     pub class: Option<Class>,
     pub queue: Option<QueueName>,
-    pub conduct: Option<Conduct>,
+    pub conduct: Option<AutoPolicy>,
 }
 
 impl Change {
@@ -191,7 +191,7 @@ mod tests {
     fn only_strict_writes_the_memory_limit_and_poll_writes_no_memory_at_all() {
         let strict = spec("", "pids=9,memory=1Gi");
         let under = |enforcement| Spec {
-            conduct: Conduct { enforcement, ..Conduct::default() },
+            conduct: AutoPolicy { enforcement, ..AutoPolicy::default() },
             ..strict.clone()
         };
         let grace = Enforcement::USUAL_GRACE;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::sheet::{Family, Sheet, Value};
 use super::subject::Subjects;
-use crate::controller::OomCount;
+use crate::runtime::OomCount;
 
 /// A family, and how to find a cgroup's value in it.
 pub type Column = (Family, fn(&Readings) -> Option<Value>);

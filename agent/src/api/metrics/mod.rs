@@ -35,8 +35,8 @@ use self::subject::Subjects;
 use super::HeadroomReport;
 use crate::calculator::Kind;
 use crate::config::Metrics;
-use crate::controller::manager::Overview;
-use crate::controller::{Controller, OomCount};
+use crate::runtime::manager::Overview;
+use crate::runtime::{Agent, OomCount};
 
 /// All that one scrape shows.
 #[derive(Debug)]
@@ -52,8 +52,8 @@ struct Scrape {
     headroom: Option<HeadroomReport>,
 }
 
-pub async fn scrape(State(agent): State<Controller>) -> impl IntoResponse {
-    let headroom = agent.gauge.report().await.ok();
+pub async fn scrape(State(agent): State<Agent>) -> impl IntoResponse {
+    let headroom = agent.headroom.report().await.ok();
     let scrape = Scrape {
         settings: agent.manager.setup().config.borrow().metrics,
         calculator: agent.about.calculator,

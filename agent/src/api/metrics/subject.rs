@@ -7,7 +7,7 @@ use cgwarden_common::model::{CgroupPath, Identity, PodNames, Role, Sample, Snaps
 use rustc_hash::FxHashMap;
 
 use super::sheet::Labels;
-use crate::controller::OomCount;
+use crate::runtime::OomCount;
 
 pub struct Subjects<'a> {
     pub living: Vec<(Subject<'a>, &'a Sample)>,

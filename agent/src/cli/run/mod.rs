@@ -16,8 +16,8 @@ use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{output, values};
 use crate::api::ClientError;
-use crate::controller::manager::{Autoscale, Launch, Name, Summary};
 use crate::kernel::signals::Relay;
+use crate::runtime::manager::{Autoscale, Launch, Name, Summary};
 
 /// The statuses of `env` for its own failure, and for a command that cannot be run or found.
 pub const FAILED: u8 = 125;

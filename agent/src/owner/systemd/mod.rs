@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bus::BusError;
 use self::bus::{Bus, Unit};
-use self::properties::Wish;
+use self::properties::Assignment;
 pub use self::properties::rounded;
 use super::Failure;
 use super::shrink::Shrink;
@@ -50,7 +50,7 @@ impl Changes {
         controls: &[(Resource, Control)],
         size: &Size,
     ) -> Result<Option<Self>, Failure> {
-        let wishes = controls.iter().flat_map(|(resource, control)| {
+        let assignments = controls.iter().flat_map(|(resource, control)| {
             let (request, limit) = (size.requests.get(resource), size.limits.get(resource));
             let request = request.and_then(|amount| properties::request(control, resource, amount));
             request.into_iter().chain(limit.map(|to| properties::limit(control, resource, to)))
@@ -58,8 +58,8 @@ impl Changes {
         let planned = Bus::converse(Instant::now() + PATIENCE, async |bus| {
             let Some(unit) = bus.unit_at(cgroup).await? else { return Ok(None) };
             let mut changes = Vec::new();
-            for wish in wishes {
-                changes.extend(Change::towards(wish, bus, &unit).await?);
+            for assignment in assignments {
+                changes.extend(Change::towards(assignment, bus, &unit).await?);
             }
             Ok(Some(Self { unit, changes }))
         })?;
@@ -146,14 +146,18 @@ impl Changes {
 }
 
 impl Change {
-    /// The change that grants `wish`, unless systemd and the kernel both have it already.
-    async fn towards(wish: Wish, bus: &Bus, unit: &Unit) -> Result<Option<Self>, BusError> {
+    /// The change that grants `assignment`, unless systemd and the kernel both have it already.
+    async fn towards(
+        assignment: Assignment,
+        bus: &Bus,
+        unit: &Unit,
+    ) -> Result<Option<Self>, BusError> {
         let mut properties = Vec::new();
-        for (name, to) in wish.properties {
+        for (name, to) in assignment.properties {
             properties.push(Property { name: name.into(), from: bus.get(unit, name).await?, to });
         }
-        let granted = properties.iter().all(|p| p.from == p.to) && wish.outcome.holds();
-        Ok((!granted).then_some(Self { properties, outcome: wish.outcome }))
+        let granted = properties.iter().all(|p| p.from == p.to) && assignment.outcome.holds();
+        Ok((!granted).then_some(Self { properties, outcome: assignment.outcome }))
     }
 }
 

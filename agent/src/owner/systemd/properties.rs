@@ -8,7 +8,7 @@ use crate::kernel::cgroupfs::{Control, PERIOD, Setting, Version, cpu_weight};
 const INFINITY: u64 = u64::MAX;
 
 /// A request or a limit, in systemd's terms.
-pub struct Wish {
+pub struct Assignment {
     pub properties: Vec<(&'static str, u64)>,
     /// What the kernel shows once systemd has acted.
     pub outcome: Setting,
@@ -26,18 +26,18 @@ pub fn rounded(size: &Size) -> Size {
     Size { requests: size.requests.clone(), limits: limits.collect() }
 }
 
-/// The wish for a request, if the kernel has a use for it.
-pub fn request(control: &Control, resource: &Resource, amount: u64) -> Option<Wish> {
+/// The assignment for a request, if the kernel has a use for it.
+pub fn request(control: &Control, resource: &Resource, amount: u64) -> Option<Assignment> {
     let (property, amount) = match resource {
         // On v1 too, where systemd turns the weight into shares, and prefers it to `CPUShares`.
         Resource::Cpu => (("CPUWeight", cpu_weight(amount)), cpu_weight(amount) * 10),
         _ => (("MemoryLow", amount), amount),
     };
-    Some(Wish { properties: vec![property], outcome: control.request_setting(amount)? })
+    Some(Assignment { properties: vec![property], outcome: control.request_setting(amount)? })
 }
 
-/// The wish for a limit.
-pub fn limit(control: &Control, resource: &Resource, limit: Limit<u64>) -> Wish {
+/// The assignment for a limit.
+pub fn limit(control: &Control, resource: &Resource, limit: Limit<u64>) -> Assignment {
     let times = |factor| {
         control.rounded(limit).amount().map_or(INFINITY, |amount| amount.saturating_mul(factor))
     };
@@ -50,7 +50,7 @@ pub fn limit(control: &Control, resource: &Resource, limit: Limit<u64>) -> Wish 
         (Resource::Memory, Version::V2) => vec![("MemoryMax", times(1))],
         _ => vec![("TasksMax", times(1))],
     };
-    Wish { properties, outcome: control.limit_setting(limit) }
+    Assignment { properties, outcome: control.limit_setting(limit) }
 }
 
 #[cfg(test)]

@@ -22,10 +22,10 @@ use tokio::sync::{mpsc, oneshot};
 use self::growth::Hunger;
 use self::watched::Watched;
 use super::{Manager, Node, Role};
-use crate::controller::guardian::Guardian;
-use crate::controller::{Notices, Observer};
 use crate::kernel::bpf::Alarms;
 use crate::kernel::wakeup::Wakeup;
+use crate::runtime::guardian::Guardian;
+use crate::runtime::{Notices, Observer};
 use crate::store::{Event, EventKind};
 
 /// A container to look after, and who waits to hear that it is.

@@ -6,7 +6,7 @@ use cgwarden_common::model::CgroupPath;
 use serde::{Deserialize, Serialize};
 
 use super::submission::{Goal, Patience, Submission};
-use super::{Decision, ManageError, Manager, Node, Role, Target, Wish};
+use super::{Decision, ManageError, Manager, Node, Role, SizeRequest, Target};
 use crate::policy::Refusal;
 use crate::store::Origin;
 
@@ -32,7 +32,7 @@ pub struct Resize {
     #[serde(default)]
     pub action: Action,
     #[serde(flatten)]
-    pub wish: Wish,
+    pub wish: SizeRequest,
     /// Refuse unless the container's size is still that of this version.
     #[serde(default)]
     pub if_version: Option<u64>,

@@ -13,12 +13,12 @@ use serde_json::json;
 
 use super::Tools;
 use super::growth::Subject;
-use crate::controller::manager::{Decision, Node, Role};
 use crate::kernel::cgroupfs::{Control, Controller, Meter, Version};
 use crate::kernel::host;
 use crate::owner::{Owner, Plan};
 use crate::policy::autoscale::{Cushioning, Slack, Trend, rescaled};
 use crate::policy::shrink::Footprint;
+use crate::runtime::manager::{Decision, Node, Role};
 use crate::store::{Origin, Request};
 
 /// How long a container is held back for room that does not come. Then the kernel has its way.
@@ -151,7 +151,7 @@ impl MemoryWatch {
             return;
         };
         let (footprint, now) = (Footprint { usage, cache }, host::monotonic());
-        let pinned = footprint.pinned();
+        let pinned = footprint.unreclaimable();
         let expected = self.trend.as_mut().map_or(pinned, |trend| trend.forecast(now, pinned));
         let lasted = now.saturating_sub(self.limit_since);
         let Some(wanted) = self.cushioning.grown(self.limit, expected, lasted) else {

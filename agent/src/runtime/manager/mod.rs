@@ -44,7 +44,7 @@ pub use self::launch::Launch;
 pub use self::name::{Name, PodName, Target};
 use self::node::Node;
 pub use self::resize::{Action, Resize};
-pub use self::submission::{Autoscale, Wish};
+pub use self::submission::{Autoscale, SizeRequest};
 use super::ObserverError;
 use crate::config::Config;
 use crate::kernel::cgroupfs::{FileError, Hierarchies, HierarchyError, LifecycleError};

@@ -1,8 +1,8 @@
 //! The running agent: observe, decide, apply, publish.
 
-mod gauge;
+pub mod event_publisher;
 pub mod guardian;
-pub mod herald;
+mod headroom;
 pub mod manager;
 mod notices;
 mod observer;
@@ -15,8 +15,8 @@ use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
-use self::gauge::Gauge;
 use self::guardian::Guardian;
+use self::headroom::HeadroomTracker;
 use self::manager::{Autoscaler, Manager, Role};
 use self::notices::Notices;
 pub use self::observer::{Observer, ObserverError};
@@ -28,23 +28,23 @@ use crate::kernel::cgroupfs::Scope;
 
 /// The handles to a running agent, whether it is the daemon or lives for one command.
 #[derive(Clone)]
-pub struct Controller {
+pub struct Agent {
     pub about: About,
     pub observer: Observer,
     pub manager: Manager,
     pub autoscaler: Autoscaler,
-    pub gauge: Gauge,
+    pub headroom: HeadroomTracker,
     pub ooms: OomTally,
     /// Whether the last reload failed, so that an older configuration is in force.
     pub is_config_refused: Arc<AtomicBool>,
 }
 
-impl Controller {
+impl Agent {
     pub fn new(about: About, observer: Observer, manager: Manager, guardian: Guardian) -> Self {
         let autoscaler = Autoscaler::new(manager.clone(), observer.clone(), guardian);
-        let gauge = Gauge::new(manager.clone(), observer.clone());
+        let headroom = HeadroomTracker::new(manager.clone(), observer.clone());
         let (ooms, is_config_refused) = <_>::default();
-        Self { about, observer, manager, autoscaler, gauge, ooms, is_config_refused }
+        Self { about, observer, manager, autoscaler, headroom, ooms, is_config_refused }
     }
 }
 

@@ -17,7 +17,7 @@ use self::polling::Polling;
 use self::pools::Pools;
 pub use self::report::ContainerReport;
 use super::Manager;
-use crate::controller::guardian::Guardian;
+use crate::runtime::guardian::Guardian;
 
 impl Manager {
     /// Starts to enforce with the first container that needs it, and never returns unless it cannot.

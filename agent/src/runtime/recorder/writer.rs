@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
 use super::backlog::{Backlog, event};
-use crate::controller::Notices;
 use crate::policy::Backoff;
 use crate::policy::pod::Pods;
+use crate::runtime::Notices;
 use crate::store::{Event, Store, StoreError};
 
 /// How often the readings of the living are brought up to date.
@@ -19,7 +19,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
 const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
 
-pub struct Scribe {
+pub struct RecordWriter {
     store: Store,
     noted: FxHashMap<(CgroupPath, u64), Noted>,
     last_round: Instant,
@@ -52,7 +52,7 @@ fn key(sample: &Sample) -> (CgroupPath, u64) {
     (sample.cgroup.clone(), sample.cgroup_id)
 }
 
-impl Scribe {
+impl RecordWriter {
     pub fn close(self) {
         self.store.consolidate().unwrap_or_else(|error| tracing::warn!("{error}"));
     }

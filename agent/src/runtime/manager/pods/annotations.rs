@@ -9,13 +9,13 @@ use serde_json::json;
 use tokio::task::JoinHandle;
 
 use super::Tenant;
-use crate::controller::manager::node::log_unstored;
-use crate::controller::manager::state::{Managed, State};
-use crate::controller::manager::submission::Submission;
-use crate::controller::manager::{Node, Outcome, Role};
 use crate::policy::autoscale::Scaling;
 use crate::policy::pod::PodRefusal;
-use crate::policy::{Backoff, Change, Conduct, Spec};
+use crate::policy::{AutoPolicy, Backoff, Change, Spec};
+use crate::runtime::manager::node::log_unstored;
+use crate::runtime::manager::state::{Managed, State};
+use crate::runtime::manager::submission::Submission;
+use crate::runtime::manager::{Node, Outcome, Role};
 use crate::store::{Container, Event, EventKind, Origin};
 
 const CAUSE: &str = "its pod's annotations";
@@ -100,7 +100,7 @@ impl Annotations {
         if is_new && !self.has_caught_up && is_moving_on && tenant.pod.is_edited {
             memory.profile.clone_from(&profile);
         }
-        node.adopt(&cgroup, &tenant, Conduct { autoscale, ..Conduct::default() }).await;
+        node.adopt(&cgroup, &tenant, AutoPolicy { autoscale, ..AutoPolicy::default() }).await;
         memory.hear_outcome().await;
         match profile {
             None => memory.profile = None,
@@ -172,7 +172,7 @@ impl State {
 
 impl Node {
     /// Manages a container as it is, with this conduct, unless it is being changed.
-    async fn adopt(self: &Arc<Self>, cgroup: &CgroupPath, tenant: &Tenant, conduct: Conduct) {
+    async fn adopt(self: &Arc<Self>, cgroup: &CgroupPath, tenant: &Tenant, conduct: AutoPolicy) {
         let bounds = conduct.autoscale.as_ref().map_or_else(
             || "without autoscaling".to_owned(),
             |it| format!("with limits from {} to {}", it.min, it.max),

@@ -7,15 +7,15 @@ use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources, Snap
 use serde_json::json;
 
 use super::pace::Pace;
-use crate::controller::manager::state::State;
-use crate::controller::manager::submission::{Patience, Submission};
-use crate::controller::manager::{Decision, Node, Outcome, Role};
 use crate::kernel::host;
 use crate::owner::Owner;
 use crate::policy::autoscale::{Scaling, Slack, rescaled};
 use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
 use crate::policy::{Change, Refusal};
+use crate::runtime::manager::state::State;
+use crate::runtime::manager::submission::{Patience, Submission};
+use crate::runtime::manager::{Decision, Node, Outcome, Role};
 use crate::store::{Event, EventKind, Origin};
 
 /// For this long after it last wanted more, a queue's fair share is kept for it.

@@ -9,10 +9,10 @@ use cgwarden_common::model::{Bytes, CgroupPath, Resource};
 
 use super::kill::{Fate, Killer, Verdict};
 use super::ward::{Survey, Ward, cap, pinned};
-use crate::controller::guardian::Guardian;
 use crate::kernel::host;
 use crate::policy::enforcement::elastic::{Candidate, Marks};
 use crate::policy::enforcement::{Excess, Mode};
+use crate::runtime::guardian::Guardian;
 use crate::store::EventKind;
 
 /// The throttle buys seconds, so this is soon enough.

@@ -3,7 +3,7 @@
 use cgwarden_common::model::Notice;
 use serde_json::json;
 
-use crate::controller::Notices;
+use crate::runtime::Notices;
 use crate::store::{Event, EventKind};
 
 /// How many notices may wait for a store that cannot be written.

@@ -17,7 +17,7 @@ const MAX_UNDER_WAY: usize = 16;
 /// What a person asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Wish {
+pub struct SizeRequest {
     pub profile: Option<String>,
     /// Overrides the profile.
     pub size: Size,
@@ -36,7 +36,7 @@ pub struct Autoscale {
     pub window_ns: Option<Nanos>,
 }
 
-impl Wish {
+impl SizeRequest {
     pub(super) fn change(self, state: &State) -> Result<Change, ManageError> {
         let profile =
             self.profile.map(|name| state.config.catalog.profile(&name, state.ledger.capacity()));

@@ -16,7 +16,7 @@ use super::{Node, Outcome, Role};
 use crate::kernel::host;
 use crate::owner::{Owner, can_enforce};
 use crate::policy::queue::Class;
-use crate::policy::{Backoff, Change, Conduct, Refusal, Rule, select};
+use crate::policy::{AutoPolicy, Backoff, Change, Refusal, Rule, select};
 use crate::store::{Container, Event, EventKind, Origin};
 
 const AFTER_REFUSAL: Backoff = Backoff::seconds(10, 640);
@@ -82,8 +82,8 @@ impl Rollout {
         for (cgroup, Container { origin, spec, cgroup_id, .. }) in unselected {
             if origin <= Origin::Autoscale {
                 self.may_owe_releases |= !node.release(&cgroup, UNSELECTED).await;
-            } else if spec.conduct != Conduct::default() {
-                let change = Change { conduct: Some(Conduct::default()), ..Change::default() };
+            } else if spec.conduct != AutoPolicy::default() {
+                let change = Change { conduct: Some(AutoPolicy::default()), ..Change::default() };
                 let new = Submission::new(cgroup, change.into(), Origin::Rule, UNSELECTED);
                 let answer = node.submit(Submission { cgroup_id, is_quiet: true, ..new }).await;
                 self.may_owe_releases |= !answer.is_ok_and(|it| it.outcome == Outcome::Applied);

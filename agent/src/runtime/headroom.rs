@@ -21,13 +21,13 @@ use crate::policy::vector::Vector;
 const GLANCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Gauge {
+pub struct HeadroomTracker {
     manager: Manager,
     observer: Observer,
     recent: Arc<Mutex<Recent>>,
 }
 
-impl Gauge {
+impl HeadroomTracker {
     pub fn new(manager: Manager, observer: Observer) -> Self {
         let recent = Recent::new(manager.setup().config.borrow().accounting.peak_window);
         Self { manager, observer, recent: Arc::new(Mutex::new(recent)) }

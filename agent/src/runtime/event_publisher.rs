@@ -52,17 +52,17 @@ const ANNOUNCED: [(EventKind, &str, bool); 10] = [
 
 /// Starts a thread that announces for as long as the process lives.
 pub fn start(setup: Arc<Setup>, cluster: Cluster) -> std::io::Result<()> {
-    let mut herald = Herald { setup, cluster, minute: 0, told: HashMap::new() };
+    let mut publisher = EventPublisher { setup, cluster, minute: 0, told: HashMap::new() };
     let work = move || {
         // The recorder reports a store that cannot be used.
-        while herald.follow().is_err() {
+        while publisher.follow().is_err() {
             sleep(PATIENCE);
         }
     };
-    std::thread::Builder::new().name("herald".into()).spawn(work).map(drop)
+    std::thread::Builder::new().name("events".into()).spawn(work).map(drop)
 }
 
-struct Herald {
+struct EventPublisher {
     setup: Arc<Setup>,
     cluster: Cluster,
     /// The minute of the last event, and how often each pod has been told each reason in it.
@@ -70,7 +70,7 @@ struct Herald {
     told: HashMap<(String, &'static str), u32>,
 }
 
-impl Herald {
+impl EventPublisher {
     fn follow(&mut self) -> Result<(), ManageError> {
         let store = self.setup.open_store()?;
         store.skip_syncs()?;

@@ -139,7 +139,7 @@ impl Node {
         let lowered = size.limits.get(&Resource::Memory).and_then(Limit::amount).map(Bytes);
         if let Some((footprint, limit)) = plan.footprint.zip(lowered)
             && self.has_elastic_below(cgroup)
-            && footprint.pinned() >= Marks::below(limit, host::cpus()).short
+            && footprint.unreclaimable() >= Marks::below(limit, host::cpus()).short
         {
             return Err(Refusal::InUse { limit, footprint }.into());
         }

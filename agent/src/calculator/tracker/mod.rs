@@ -22,7 +22,7 @@ use crate::words;
 /// When cgroups that are older than this agent were made, by path and id.
 pub type Births = FxHashMap<(CgroupPath, u64), Timestamp>;
 
-pub struct Census {
+pub struct CgroupTracker {
     identify: fn(&CgroupPath) -> Option<Identity>,
     pods: Arc<Pods>,
     births: Births,
@@ -36,7 +36,7 @@ pub struct Census {
     unlisted_reports: Timer,
 }
 
-impl Census {
+impl CgroupTracker {
     pub fn new(boot_id: String, peak_window: Duration) -> Self {
         Self {
             identify: |_| None,
@@ -194,13 +194,13 @@ mod tests {
     }
 
     fn absorb(
-        census: &mut Census,
+        tracker: &mut CgroupTracker,
         at: u64,
         observations: Vec<Observation>,
     ) -> (Snapshot, Vec<Record>) {
         let now =
             Moment { wall: Timestamp::from_nanosecond(at.into()).unwrap(), monotonic: Nanos(at) };
-        let (snapshot, notices) = census.absorb(Pass { observations, ..Pass::default() }, now);
+        let (snapshot, notices) = tracker.absorb(Pass { observations, ..Pass::default() }, now);
         let records = notices.into_iter().filter_map(|notice| match notice {
             Notice::Ended(record) => Some(*record),
             _ => None,
@@ -208,8 +208,8 @@ mod tests {
         (snapshot, records.collect())
     }
 
-    fn census() -> Census {
-        Census::new("boot".into(), Duration::from_secs(60))
+    fn tracker() -> CgroupTracker {
+        CgroupTracker::new("boot".into(), Duration::from_secs(60))
     }
 
     fn usage(readings: &Readings) -> (Option<u64>, Option<u64>) {
@@ -223,7 +223,7 @@ mod tests {
             seen(1, 7, "/a", 2, Life::Live),
             seen(1, 8, "/b", 3, Life::Live),
         ];
-        let (snapshot, _) = absorb(&mut census(), SECOND, observations);
+        let (snapshot, _) = absorb(&mut tracker(), SECOND, observations);
         let found: Vec<_> =
             snapshot.cgroups.iter().map(|s| (s.cgroup_id, usage(&s.readings))).collect();
         assert_eq!(found, [(5, (Some(5), Some(7))), (8, (None, Some(8)))]);
@@ -237,7 +237,7 @@ mod tests {
             seen(1, 7, "/a", 11, ended(21)),
             seen(1, 8, "/a", 31, Life::Live),
         ];
-        let (snapshot, records) = absorb(&mut census(), SECOND, observations);
+        let (snapshot, records) = absorb(&mut tracker(), SECOND, observations);
         assert_eq!(usage(&snapshot.cgroups[0].readings), (Some(6), Some(8)));
         assert_eq!(records.len(), 1);
         assert_eq!(usage(&records[0].last.readings), (Some(5), Some(7)));
@@ -247,12 +247,12 @@ mod tests {
 
     #[test]
     fn a_path_remade_in_one_hierarchy_stays_one_cgroup() {
-        let mut census = census();
+        let mut tracker = tracker();
         let cpu = || seen(0, 5, "/a", 1, Life::Live);
-        absorb(&mut census, SECOND, vec![cpu(), seen(1, 7, "/a", 2, Life::Live)]);
+        absorb(&mut tracker, SECOND, vec![cpu(), seen(1, 7, "/a", 2, Life::Live)]);
         for at in [2, 3] {
             let (snapshot, _) = absorb(
-                &mut census,
+                &mut tracker,
                 at * SECOND,
                 vec![cpu(), seen(1, 8, "/a", SECOND + 1, Life::Live)],
             );
@@ -260,35 +260,37 @@ mod tests {
                 snapshot.cgroups.iter().map(|sample| usage(&sample.readings)).collect();
             assert_eq!(found, [(Some(5), Some(8))]);
         }
-        assert_eq!(census.by_key.len(), 2);
+        assert_eq!(tracker.by_key.len(), 2);
     }
 
     #[test]
     fn a_cgroup_that_vanishes_leaves_an_incomplete_record() {
-        let mut census = census();
-        absorb(&mut census, SECOND, vec![seen(0, 5, "/a", 1, Life::Live)]);
-        let (snapshot, records) = absorb(&mut census, 2 * SECOND, Vec::new());
+        let mut tracker = tracker();
+        absorb(&mut tracker, SECOND, vec![seen(0, 5, "/a", 1, Life::Live)]);
+        let (snapshot, records) = absorb(&mut tracker, 2 * SECOND, Vec::new());
         assert!(snapshot.cgroups.is_empty());
         assert!(records[0].incomplete);
         assert_eq!(usage(&records[0].last.readings), (Some(5), None));
-        assert!(census.cgroups.is_empty() && census.by_key.is_empty() && census.by_path.is_empty());
+        assert!(
+            tracker.cgroups.is_empty() && tracker.by_key.is_empty() && tracker.by_path.is_empty()
+        );
     }
 
     #[test]
     fn a_birth_that_is_reported_late_still_counts() {
-        let mut census = census();
+        let mut tracker = tracker();
         let early = Observation { born: None, ..seen(0, 5, "/a", 1, Life::Live) };
-        absorb(&mut census, SECOND, vec![early]);
-        let (_, records) = absorb(&mut census, 2 * SECOND, vec![seen(0, 5, "/a", 1, ended(9))]);
+        absorb(&mut tracker, SECOND, vec![early]);
+        let (_, records) = absorb(&mut tracker, 2 * SECOND, vec![seen(0, 5, "/a", 1, ended(9))]);
         assert_eq!(records[0].last.started_at, Timestamp::from_nanosecond(1).ok());
     }
 
     #[test]
     fn a_renamed_cgroup_moves_without_a_record() {
-        let mut census = census();
-        absorb(&mut census, SECOND, vec![seen(0, 5, "/a", 1, Life::Live)]);
+        let mut tracker = tracker();
+        absorb(&mut tracker, SECOND, vec![seen(0, 5, "/a", 1, Life::Live)]);
         let (snapshot, records) =
-            absorb(&mut census, 2 * SECOND, vec![seen(0, 5, "/b", 1, Life::Live)]);
+            absorb(&mut tracker, 2 * SECOND, vec![seen(0, 5, "/b", 1, Life::Live)]);
         assert_eq!(
             snapshot.cgroups.iter().map(|s| s.cgroup.to_string()).collect::<Vec<_>>(),
             ["/b"]

@@ -4,7 +4,7 @@
 //! It has a thread and a connection of its own, so nothing waits for its disk.
 
 mod backlog;
-mod scribe;
+mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
 use self::backlog::Backlog;
-use self::scribe::Scribe;
+use self::writer::RecordWriter;
 use super::manager::{ManageError, Setup};
 use super::{Notices, Observer};
 use crate::calculator::Births;
@@ -70,9 +70,9 @@ impl Recorder {
                 tracing::error!("records and events are not being stored: {error}")
             });
             let (mut backlog, mut is_stopping) = (Backlog::default(), false);
-            let mut scribe = loop {
+            let mut writer = loop {
                 match attempt {
-                    Ok(scribe) => break scribe,
+                    Ok(writer) => break writer,
                     Err(error) if is_stopping => {
                         return tracing::error!("this run's records and events are lost: {error}");
                     }
@@ -83,12 +83,12 @@ impl Recorder {
                     }
                 }
             };
-            scribe.backlog = backlog;
+            writer.backlog = backlog;
             // A pass's notices are sent before its snapshot, so they are there when it arrives.
             let mut snapshots = observer.snapshots();
             while !is_stopping {
                 let snapshot = snapshots.borrow_and_update().clone();
-                scribe.write(&snapshot, &mut notices, false);
+                writer.write(&snapshot, &mut notices, false);
                 tokio::select! {
                     Ok(()) = snapshots.changed() => {}
                     _ = &mut stopped => is_stopping = true,
@@ -98,14 +98,14 @@ impl Recorder {
             let _ = observer.fresh().await;
             std::thread::sleep(SETTLING);
             let last = observer.fresh().await.unwrap_or_else(|_| observer.latest());
-            scribe.write(&last, &mut notices, true);
-            scribe.close();
+            writer.write(&last, &mut notices, true);
+            writer.close();
         };
         Recording { stop, thread: spawn_blocking(|| Handle::current().block_on(work)) }
     }
 
     /// Gives a record to each cgroup that ended while no daemon ran, and stores the gap.
-    fn recover(&mut self) -> Result<Scribe, ManageError> {
+    fn recover(&mut self) -> Result<RecordWriter, ManageError> {
         let (store, checkpoints) = self.opened.take().map_or_else(|| read(&self.setup), Ok)?;
         let hierarchies = &self.setup.hierarchies;
         let (living, ended): (Vec<_>, Vec<_>) = checkpoints.into_iter().partition(|it| {
@@ -140,7 +140,7 @@ impl Recorder {
             }
             store.set_heartbeat(now)
         })?;
-        Ok(Scribe::new(
+        Ok(RecordWriter::new(
             store,
             self.setup.pods(),
             living.iter().map(|checkpoint| &checkpoint.sample),

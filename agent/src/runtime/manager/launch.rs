@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::submission::{Patience, Submission};
-use super::{Autoscale, Decision, ManageError, Manager, Name, Role, Wish};
+use super::{Autoscale, Decision, ManageError, Manager, Name, Role, SizeRequest};
 use crate::kernel::cgroupfs::Hierarchies;
-use crate::policy::Conduct;
+use crate::policy::AutoPolicy;
 use crate::policy::autoscale::Scaling;
 use crate::store::{Container, Origin};
 
@@ -19,7 +19,7 @@ use crate::store::{Container, Origin};
 pub struct Launch {
     pub name: Name,
     #[serde(flatten)]
-    pub wish: Wish,
+    pub wish: SizeRequest,
     #[serde(default)]
     pub autoscale: Option<Autoscale>,
     /// The caller's process id. The name is taken for as long as that process lives.
@@ -58,7 +58,7 @@ impl Manager {
                 max,
                 window_ns.map_or(Scaling::USUAL_WINDOW, Into::into),
             )?;
-            change.conduct = Some(Conduct { autoscale: Some(scaling), ..Conduct::default() });
+            change.conduct = Some(AutoPolicy { autoscale: Some(scaling), ..AutoPolicy::default() });
         }
         let submission = Submission {
             launcher: Some(request.launcher),

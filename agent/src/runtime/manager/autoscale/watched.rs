@@ -10,9 +10,9 @@ use cgwarden_common::model::{
 use super::Tools;
 use super::growth::Subject;
 use super::memory::MemoryWatch;
-use crate::controller::manager::Node;
 use crate::kernel::host;
 use crate::policy::autoscale::{CpuSample, Scaling, Slack};
+use crate::runtime::manager::Node;
 use crate::store::Container;
 
 /// Throttling is judged over at least this long, which is several periods.

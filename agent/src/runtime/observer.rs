@@ -10,7 +10,7 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Notices;
-use crate::calculator::{self, Accounting, Births, Calculator, CalculatorError, Census};
+use crate::calculator::{self, Accounting, Births, Calculator, CalculatorError, CgroupTracker};
 use crate::identity;
 use crate::kernel::bpf::Alarms;
 use crate::kernel::cgroupfs::Hierarchies;
@@ -69,11 +69,11 @@ impl Observer {
         mut pods: watch::Receiver<Arc<Pods>>,
     ) -> Result<Self, ObserverError> {
         let mut calculator = calculator::open(hierarchies, accounting)?;
-        let mut census =
-            Census::new(host::boot_id()?, accounting.peak_window).knowing(identity::of, births);
+        let mut tracker = CgroupTracker::new(host::boot_id()?, accounting.peak_window)
+            .knowing(identity::of, births);
         let (interval, alarms) =
             (accounting.interval, Arc::new(Mutex::new(calculator.take_alarms())));
-        let (first, early_notices) = measure(calculator.as_mut(), &mut census)?;
+        let (first, early_notices) = measure(calculator.as_mut(), &mut tracker)?;
         let (requests, inbox) = mpsc::channel(64);
         let (publisher, snapshots) = watch::channel(first);
         let notices = broadcast::Sender::new(BACKLOG);
@@ -82,7 +82,7 @@ impl Observer {
         pods.mark_changed();
         let worker = Worker {
             calculator,
-            census,
+            tracker,
             pods,
             publisher,
             notices: notices.clone(),
@@ -128,19 +128,19 @@ impl Observer {
 
 fn measure(
     calculator: &mut dyn Calculator,
-    census: &mut Census,
+    tracker: &mut CgroupTracker,
 ) -> Result<(Arc<Snapshot>, Vec<Notice>), CalculatorError> {
     let began = host::monotonic();
     let pass = calculator.pass()?;
     let at = pass.counted_at.unwrap_or_else(Moment::now);
-    let (mut snapshot, notices) = census.absorb(pass, at);
+    let (mut snapshot, notices) = tracker.absorb(pass, at);
     snapshot.health.drain_time = host::monotonic().saturating_sub(began);
     Ok((Arc::new(snapshot), notices))
 }
 
 struct Worker {
     calculator: Box<dyn Calculator>,
-    census: Census,
+    tracker: CgroupTracker,
     pods: watch::Receiver<Arc<Pods>>,
     publisher: watch::Sender<Arc<Snapshot>>,
     notices: broadcast::Sender<Arc<[Notice]>>,
@@ -177,9 +177,9 @@ impl Worker {
 
     fn pass(&mut self) -> Result<Arc<Snapshot>, CalculatorError> {
         if self.pods.has_changed().unwrap_or(false) {
-            self.census.learn_of(self.pods.borrow_and_update().clone());
+            self.tracker.learn_of(self.pods.borrow_and_update().clone());
         }
-        let (snapshot, notices) = measure(self.calculator.as_mut(), &mut self.census)?;
+        let (snapshot, notices) = measure(self.calculator.as_mut(), &mut self.tracker)?;
         let notices: Arc<[Notice]> = self.unsent.drain(..).chain(notices).collect();
         if !notices.is_empty() {
             // This fails only when nobody listens.
@@ -206,9 +206,9 @@ mod tests {
     /// Otherwise the time that the files take would bend the rates around each slow turn.
     #[test]
     fn a_snapshot_is_dated_by_its_counters_and_not_by_the_end_of_its_pass() {
-        let (at, mut census) = (Moment::now(), Census::new("boot".into(), Duration::ZERO));
+        let (at, mut tracker) = (Moment::now(), CgroupTracker::new("boot".into(), Duration::ZERO));
 
-        let (snapshot, _) = measure(&mut CountedAt(at), &mut census).unwrap();
+        let (snapshot, _) = measure(&mut CountedAt(at), &mut tracker).unwrap();
 
         assert_eq!(snapshot.monotonic, at.monotonic);
     }

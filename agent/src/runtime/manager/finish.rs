@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::{ManageError, Manager, Role};
-use crate::controller::{Notices, Observer};
+use crate::runtime::{Notices, Observer};
 use crate::store::{Container, Event, EventKind};
 
 /// How long to wait for a removed cgroup's final record.
