@@ -15,13 +15,17 @@ mod api;
 mod runtime;
 
 mod calculator;
-mod config;
 mod fleet;
 mod identity;
 mod owner;
 mod store;
 
+mod control;
+
+mod config;
+
 mod diff;
+mod event;
 mod policy;
 mod words;
 

@@ -10,11 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::error::ApiError;
 use super::input::{Nothing, Payload, Query};
 use super::{Client, ClientError};
+use crate::control::{ControlError, Decision, Launch, Resize};
 use crate::policy::ledger::QueueReport;
 use crate::runtime::Agent;
-use crate::runtime::manager::{
-    ContainerReport, Decision, Launch, ManageError, Manager, Outcome, Resize, Summary,
-};
+use crate::runtime::{AgentError, ContainerReport, ControlHandle, Summary};
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
@@ -41,72 +40,71 @@ struct Containers {
 }
 
 pub fn routes(agent: &Agent) -> Router<Agent> {
-    without_accounting(agent.manager.clone())
+    without_accounting(agent.control.clone())
         .route("/v1/launch", post(launch))
         .route("/v1/finish", post(finish))
         .route("/v1/containers", get(containers))
 }
 
-fn without_accounting<S: Clone + Send + Sync + 'static>(manager: Manager) -> Router<S> {
+fn without_accounting<S: Clone + Send + Sync + 'static>(control: ControlHandle) -> Router<S> {
     Router::new()
         .route("/v1/resize", post(resize))
         .route("/v1/pause", post(pause))
         .route("/v1/queues", get(queues))
-        .with_state(manager)
+        .with_state(control)
 }
 
 async fn launch(State(agent): State<Agent>, Payload(request): Payload<Launch>) -> Reply<Decision> {
-    let is_scaled = request.autoscale.is_some();
-    let decision = agent.manager.launch(request).await?;
-    if is_scaled && decision.outcome == Outcome::Applied {
-        let watched = agent.autoscaler.look_after(decision.cgroup.clone()).await;
-        watched.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    }
-    Ok(Json(decision))
+    Ok(Json(agent.control.launch(request).await?))
 }
 
-/// For an agent that does not measure, and so can only rehearse a launch.
-async fn rehearse(
-    State(manager): State<Manager>,
+/// For an agent that does not measure, and so can only make a dry run of a launch.
+async fn dry_run_launch(
+    State(control): State<ControlHandle>,
     Payload(request): Payload<Launch>,
 ) -> Reply<Decision> {
-    Ok(Json(manager.launch(Launch { dry_run: true, ..request }).await?))
+    Ok(Json(control.launch(Launch { dry_run: true, ..request }).await?))
 }
 
 async fn finish(State(agent): State<Agent>, Payload(request): Payload<Finish>) -> Reply<Summary> {
-    Ok(Json(agent.manager.finish(request.cgroup, &agent.observer).await?))
+    Ok(Json(agent.control.finish(request.cgroup, &agent.observer).await?))
 }
 
 async fn resize(
-    State(manager): State<Manager>,
+    State(control): State<ControlHandle>,
     Payload(request): Payload<Resize>,
 ) -> Reply<Decision> {
-    Ok(Json(manager.resize(request).await?))
+    Ok(Json(control.resize(request).await?))
 }
 
-async fn pause(State(manager): State<Manager>, Payload(request): Payload<Pause>) -> Reply<Pause> {
-    manager.set_paused(request.paused).await?;
+async fn pause(
+    State(control): State<ControlHandle>,
+    Payload(request): Payload<Pause>,
+) -> Reply<Pause> {
+    control.set_paused(request.paused).await?;
     Ok(Json(request))
 }
 
-async fn queues(State(manager): State<Manager>, _: Query<Nothing>) -> Reply<Queues> {
-    Ok(Json(Queues { queues: manager.queues().await? }))
+async fn queues(State(control): State<ControlHandle>, _: Query<Nothing>) -> Reply<Queues> {
+    Ok(Json(Queues { queues: control.query(|it| it.overview().queues).await? }))
 }
 
 async fn containers(State(agent): State<Agent>, _: Query<Nothing>) -> Reply<Containers> {
-    Ok(Json(Containers { containers: agent.manager.containers(agent.observer.latest()).await? }))
+    Ok(Json(Containers { containers: agent.control.containers(agent.observer.latest()).await? }))
 }
 
-impl From<ManageError> for ApiError {
-    fn from(error: ManageError) -> Self {
+impl From<AgentError> for ApiError {
+    fn from(error: AgentError) -> Self {
         let status = match error {
-            ManageError::NotRoot => StatusCode::FORBIDDEN,
-            ManageError::Mistake(_) | ManageError::Scaling(_) => StatusCode::BAD_REQUEST,
-            ManageError::UnknownName(_)
-            | ManageError::UnknownPod(_)
-            | ManageError::NotLaunched(_)
-            | ManageError::Hierarchy(_) => StatusCode::NOT_FOUND,
-            ManageError::NoLedger => StatusCode::SERVICE_UNAVAILABLE,
+            AgentError::NotRoot => StatusCode::FORBIDDEN,
+            AgentError::Control(ControlError::Mistake(_) | ControlError::Scaling(_)) => {
+                StatusCode::BAD_REQUEST
+            }
+            AgentError::UnknownName(_)
+            | AgentError::UnknownPod(_)
+            | AgentError::NotLaunched(_)
+            | AgentError::Hierarchy(_) => StatusCode::NOT_FOUND,
+            AgentError::NoLedger => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error)
@@ -114,11 +112,11 @@ impl From<ManageError> for ApiError {
 }
 
 impl Client {
-    /// A client of this process's own manager. It cannot measure, and so loads no BPF.
-    pub fn of_manager(manager: Manager) -> Self {
+    /// A client of this process's own controller. It cannot measure, and so loads no BPF.
+    pub fn of_control(control: ControlHandle) -> Self {
         Self::InProcess(
-            without_accounting(manager.clone())
-                .route("/v1/launch", post(rehearse).with_state(manager)),
+            without_accounting(control.clone())
+                .route("/v1/launch", post(dry_run_launch).with_state(control)),
         )
     }
 

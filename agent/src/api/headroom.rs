@@ -51,7 +51,7 @@ pub async fn report(
     Query(HeadroomQuery { profile, set }): Query<HeadroomQuery>,
 ) -> Result<Json<HeadroomReport>, ApiError> {
     let headroom = agent.headroom.report().await?;
-    let catalog = &agent.manager.setup().config.borrow().catalog;
+    let catalog = &agent.control.setup().config.borrow().catalog;
     if profile.is_none() && set.is_none() {
         return Ok(Json(HeadroomReport::new(headroom, catalog)));
     }

@@ -19,28 +19,21 @@ const DEFAULT_ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::L
 /// How late a pass may be before the numbers should not be used.
 const STALE: Duration = Duration::from_secs(10);
 
-/// How late before only a restart will help.
-const STUCK: Duration = Duration::from_secs(60);
-
 pub fn public(agent: Agent) -> Router {
     Router::new()
         .route("/metrics", get(super::metrics::scrape))
         .route(super::headroom::ROUTE, get(super::headroom::report))
-        .route("/healthz", get(|agent| is_on_time(agent, STUCK)))
-        .route("/readyz", get(|agent| is_on_time(agent, STALE)))
+        .route("/healthz", get(async |State::<Agent>(agent)| ok_unless(agent.failure())))
+        .route(
+            "/readyz",
+            get(async |State::<Agent>(agent)| ok_unless(agent.lateness_beyond(STALE))),
+        )
         .with_state(agent)
 }
 
-async fn is_on_time(
-    State(agent): State<Agent>,
-    tolerance: Duration,
-) -> Result<&'static str, ApiError> {
-    let late = agent.observer.lateness();
-    if late > tolerance {
-        let error = format!("the accounting's next pass is {}s late", late.as_secs());
-        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error));
-    }
-    Ok("ok\n")
+fn ok_unless(problem: Option<String>) -> Result<&'static str, ApiError> {
+    problem
+        .map_or(Ok("ok\n"), |problem| Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, problem)))
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -18,13 +18,13 @@ pub fn router(agent: Agent) -> Router {
         .route("/v1/agent", get(about))
         .route("/v1/snapshot", get(snapshot))
         .merge(super::control::routes(&agent))
-        .merge(super::history::routes(agent.manager.archive()))
+        .merge(super::history::routes(agent.control.archive()))
         .with_state(agent.clone())
         .merge(super::public(agent))
 }
 
 async fn about(State(agent): State<Agent>, _: Query<Nothing>) -> Json<About> {
-    Json(agent.about)
+    Json(About { problems: agent.control.problems(), ..agent.about })
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

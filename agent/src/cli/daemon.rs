@@ -10,15 +10,17 @@ use super::Status;
 use super::flags::{Globals, Measuring};
 use crate::api::{self, Allowance, Socket};
 use crate::config::Listen;
+use crate::control::Role;
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::{host, residency};
 use crate::owner::kubernetes::Cluster;
-use crate::runtime::guardian::Guardian;
-use crate::runtime::manager::{Manager, Role, Setup};
-use crate::runtime::{About, Agent, Observer, ObserverError, Recorder, Reloader, event_publisher};
+use crate::runtime::{
+    About, Agent, ControlHandle, Observer, ObserverError, Recorder, Reloader, Setup,
+    event_publisher, supervisor,
+};
 use crate::store::{Lock, StoreError};
 
-/// Account this node for good, and apply the configuration's rules
+/// Run the node agent: account every cgroup, and apply the configuration's rules
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cgwarden daemon
@@ -56,6 +58,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         // Any other trouble with the folder is reported below, and does not stop the accounting.
         lock => lock.ok(),
     };
+    let starting = Lock::starting(&globals.state_dir);
     let port = api::listen(args.listen.or(config.metrics.listen)).await?;
 
     let warn = |aim, error| tracing::warn!("the daemon cannot {aim}: {error}");
@@ -67,36 +70,41 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         Some(node) => Some(Cluster::join(node.trim().to_ascii_lowercase()).await?),
         None => None,
     };
-    let manager = Manager::new(Setup {
+    let state_dir = globals.state_dir.clone();
+    let setup = Setup {
         hierarchies: hierarchies.clone(),
-        state_dir: globals.state_dir.clone(),
+        state_dir,
         role,
         config,
         cluster: cluster.clone(),
-    });
-    if let Err(error) = manager.take_control().await {
+    };
+    // Control starts before the accounting, which takes longer than a brake can hold a burst.
+    let control = ControlHandle::start(setup)?;
+    if let Err(error) = control.take_control().await {
         tracing::error!(
             "accounting goes on, but nothing is controlled until this is mended: {error}"
         );
+        tokio::spawn(control.clone().retry_control());
     }
-    let guardian = Guardian::new(&hierarchies);
-    let recorder = Recorder::open(Arc::clone(manager.setup()));
-    let observer =
-        Observer::resume(&hierarchies, &accounting, recorder.births(), manager.setup().pods())?;
-    let (notices, snapshots) = (observer.notices(), observer.snapshots());
+    let (births, pods) = (Recorder::births(&control).await, control.setup().pods());
+    let observer = Observer::resume(&hierarchies, &accounting, births, pods.clone())?;
+    let (notices, following) = (observer.notices(), tokio::spawn(control.follow(observer.clone())));
     residency::trim_heap();
-    residency::shed_code().unwrap_or_else(|error| warn("unmap its start-up code", error));
     residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));
     let about = About::new(accounting.calculator, globals.scope(), role);
-    let agent = Agent::new(about, observer, manager.clone(), guardian.clone());
-    tokio::spawn(agent.ooms.follow(&agent.observer, manager.setup().pods()));
+    let agent = Agent::new(about, observer, control.clone());
+    tokio::spawn(agent.ooms.follow(&agent.observer, pods));
     tokio::spawn(agent.headroom.clone().follow());
-    agent.autoscaler.start()?;
+    let recording = Recorder::start(control.clone(), agent.observer.clone(), notices).await?;
 
     let socket = Socket::bind(&globals.socket)?;
-    let recording = recorder.start(agent.observer.clone(), notices);
-    if let Some(cluster) = cluster.filter(|_| role == Role::Daemon) {
-        event_publisher::start(Arc::clone(manager.setup()), cluster)?;
+    drop(starting);
+    tokio::spawn(supervisor::report(agent.clone()));
+    if role == Role::Daemon {
+        tokio::spawn(control.clone().patrol());
+        if let Some(cluster) = cluster {
+            event_publisher::start(control.clone(), cluster)?;
+        }
     }
     tokio::spawn(reloader.run(hangups, configs, Arc::clone(&agent.is_config_refused)));
     if let Some(port) = port {
@@ -109,11 +117,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     tracing::info!(calculator = %accounting.calculator, socket = %globals.socket.display(), "started");
     tokio::select! {
         () = api::serve(socket, api::router(agent), Allowance::SOCKET) => {}
-        () = manager.keep_up(snapshots) => bail!(ObserverError::Stopped),
-        failed = manager.enforce(guardian) => failed?,
+        _ = following => bail!(ObserverError::Stopped),
+        death = control.death() => bail!(death),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
+    control.stop().await;
     recording.finish().await;
     tracing::info!("stopped");
     Ok(Status::Yes)

@@ -8,7 +8,7 @@ use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{Status, output};
 use crate::api::Client;
-use crate::runtime::manager::{Action, Outcome, Resize, SizeRequest, Target};
+use crate::control::{Action, ContainerRef, Outcome, Resize, SizeRequest};
 
 /// Change the size of a running container
 ///
@@ -24,7 +24,7 @@ use crate::runtime::manager::{Action, Outcome, Resize, SizeRequest, Target};
   cgwarden resize build --undo")]
 pub struct Args {
     /// A name given to `run`, a cgroup's path, or namespace/pod/container
-    container: Target,
+    container: ContainerRef,
     #[command(flatten)]
     sizing: Sizing,
     /// Go back to the size before the last change
@@ -46,13 +46,13 @@ pub struct Args {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let Args { container, sizing, undo, cancel, if_version, wait, dry_run } = args;
-    let wish = sizing.wish();
+    let size = sizing.request();
     let action = match (undo, cancel) {
         (true, _) => Action::Undo,
         (_, true) => Action::Cancel,
         _ => Action::Change,
     };
-    let is_empty = wish == SizeRequest { priority: wish.priority, ..SizeRequest::default() };
+    let is_empty = size == SizeRequest { priority: size.priority, ..SizeRequest::default() };
     ensure!(
         action != Action::Change || !is_empty,
         "no size is given. Add one, as in --set cpu=1,memory=2Gi"
@@ -66,13 +66,16 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
             drop(signal(kind)?);
         }
     }
-    let cgroup = container.cgroup(&hierarchies);
-    let request = Resize { container, action, wish, if_version, wait, dry_run };
+    let cgroup = container.cgroup(hierarchies.subtree());
+    let request = Resize { container, action, size, if_version, wait, dry_run };
     let decision = match cgroup {
         Some(cgroup) => explaining_delay(&client, &cgroup, client.resize(&request)).await?,
         None => client.resize(&request).await?,
     };
 
+    if let Some(warning) = &decision.warning {
+        output::remark(format_args!("warning: {warning}"));
+    }
     let accepted = require_accepted(&decision, dry_run);
     match &accepted {
         _ if globals.json => output::even_if_unread(output::json_lines([&decision]))?,

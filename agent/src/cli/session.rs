@@ -1,17 +1,23 @@
 //! How a command reaches an agent: the daemon where one runs, else one of its own.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use cgwarden_common::model::CgroupPath;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::flags::{Globals, Measuring};
 use crate::api::{Client, ClientError};
+use crate::control::Role;
 use crate::kernel::cgroupfs::{Hierarchies, Scope};
-use crate::runtime::guardian::Guardian;
-use crate::runtime::manager::{Manager, Role, Setup};
-use crate::runtime::{About, Agent, Observer};
+use crate::runtime::{About, Agent, AgentError, ControlHandle, Observer, Setup};
+use crate::store::Lock;
+
+/// How long a command waits for a daemon that is starting, and how often it looks.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const START_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// An agent to ask, and the hierarchies that it looks at.
 pub struct Session {
@@ -62,7 +68,7 @@ impl Session {
     /// For a command that changes cgroups, and perhaps measures them. Where a daemon runs, only it
     /// may: it holds the ledger and the pause.
     pub async fn controlling(globals: &Globals, measuring: Option<&Measuring>) -> Result<Self> {
-        if let Some(client) = Client::daemon(&globals.socket).await? {
+        if let Some(client) = await_daemon(globals).await? {
             let About { scope, calculator, .. } = client.about().await?;
             let conflicts = [
                 (
@@ -84,7 +90,7 @@ impl Session {
             }
             return Ok(Self { client, hierarchies: Hierarchies::discover(&scope)? });
         }
-        Manager::require_root()?;
+        AgentError::unless_root()?;
         Ok(Self::own(globals, Hierarchies::discover(&globals.scope())?, measuring)?.0)
     }
 
@@ -95,20 +101,21 @@ impl Session {
         measuring: Option<&Measuring>,
     ) -> Result<(Self, Option<Observer>)> {
         let config = Arc::new(globals.load_config()?);
-        let manager = Manager::new(Setup {
+        let control = ControlHandle::start(Setup {
             hierarchies: hierarchies.clone(),
             state_dir: globals.state_dir.clone(),
             role: Role::Command,
             config: watch::channel(Arc::clone(&config)).1,
             cluster: None,
-        });
+        })?;
         let Some(measuring) = measuring else {
-            return Ok((Self { client: Client::of_manager(manager), hierarchies }, None));
+            return Ok((Self { client: Client::of_control(control), hierarchies }, None));
         };
         let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting)?;
         let about = About::new(accounting.calculator, globals.scope(), Role::Command);
-        let agent = Agent::new(about, observer, manager, Guardian::new(&hierarchies));
+        let agent = Agent::new(about, observer, control);
+        tokio::spawn(agent.control.follow(agent.observer.clone()));
         let observer = agent.observer.clone();
         Ok((Self { client: Client::in_process(agent), hierarchies }, Some(observer)))
     }
@@ -116,6 +123,21 @@ impl Session {
     /// `cgroups`, or the top of the scope when none is named.
     pub fn roots(&self, cgroups: &[CgroupPath]) -> Vec<CgroupPath> {
         if cgroups.is_empty() { vec![self.hierarchies.subtree().clone()] } else { cgroups.to_vec() }
+    }
+}
+
+/// The daemon, if there is one. One that is starting has the state folder before it has its socket.
+async fn await_daemon(globals: &Globals) -> Result<Option<Client>, ClientError> {
+    let deadline = Instant::now() + START_TIMEOUT;
+    loop {
+        let daemon = Client::daemon(&globals.socket).await?;
+        if daemon.is_some()
+            || !Lock::is_daemon_starting(&globals.state_dir)
+            || Instant::now() > deadline
+        {
+            return Ok(daemon);
+        }
+        sleep(START_POLL_INTERVAL).await;
     }
 }
 

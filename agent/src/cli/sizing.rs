@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 use super::output;
 use crate::api::Client;
+use crate::control::{Decision, Outcome, SizeRequest};
 use crate::policy::queue::{Class, QueueName};
-use crate::runtime::manager::{Decision, Outcome, SizeRequest};
 
 /// How long a request may take before the user is told why it waits.
 const QUIET_TIME: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ pub struct Sizing {
 
 impl Sizing {
     /// `--request` and `--limit` override `--set`, and a later flag overrides an earlier one.
-    pub fn wish(&self) -> SizeRequest {
+    pub fn request(&self) -> SizeRequest {
         let one_sided = Size { requests: merged(&self.request), limits: merged(&self.limit) };
         let size = Size::exactly(merged(&self.set)).with(&one_sided);
         SizeRequest {

@@ -49,11 +49,11 @@ fn rule(table: Entry, Config { node, catalog, queues, .. }: &Config) -> Option<R
         .as_ref()
         .filter(|_| autoscale.is_present())
         .and_then(|size| scaling(autoscale, size, catalog));
-    let conduct = AutoPolicy { autoscale, enforcement: enforcement(mode, grace, ratio) };
+    let policy = AutoPolicy { autoscale, enforcement: enforcement(mode, grace, ratio) };
     if let Some(size) = &size {
-        mode.accept(check_memory(&conduct, size));
+        mode.accept(check_memory(&policy, size));
     }
-    Some(Rule { pattern: pattern?, size: size?, queue: name?, class, conduct })
+    Some(Rule { pattern: pattern?, size: size?, queue: name?, class, policy })
 }
 
 fn scaling(table: Entry, size: &Size, catalog: &Catalog) -> Option<Scaling> {

@@ -3,7 +3,7 @@
 use std::{fs, io};
 
 use procfs::process::{MMPermissions, MMapPath, Process};
-use rustix::mm::{Advice, MlockAllFlags, madvise, mlockall};
+use rustix::mm::{MlockAllFlags, mlock, mlockall};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -17,22 +17,8 @@ pub fn trim_heap() {
     };
 }
 
-/// Unmaps the code that has run so far, most of which never runs again. What does comes back from
-/// the page cache.
-pub fn shed_code() -> io::Result<()> {
-    let maps = Process::myself().and_then(|myself| myself.maps()).map_err(io::Error::other)?;
-    let code = maps.into_iter().filter(|map| {
-        map.perms.contains(MMPermissions::EXECUTE) && matches!(map.pathname, MMapPath::Path(_))
-    });
-    for (start, end) in code.map(|map| map.address) {
-        #[expect(unsafe_code, reason = "the standard library has no such call")]
-        // SAFETY: code is never written to, so each page comes back from its file as it was.
-        unsafe { madvise(start as *mut _, (end - start) as usize, Advice::LinuxDontNeed) }?;
-    }
-    Ok(())
-}
-
-/// Keeps each page in memory once it has been touched. Locked pages cannot be trimmed.
+/// Keeps all of the program in memory, so that no rescue reads code from a disk, and each other page
+/// once it has been touched. Locked pages cannot be trimmed.
 pub fn lock_pages() -> io::Result<()> {
     // Under a limit on locked memory this could succeed, and make a later allocation fail.
     let is_unbounded = getrlimit(Resource::Memlock).current.is_none()
@@ -40,7 +26,18 @@ pub fn lock_pages() -> io::Result<()> {
     if !is_unbounded {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it lacks CAP_IPC_LOCK"));
     }
-    Ok(mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?)
+    mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?;
+    let maps = Process::myself().and_then(|myself| myself.maps()).map_err(io::Error::other)?;
+    let program = maps.into_iter().filter(|map| {
+        map.perms.contains(MMPermissions::READ | MMPermissions::PRIVATE)
+            && matches!(map.pathname, MMapPath::Path(_))
+    });
+    for (start, end) in program.map(|map| map.address) {
+        #[expect(unsafe_code, reason = "the standard library has no such call")]
+        // SAFETY: the range is mapped and readable, and locking changes none of it.
+        unsafe { mlock(start as *mut _, (end - start) as usize) }?;
+    }
+    Ok(())
 }
 
 /// Makes this process the OOM killer's last choice. At -1000 a leak of its own could not be ended.

@@ -1,10 +1,47 @@
 //! Whether a size makes sense beside the limits that are already in the tree.
 
-use cgwarden_common::model::{CgroupPath, Limit, Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Size};
 
 use super::Failure;
-use crate::kernel::cgroupfs::{Control, Hierarchies};
+use crate::kernel::cgroupfs::{Control, Controller, Hierarchies};
 use crate::policy::Refusal;
+
+/// How an owner finds the files of a resource, such as [`Control::find`].
+type Find = fn(&Hierarchies, &CgroupPath, &Resource) -> Option<Control>;
+
+/// The files of each type in `size`, with memory last. Declared types are only counted, and have none.
+pub fn controls(
+    all: &Hierarchies,
+    cgroup: &CgroupPath,
+    size: &Size,
+    find: Find,
+) -> Result<Vec<(Resource, Control)>, Refusal> {
+    let mut controls = Vec::new();
+    for resource in size.types().into_iter().filter(|of| Controller::of(of).is_some()) {
+        let control = find(all, cgroup, &resource);
+        controls.push((resource.clone(), control.ok_or(Refusal::NoController(resource))?));
+    }
+    controls.sort_by_key(|(resource, _)| *resource == Resource::Memory);
+    Ok(controls)
+}
+
+/// Checks `size` against the limits above, in and below `cgroup`, and returns its own.
+pub fn check(
+    all: &Hierarchies,
+    cgroup: &CgroupPath,
+    controls: &[(Resource, Control)],
+    size: &Size,
+) -> Result<Limits, Failure> {
+    check_ancestors(all, cgroup, size)?;
+    let own = |(resource, control): &(Resource, Control)| {
+        if !control.exists() {
+            return Ok((resource.clone(), Limit::Unlimited));
+        }
+        check_own(cgroup, control, resource, size)?;
+        Ok((resource.clone(), control.limit()?))
+    };
+    controls.iter().map(own).collect()
+}
 
 /// Checks that no cgroup above `cgroup`, which need not exist, has a limit tighter than `size`.
 pub fn check_ancestors(all: &Hierarchies, cgroup: &CgroupPath, size: &Size) -> Result<(), Failure> {
@@ -22,7 +59,7 @@ pub fn check_ancestors(all: &Hierarchies, cgroup: &CgroupPath, size: &Size) -> R
 }
 
 /// Checks what `size` says of one resource against the cgroup's own limit, and those below it.
-pub(super) fn check_own(
+fn check_own(
     cgroup: &CgroupPath,
     control: &Control,
     resource: &Resource,

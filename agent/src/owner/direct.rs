@@ -1,40 +1,84 @@
-//! Sizing a cgroup by writing its files.
+//! Sizing a cgroup that nobody else owns, by writing its files.
 
 use std::time::Instant;
 
-use cgwarden_common::model::{Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limits, Size};
+use serde::{Deserialize, Serialize};
 
-use super::Failure;
-use super::shrink::Shrink;
-use crate::kernel::cgroupfs::{Control, FileError, Step};
+use super::{Failure, Owner, Shrink, checks};
+use crate::control::Capabilities;
+use crate::kernel::cgroupfs::{Control, Controller, Hierarchies, Step, Version};
 
-/// The writes that give one resource what `size` says of it.
-pub fn steps(control: &Control, resource: &Resource, size: &Size) -> Result<Vec<Step>, FileError> {
-    let mut steps = Vec::new();
-    if let Some(request) = size.requests.get(resource) {
-        steps.extend(control.request_step(request)?);
-    }
-    if let Some(limit) = size.limits.get(resource) {
-        steps.extend(control.limit_steps(limit)?);
-    }
-    Ok(steps)
+pub struct Direct;
+
+#[derive(Serialize, Deserialize)]
+pub struct FileChanges {
+    steps: Vec<Step>,
 }
 
-/// Makes the writes, and reads each back.
-pub fn apply(steps: &[Step], shrink: Option<&Shrink>, deadline: Instant) -> Result<(), Failure> {
-    for (index, step) in steps.iter().enumerate() {
-        if let Some(shrink) = shrink.filter(|_| index + 1 == steps.len()) {
-            shrink.make_room(deadline)?;
-        }
-        match (step.apply(), shrink) {
-            (Err(error), Some(shrink)) if error.errno() == Some(libc::EBUSY) => {
-                return Err(shrink.fell_short());
-            }
-            (written, _) => written?,
-        }
-        if !step.holds()? {
-            return Err(Failure::Overwritten { path: step.path(), value: step.to.clone() });
-        }
+impl Owner for Direct {
+    type Changes = FileChanges;
+
+    fn owns(&self, _: &CgroupPath) -> bool {
+        true
     }
-    Ok(())
+
+    fn capabilities(&self, all: &Hierarchies) -> Capabilities {
+        let brake = all.with(Controller::Memory).is_some_and(|it| it.version == Version::V2);
+        Capabilities { brake, instant_raise: true, ..Capabilities::default() }
+    }
+
+    fn plan(
+        &self,
+        all: &Hierarchies,
+        cgroup: &CgroupPath,
+        size: &Size,
+    ) -> Result<(FileChanges, Limits), Failure> {
+        let controls = checks::controls(all, cgroup, size, Control::find)?;
+        let (before, mut steps) = (checks::check(all, cgroup, &controls, size)?, Vec::new());
+        for (resource, control) in &controls {
+            if let Some(request) = size.requests.get(resource) {
+                steps.extend(control.request_step(request)?);
+            }
+            if let Some(limit) = size.limits.get(resource) {
+                steps.extend(control.limit_steps(limit)?);
+            }
+        }
+        Ok((FileChanges { steps }, before))
+    }
+
+    /// Makes the writes, and reads each back.
+    fn apply(
+        &self,
+        _: &Hierarchies,
+        _: &CgroupPath,
+        FileChanges { steps }: &FileChanges,
+        shrink: Option<&Shrink>,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        for (index, step) in steps.iter().enumerate() {
+            if let Some(shrink) = shrink.filter(|_| index + 1 == steps.len()) {
+                shrink.make_room(deadline)?;
+            }
+            match (step.apply(), shrink) {
+                (Err(error), Some(shrink)) if error.errno() == Some(libc::EBUSY) => {
+                    return Err(shrink.fell_short());
+                }
+                (written, _) => written?,
+            }
+            if !step.holds()? {
+                return Err(Failure::Overwritten { path: step.path(), value: step.to.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    fn undo(&self, changes: &FileChanges) -> Result<(), Failure> {
+        // One that fails must not keep the others from being undone.
+        Ok(changes.steps.iter().rev().map(Step::undo).fold(Ok(()), Result::and)?)
+    }
+
+    fn is_complete(&self, changes: &FileChanges) -> bool {
+        changes.steps.last().is_some_and(|step| step.holds().unwrap_or(false))
+    }
 }

@@ -18,6 +18,8 @@ pub enum Failure {
     File(#[from] FileError),
     #[error(transparent)]
     Bus(#[from] BusError),
+    #[error("its journal entry is not usable: {0}")]
+    Journal(#[from] serde_json::Error),
     #[error(
         "{} did not keep the value `{value}`; something else may be writing it",
         printable(path)

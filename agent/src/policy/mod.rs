@@ -18,7 +18,7 @@ mod spec;
 mod suggestion;
 pub mod vector;
 
-pub use backoff::Backoff;
+pub use backoff::{Backoff, Retry};
 pub use catalog::{Bounds, Catalog, CatalogError};
 pub use refusal::{Refusal, check_size};
 pub use rule::{Pattern, Rule, select};
@@ -27,7 +27,7 @@ pub use suggestion::{Suggestion, misspelt_type};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

@@ -38,6 +38,8 @@ pub enum Refusal {
     Gone,
     #[error("another change to it is under way. Try again")]
     Busy,
+    #[error("something else has changed its limit meanwhile. Try again")]
+    Overtaken,
     #[error("a later request has replaced this one")]
     Replaced,
     #[error("the request has been withdrawn")]

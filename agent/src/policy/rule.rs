@@ -12,14 +12,14 @@ use super::queue::{Class, QueueName};
 const MAX_PATTERN_BYTES: usize = 4096;
 
 /// The first size of the cgroups that match a pattern.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub pattern: Pattern,
     /// Its profile with its overrides, normalised.
     pub size: Size,
     pub queue: QueueName,
     pub class: Class,
-    pub conduct: AutoPolicy,
+    pub policy: AutoPolicy,
 }
 
 /// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.

@@ -4,7 +4,6 @@
 use std::fmt;
 
 use cgwarden_common::model::{Limit, Resource, Resources, Size};
-use serde::{Deserialize, Serialize};
 
 use super::autoscale::Scaling;
 use super::enforcement::Enforcement;
@@ -14,16 +13,16 @@ use super::{Catalog, Refusal, check_size};
 /// The CPU request that stands for the kernel's default weight.
 const USUAL_CPU_REQUEST: u64 = 1_000;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spec {
     pub size: Size,
     pub class: Class,
     pub queue: QueueName,
-    pub conduct: AutoPolicy,
+    pub policy: AutoPolicy,
 }
 
 /// What the agent does about a container unasked.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AutoPolicy {
     pub autoscale: Option<Scaling>,
     pub enforcement: Enforcement,
@@ -37,7 +36,7 @@ pub struct Change {
     pub overrides: Size,
     pub class: Option<Class>,
     pub queue: Option<QueueName>,
-    pub conduct: Option<AutoPolicy>,
+    pub policy: Option<AutoPolicy>,
 }
 
 impl Change {
@@ -50,7 +49,7 @@ impl Change {
         self.named().is_empty()
             && self.class.is_none()
             && self.queue.is_none()
-            && self.conduct.is_none()
+            && self.policy.is_none()
     }
 
     /// The absolute target, checked and normalised.
@@ -72,8 +71,8 @@ impl Change {
             queues.require_leaf(queue)?;
         }
         let queue = self.queue.clone().unwrap_or_else(|| spec.queue.clone());
-        let conduct = self.conduct.clone().unwrap_or_else(|| spec.conduct.clone());
-        Ok(Spec { size, class: self.class.unwrap_or(spec.class), queue, conduct })
+        let policy = self.policy.clone().unwrap_or_else(|| spec.policy.clone());
+        Ok(Spec { size, class: self.class.unwrap_or(spec.class), queue, policy })
     }
 }
 
@@ -90,12 +89,12 @@ impl Spec {
 
     /// The limit of `resource`, if it is the kernel that holds the container to it.
     pub fn kernel_limit(&self, resource: &Resource) -> Option<Limit<u64>> {
-        self.size.limits.get(resource).filter(|_| self.conduct.enforcement.writes_limit(resource))
+        self.size.limits.get(resource).filter(|_| self.policy.enforcement.writes_limit(resource))
     }
 
     /// The part of its size that the kernel is told.
     fn written(&self) -> Size {
-        let enforcement = &self.conduct.enforcement;
+        let enforcement = &self.policy.enforcement;
         let promised = self.promised();
         Size {
             requests: promised.iter().filter(|(of, _)| enforcement.needs_controller(of)).collect(),
@@ -191,7 +190,7 @@ mod tests {
     fn only_strict_writes_the_memory_limit_and_poll_writes_no_memory_at_all() {
         let strict = spec("", "pids=9,memory=1Gi");
         let under = |enforcement| Spec {
-            conduct: AutoPolicy { enforcement, ..AutoPolicy::default() },
+            policy: AutoPolicy { enforcement, ..AutoPolicy::default() },
             ..strict.clone()
         };
         let grace = Enforcement::USUAL_GRACE;

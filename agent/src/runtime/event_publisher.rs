@@ -3,18 +3,17 @@
 //! It follows the store from a stored bookmark, so neither a restart nor an absent API server loses one.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use cgwarden_common::model::{Identity, Role};
 use jiff::Timestamp;
 
-use super::manager::{ManageError, Setup};
+use super::{AgentError, ControlHandle};
 use crate::identity;
 use crate::owner::kubernetes::{Cluster, PodEvent};
 use crate::policy::Backoff;
-use crate::store::{EventKind, EventQuery, StoredEvent};
+use crate::store::{EventKind, EventQuery, Store, StoredEvent};
 
 const BOOKMARK: &str = "kubernetes";
 
@@ -22,7 +21,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Backoff = Backoff::seconds(1, 30);
 
 /// For how long an Event is offered to an API server that answers, but is busy or failing.
-const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long an event waits for the name of a container that lived only briefly.
 const NAMING_TIME: Duration = Duration::from_secs(10);
@@ -51,19 +50,19 @@ const ANNOUNCED: [(EventKind, &str, bool); 10] = [
 ];
 
 /// Starts a thread that announces for as long as the process lives.
-pub fn start(setup: Arc<Setup>, cluster: Cluster) -> std::io::Result<()> {
-    let mut publisher = EventPublisher { setup, cluster, minute: 0, told: HashMap::new() };
+pub fn start(control: ControlHandle, cluster: Cluster) -> std::io::Result<()> {
+    let mut publisher = EventPublisher { control, cluster, minute: 0, told: HashMap::new() };
     let work = move || {
         // The recorder reports a store that cannot be used.
         while publisher.follow().is_err() {
-            sleep(PATIENCE);
+            sleep(RETRY_TIMEOUT);
         }
     };
     std::thread::Builder::new().name("events".into()).spawn(work).map(drop)
 }
 
 struct EventPublisher {
-    setup: Arc<Setup>,
+    control: ControlHandle,
     cluster: Cluster,
     /// The minute of the last event, and how often each pod has been told each reason in it.
     minute: i64,
@@ -71,27 +70,35 @@ struct EventPublisher {
 }
 
 impl EventPublisher {
-    fn follow(&mut self) -> Result<(), ManageError> {
-        let store = self.setup.open_store()?;
-        store.skip_syncs()?;
+    fn follow(&mut self) -> Result<(), AgentError> {
+        let store = self.control.setup().open_store()?;
         let kinds = ANNOUNCED.iter().map(|&(kind, ..)| kind).collect();
         let mut query = EventQuery { kinds, after: store.bookmark(BOOKMARK)?, ..<_>::default() };
         loop {
             let page = store.events(&query)?;
             for event in &page.events {
-                let (since, mut rest) = (Instant::now(), None);
+                let (since, mut delay) = (Instant::now(), None);
                 while !self.is_done_with(event, since.elapsed()) {
-                    sleep(*rest.insert(AFTER_FAILURE.after(rest)));
+                    sleep(*delay.insert(AFTER_FAILURE.after(delay)));
                 }
             }
             if let Some(last) = page.events.last() {
-                store.set_bookmark(BOOKMARK, last.sequence)?;
+                self.set_bookmark(last.sequence)?;
             }
             query.after = page.next;
             if !page.more {
                 sleep(INTERVAL);
             }
         }
+    }
+
+    fn set_bookmark(&self, sequence: u64) -> Result<(), AgentError> {
+        let (reply, answer) = std::sync::mpsc::channel();
+        self.control.writer.submit(move |store| {
+            let set = |store: &Store| store.atomically(|| store.set_bookmark(BOOKMARK, sequence));
+            _ = reply.send(store.get().and_then(|store| Ok(set(store)?)));
+        });
+        answer.recv().map_err(|_| AgentError::Stopped)?
     }
 
     /// Announces `event` if it is about a pod. Says `false` if that should be tried again.
@@ -133,7 +140,7 @@ impl EventPublisher {
             return false;
         };
         match answer {
-            Err(error) if error.is_unanswered() || error.is_passing() && waited < PATIENCE => {
+            Err(error) if error.is_unanswered() || error.is_passing() && waited < RETRY_TIMEOUT => {
                 return false;
             }
             Err(error) => tracing::warn!("the API server refused an Event: {error}"),

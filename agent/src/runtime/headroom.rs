@@ -9,8 +9,8 @@ use std::time::Duration;
 use cgwarden_common::model::{Bytes, Millicores, Resource, Snapshot};
 use parking_lot::Mutex;
 
-use super::Observer;
-use super::manager::{ManageError, Manager, Role};
+use super::{AgentError, ControlHandle, Observer};
+use crate::control::{Controller, Role};
 use crate::kernel::cgroupfs::{Hierarchies, Version};
 use crate::kernel::host;
 use crate::kernel::load::{self, MemoryUse};
@@ -18,19 +18,19 @@ use crate::policy::headroom::{Headroom, MEASURED, Reading, Recent};
 use crate::policy::vector::Vector;
 
 /// For how long a command measures when no daemon has.
-const GLANCE: Duration = Duration::from_secs(1);
+const COMMAND_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct HeadroomTracker {
-    manager: Manager,
+    control: ControlHandle,
     observer: Observer,
     recent: Arc<Mutex<Recent>>,
 }
 
 impl HeadroomTracker {
-    pub fn new(manager: Manager, observer: Observer) -> Self {
-        let recent = Recent::new(manager.setup().config.borrow().accounting.peak_window);
-        Self { manager, observer, recent: Arc::new(Mutex::new(recent)) }
+    pub fn new(control: ControlHandle, observer: Observer) -> Self {
+        let recent = Recent::new(control.setup().config.borrow().accounting.peak_window);
+        Self { control, observer, recent: Arc::new(Mutex::new(recent)) }
     }
 
     /// Takes note of each pass, for as long as there are any.
@@ -38,17 +38,17 @@ impl HeadroomTracker {
         let mut snapshots = self.observer.snapshots();
         snapshots.mark_changed();
         while snapshots.changed().await.is_ok() {
-            if let Ok(allocation) = self.manager.allocation().await {
+            if let Ok(allocation) = self.allocation().await {
                 self.observe(&self.observer.latest(), &allocation);
             }
         }
     }
 
-    pub async fn report(&self) -> Result<Headroom, ManageError> {
-        let allocation = self.manager.allocation().await?;
-        if self.manager.setup().role == Role::Command {
+    pub async fn report(&self) -> Result<Headroom, AgentError> {
+        let allocation = self.allocation().await?;
+        if self.control.setup().role == Role::Command {
             self.observe(&*self.observer.fresh().await?, &allocation);
-            tokio::time::sleep(GLANCE).await;
+            tokio::time::sleep(COMMAND_INTERVAL).await;
             self.observe(&*self.observer.fresh().await?, &allocation);
         }
         let capacity = MEASURED.map(|of| allocation.capacity.amount(&of));
@@ -74,6 +74,14 @@ impl HeadroomTracker {
             pending_history: recent.pending_history(now).into(),
             ..allocation
         })
+    }
+
+    /// The headroom by requests alone. Anyone may ask a daemon, so that opens no store for it.
+    async fn allocation(&self) -> Result<Headroom, AgentError> {
+        match self.control.setup().role {
+            Role::Command => self.control.query(Controller::allocation).await,
+            _ => self.control.peek(Controller::allocation).await.ok_or(AgentError::NoLedger),
+        }
     }
 
     fn observe(&self, snapshot: &Snapshot, allocation: &Headroom) {
@@ -111,7 +119,7 @@ impl HeadroomTracker {
     }
 
     fn hierarchies(&self) -> &Hierarchies {
-        &self.manager.setup().hierarchies
+        &self.control.setup().hierarchies
     }
 }
 

@@ -139,7 +139,16 @@ impl Event {
 
     /// Logs and counts it, which is done once for each event.
     pub fn log(&self) {
+        self.count();
+        self.print();
+    }
+
+    pub fn count(&self) {
         LOGGED[self.kind as usize].fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// This blocks while nobody reads the log.
+    pub fn print(&self) {
         let cgroup = self.cgroup.as_ref().map(tracing::field::display);
         tracing::info!(kind = self.kind.to_string(), cgroup, "{}", self.reason);
     }
@@ -154,9 +163,14 @@ impl Store {
 
     /// For a writer that tries again, and so logs each event itself.
     pub fn record_unlogged(&self, event: Event) -> Result<(), StoreError> {
+        self.record_at(event, Timestamp::now())
+    }
+
+    /// The same, for an event that has waited.
+    pub fn record_at(&self, event: Event, at: Timestamp) -> Result<(), StoreError> {
         let Event { kind, cgroup, reason, readings } = event;
         let kind = kind.to_string();
-        let (at, cgroup) = (Timestamp::now().to_string(), cgroup.map(StoredPath));
+        let (at, cgroup) = (at.to_string(), cgroup.map(StoredPath));
         self.execute(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
             params![at, self.boot_id, kind, cgroup, reason, Json(readings)],

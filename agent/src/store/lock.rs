@@ -12,8 +12,9 @@ use super::StoreError;
 pub(super) const OPENING: &str = "open.lock";
 const CONTROL: &str = "control.lock";
 const DAEMON: &str = "daemon.lock";
+const STARTING: &str = "starting.lock";
 
-const RETRY: Duration = Duration::from_millis(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub struct Lock {
@@ -22,7 +23,11 @@ pub struct Lock {
 
 impl Lock {
     pub(super) fn opening(dir: &Path) -> Result<Self, StoreError> {
-        let file = open(dir, OPENING)?;
+        Self::wait_for(dir, OPENING)
+    }
+
+    fn wait_for(dir: &Path, name: &str) -> Result<Self, StoreError> {
+        let file = open(dir, name)?;
         file.lock().map_err(|cause| folder(dir, cause))?;
         Ok(Self { _held: file })
     }
@@ -34,9 +39,20 @@ impl Lock {
             if let Some(lock) = Self::attempt(dir, DAEMON, File::try_lock)? {
                 return Ok(lock);
             }
-            std::thread::sleep(RETRY);
+            std::thread::sleep(RETRY_INTERVAL);
         }
         Err(StoreError::SecondDaemon(dir.to_owned()))
+    }
+
+    /// The mark of a daemon that does not listen yet.
+    pub fn starting(dir: &Path) -> Result<Self, StoreError> {
+        Self::wait_for(dir, STARTING)
+    }
+
+    /// This creates nothing.
+    pub fn is_daemon_starting(dir: &Path) -> bool {
+        File::open(dir.join(STARTING))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// Waits for the right to change cgroups. A daemon keeps it, so a command gives up on one.
@@ -48,7 +64,7 @@ impl Lock {
             if !is_daemon && Self::attempt(dir, DAEMON, File::try_lock_shared)?.is_none() {
                 return Err(StoreError::DaemonInControl(dir.to_owned()));
             }
-            std::thread::sleep(RETRY);
+            std::thread::sleep(RETRY_INTERVAL);
         }
     }
 

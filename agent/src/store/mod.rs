@@ -1,5 +1,5 @@
 //! What outlives a process: an SQLite database in the state folder, which the daemon and commands
-//! that run without one share. Each table has a file.
+//! that run without one share.
 
 mod archive;
 mod bookmarks;
@@ -7,10 +7,11 @@ mod checkpoints;
 mod containers;
 mod events;
 mod flags;
-mod journal;
 mod lock;
 mod records;
+mod rows;
 
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::archive::Archive;
 pub use self::checkpoints::Checkpoint;
-pub use self::containers::{Container, Origin, Request};
+pub use self::containers::Containers;
 pub use self::events::{Event, EventKind, EventPage, EventQuery, StoredEvent};
 pub use self::lock::Lock;
 pub use self::records::{History, HistoryQuery, Sort};
@@ -49,7 +50,7 @@ const MIGRATIONS: [&[&str]; 1] = [&[
     containers::SCHEMA,
     events::SCHEMA,
     flags::SCHEMA,
-    journal::SCHEMA,
+    containers::JOURNAL_SCHEMA,
     records::SCHEMA,
 ]];
 
@@ -86,12 +87,14 @@ fn remedy(cause: &rusqlite::Error) -> &'static str {
     }
 }
 
-/// A connection to the database. It sees the containers and intents of one boot.
+/// A connection to the database. It sees the containers of one boot.
 #[derive(Debug)]
 pub struct Store {
     db: Connection,
     path: PathBuf,
     boot_id: String,
+    /// A file beside the database, for a connection that writes.
+    probe: Option<File>,
 }
 
 impl Store {
@@ -99,7 +102,8 @@ impl Store {
     pub fn open(dir: &Path, boot_id: &str) -> Result<Self, StoreError> {
         let _opening = Lock::opening(dir)?;
         let path = dir.join(DATABASE);
-        Ok(Self::of(connect(&path), path, boot_id)?.0)
+        let probe = File::options().write(true).open(dir.join(lock::OPENING)).ok();
+        Ok(Self { probe, ..Self::of(connect(&path), path, boot_id)?.0 })
     }
 
     /// Takes a connection with the version of its schema, unless a later release has written that.
@@ -110,17 +114,18 @@ impl Store {
     ) -> Result<(Self, u32), StoreError> {
         match connected {
             Ok((db, version)) if version as usize <= MIGRATIONS.len() => {
-                Ok((Self { db, path, boot_id: boot_id.to_owned() }, version))
+                Ok((Self { db, path, boot_id: boot_id.to_owned(), probe: None }, version))
             }
             Ok((_, version)) => Err(StoreError::Newer { path, version }),
             Err(cause) => Err(StoreError::Database { path, cause }),
         }
     }
 
-    /// Lets this connection's commits return before they reach the disk. They still survive the
-    /// process, and what is lost with the machine's power was about a boot that has ended.
-    pub fn skip_syncs(&self) -> Result<(), StoreError> {
-        self.named(self.db.pragma_update(None, "synchronous", "normal"))
+    /// Says whether commits wait until they have reached the disk. One that does not still survives
+    /// the process, and what is lost with the machine's power was about a boot that has ended.
+    pub fn set_synchronous(&self, is_synchronous: bool) -> Result<(), StoreError> {
+        let level = if is_synchronous { "full" } else { "normal" };
+        self.named(self.db.pragma_update(None, "synchronous", level))
     }
 
     /// Moves all that is committed into the main file, so that a copy of that alone is whole.
@@ -137,6 +142,11 @@ impl Store {
         &self,
         work: impl FnOnce() -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
+        // On a frozen file system this empty write is what waits. SQLite would wait in a page fault,
+        // which before Linux 6.6 holds up the memory mappings of every thread, and so the rescues.
+        if let Some(probe) = &self.probe {
+            _ = rustix::io::write(probe, &[]);
+        }
         let begun = rusqlite::Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate);
         let transaction = self.named(begun)?;
         work()?;
@@ -218,24 +228,6 @@ impl FromSql for StoredPath {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn containers_and_intents_last_for_a_boot_and_a_pause_beyond() {
-        let dir = tempfile::tempdir().unwrap();
-        let open = |boot| Store::open(dir.path(), boot).unwrap();
-        let cgroup: CgroupPath = "/it's".parse().unwrap();
-        let container = Container { cgroup_id: Some(u64::MAX), ..Container::default() };
-        let store = open("first");
-        store.save(&cgroup, Some(&container)).unwrap();
-        store.begin(&cgroup, &7).unwrap();
-        store.set_paused(true).unwrap();
-
-        assert_eq!(open("first").containers().unwrap(), [(cgroup.clone(), container)]);
-        assert_eq!(open("first").intents::<u8>().unwrap(), [(cgroup, 7)]);
-        assert_eq!(open("second").containers().unwrap(), []);
-        assert_eq!(open("second").intents::<u8>().unwrap(), []);
-        assert!(open("second").is_paused().unwrap());
-    }
 
     #[test]
     fn a_newer_schema_is_refused() {

@@ -11,8 +11,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use super::app::View;
 use crate::api::{Client, ClientError};
 use crate::policy::ledger::QueueReport;
+use crate::runtime::ContainerReport;
 use crate::runtime::Observer;
-use crate::runtime::manager::ContainerReport;
 use crate::store::{EventQuery, HistoryQuery, StoredEvent};
 
 /// How many of the latest records are shown, and how many of a cgroup's events.

@@ -35,7 +35,7 @@ use self::subject::Subjects;
 use super::HeadroomReport;
 use crate::calculator::Kind;
 use crate::config::Metrics;
-use crate::runtime::manager::Overview;
+use crate::control::{Controller, Overview};
 use crate::runtime::{Agent, OomCount};
 
 /// All that one scrape shows.
@@ -54,16 +54,17 @@ struct Scrape {
 
 pub async fn scrape(State(agent): State<Agent>) -> impl IntoResponse {
     let headroom = agent.headroom.report().await.ok();
+    let control = agent.control.peek(Controller::overview).await;
     let scrape = Scrape {
-        settings: agent.manager.setup().config.borrow().metrics,
+        settings: agent.control.setup().config.borrow().metrics,
         calculator: agent.about.calculator,
         is_dry_run: agent.about.dry_run,
         is_config_refused: agent.is_config_refused.load(Ordering::Relaxed),
         snapshot: agent.observer.latest(),
         ooms: agent.ooms.counts(),
-        control: agent.manager.overview(),
+        control,
         headroom: headroom
-            .map(|it| HeadroomReport::new(it, &agent.manager.setup().config.borrow().catalog)),
+            .map(|it| HeadroomReport::new(it, &agent.control.setup().config.borrow().catalog)),
     };
     let (sender, mut chunks) = mpsc::channel(4);
     // It fails only when the client has gone.

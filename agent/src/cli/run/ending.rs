@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use cgwarden_common::model::{Limit, Record};
 use serde::Serialize;
 
-use crate::runtime::manager::Summary;
+use crate::runtime::Summary;
 
 /// How a command ended, and what its container used.
 #[derive(Serialize)]

@@ -16,8 +16,9 @@ use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{output, values};
 use crate::api::ClientError;
+use crate::control::{Autoscale, Launch, Name};
 use crate::kernel::signals::Relay;
-use crate::runtime::manager::{Autoscale, Launch, Name, Summary};
+use crate::runtime::Summary;
 
 /// The statuses of `env` for its own failure, and for a command that cannot be run or found.
 pub const FAILED: u8 = 125;
@@ -74,10 +75,10 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let session = Session::controlling(globals, measuring).await?;
     let launcher = process::id();
     let name: Name = args.name.map_or_else(|| format!("run-{launcher}").parse(), Ok)?;
-    let cgroup = name.cgroup(&session.hierarchies);
+    let cgroup = name.cgroup(session.hierarchies.subtree());
     let request = Launch {
         name,
-        wish: args.sizing.wish(),
+        size: args.sizing.request(),
         autoscale: args.autoscale.map(|max| Autoscale {
             min: args.autoscale_min.unwrap_or_default(),
             max,
@@ -85,6 +86,7 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
         }),
         launcher,
         wait: !args.no_wait,
+        resume: false,
         dry_run: args.dry_run,
     };
     let decision =

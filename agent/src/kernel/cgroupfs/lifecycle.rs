@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{Controller, Dir, FileError, Hierarchies, Step, Version};
 
 /// How long killed processes get to die.
-const PATIENCE: Duration = Duration::from_secs(10);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LifecycleError {
@@ -126,7 +126,7 @@ impl Hierarchies {
         let pids = self.dirs(cgroup).find(|dir| by_signal && dir.has("pids.max"));
         let no_forks = pids.map(|dir| Step::towards(&dir, "pids.max", 0)).transpose()?.flatten();
         no_forks.iter().try_for_each(Step::apply)?;
-        let emptied = patiently(cgroup, || {
+        let emptied = retry(cgroup, || {
             let members = self.members(cgroup)?;
             for pid in members.iter().filter(|_| by_signal) {
                 // Whatever this misses is listed again in the next round.
@@ -144,7 +144,7 @@ impl Hierarchies {
     /// Removes `cgroup` and its descendants, which must have no live process.
     pub fn remove(&self, cgroup: &CgroupPath) -> Result<(), LifecycleError> {
         self.dirs(cgroup).flat_map(Dir::bottom_up).try_for_each(|dir| {
-            patiently(cgroup, || match fs::remove_dir(dir.path()) {
+            retry(cgroup, || match fs::remove_dir(dir.path()) {
                 Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(false),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
                 other => other.map(|()| true).map_err(failed("remove", cgroup)),
@@ -200,11 +200,11 @@ impl Dir {
 }
 
 /// Repeats `attempt` until it succeeds, for as long as a dying process may need.
-fn patiently(
+fn retry(
     cgroup: &CgroupPath,
     mut attempt: impl FnMut() -> Result<bool, LifecycleError>,
 ) -> Result<(), LifecycleError> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + KILL_TIMEOUT;
     while !attempt()? {
         if Instant::now() > deadline {
             return Err(LifecycleError::Survivors(cgroup.clone()));

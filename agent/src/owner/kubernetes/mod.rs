@@ -2,6 +2,7 @@
 
 mod convert;
 mod events;
+mod owner;
 mod resize;
 mod watch;
 
@@ -16,7 +17,7 @@ use tower::limit::RateLimitLayer;
 
 pub use self::convert::requests_of;
 pub use self::events::PodEvent;
-pub use self::resize::PodChange;
+pub(super) use self::owner::Kubernetes;
 use crate::policy::pod::Pods;
 
 const CALLS_A_SECOND: u64 = 5;

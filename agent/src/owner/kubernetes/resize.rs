@@ -1,6 +1,7 @@
 //! Resizing a container through `pods/resize`. Accepted is not applied, so it is confirmed in the
 //! pod's status and in the cgroup.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use cgwarden_common::model::{Amount, Limit, Resource, Resources, Size};
 use k8s_openapi::api::core::v1 as api;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout_at};
 
@@ -16,7 +18,7 @@ use crate::kernel::cgroupfs::Control;
 use crate::policy::pod::{Container, Hitch, Kind, Pod, PodRefusal};
 
 /// How often the watch's copy of the pod, and the cgroup, are looked at.
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 
@@ -24,9 +26,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const REVERT_TIME: Duration = Duration::from_secs(3);
 
 /// A resize of one container of a pod.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct PodChange {
-    cluster: Cluster,
     uid: String,
     container: String,
     running_id: Option<String>,
@@ -34,6 +35,7 @@ pub struct PodChange {
     asked: Size,
     from: Size,
     to: Size,
+    types: BTreeSet<Resource>,
 }
 
 impl PodChange {
@@ -45,69 +47,84 @@ impl PodChange {
     ) -> Result<Self, PodRefusal> {
         let (pod, container) = find(cluster, uid, container)?;
         Ok(Self {
-            cluster: cluster.clone(),
             uid: uid.to_owned(),
             from: pod.size_of(&container).clone(),
             to: pod.resized(&container, change)?,
+            types: change.types(),
             asked: container.size,
             container: container.name,
             running_id: container.running_id,
         })
     }
 
+    /// The new size of the types that it changes.
+    pub fn changed(&self) -> Size {
+        self.to.only(&self.types)
+    }
+
     /// Blocks until about `deadline`. A request that fails is taken back, unless that could kill.
     pub fn apply(
         &self,
+        cluster: &Cluster,
         controls: &[(Resource, Control)],
         deadline: Instant,
     ) -> Result<(), PodRefusal> {
         let left = deadline.saturating_duration_since(Instant::now());
-        let patience = deadline - REVERT_TIME.min(left / 2);
+        let confirm_by = deadline - REVERT_TIME.min(left / 2);
         let attempt = async {
-            match self.request(&self.asked, &self.to, patience).await {
+            match self.request(cluster, &self.asked, &self.to, confirm_by).await {
                 Err(refusal @ PodRefusal::Unapplied(_)) => {
                     return Err(PodRefusal::StillAsked(refusal.into()));
                 }
                 requested => requested?,
             }
-            let Err(refusal) = self.confirm(controls, patience).await else { return Ok(()) };
+            let Err(refusal) = self.confirm(cluster, controls, confirm_by).await else {
+                return Ok(());
+            };
             let [from, to] = [&self.from, &self.to].map(|it| it.limits.get(&Resource::Memory));
             let may_have_grown = matches!(refusal, PodRefusal::Unapplied(_)) && to > from;
             let is_gone = matches!(refusal, PodRefusal::Overtaken | PodRefusal::Unknown);
             let is_undone = is_gone
-                || !may_have_grown && self.request(&self.to, &self.from, deadline).await.is_ok();
+                || !may_have_grown
+                    && self.request(cluster, &self.to, &self.from, deadline).await.is_ok();
             Err(if is_undone { refusal } else { PodRefusal::StillAsked(refusal.into()) })
         };
         let cut_short = || Err(PodRefusal::Unanswered("the daemon is stopping".to_owned()));
-        self.cluster.block_on(attempt).unwrap_or_else(cut_short)
+        cluster.block_on(attempt).unwrap_or_else(cut_short)
     }
 
     /// Changes the spec, and waits until the watch shows that. The patch carries the pod's version,
     /// so a decision on a spec that has since changed fails.
-    async fn request(&self, from: &Size, to: &Size, deadline: Instant) -> Result<(), PodRefusal> {
-        let (mut rest, mut is_accepted, mut unanswered) = (FIRST_RETRY, false, 0);
+    async fn request(
+        &self,
+        cluster: &Cluster,
+        from: &Size,
+        to: &Size,
+        deadline: Instant,
+    ) -> Result<(), PodRefusal> {
+        let (mut delay, mut is_accepted, mut unanswered) = (FIRST_RETRY, false, 0);
         let mut failure = "it did not answer in time".to_owned();
         let attempts = async {
             loop {
-                let (pod, container) = find(&self.cluster, &self.uid, &self.container)?;
+                let (pod, container) = find(cluster, &self.uid, &self.container)?;
                 if container.size == *to {
                     return Ok(());
                 } else if container.size != *from {
                     return Err(PodRefusal::Overtaken);
                 } else if is_accepted {
-                    sleep(GLANCE).await;
+                    sleep(POLL_INTERVAL).await;
                     continue;
                 }
                 unanswered += 1;
-                let answer = self.patch(&pod, &container, to).await;
+                let answer = self.patch(cluster, &pod, &container, to).await;
                 unanswered -= u32::from(!answer.as_ref().is_err_and(CallError::is_unanswered));
                 match answer {
                     Ok(()) => is_accepted = true,
                     // The kubelet's reports change the version too.
                     Err(error) if error.is_passing() || error.code == CallError::CONFLICT => {
                         failure = error.message;
-                        sleep(rest).await;
-                        rest *= 2;
+                        sleep(delay).await;
+                        delay *= 2;
                     }
                     Err(error) => return Err(PodRefusal::Api(error.message)),
                 }
@@ -121,7 +138,13 @@ impl PodChange {
         }
     }
 
-    async fn patch(&self, pod: &Pod, container: &Container, to: &Size) -> Result<(), CallError> {
+    async fn patch(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        container: &Container,
+        to: &Size,
+    ) -> Result<(), CallError> {
         let list = if container.kind == Kind::Sidecar { "initContainers" } else { "containers" };
         let resources = json!({
             "requests": differences(&container.size.requests, &to.requests),
@@ -131,18 +154,19 @@ impl PodChange {
             "metadata": { "resourceVersion": pod.resource_version },
             "spec": { list: [{ "name": container.name, "resources": resources }] },
         }));
-        let pods: Api<api::Pod> = Api::namespaced(self.cluster.client.clone(), &pod.namespace);
+        let pods: Api<api::Pod> = Api::namespaced(cluster.client.clone(), &pod.namespace);
         let params = PatchParams { field_manager: Some("cgwarden".into()), ..<_>::default() };
         call(pods.patch_resize(&pod.name, &params, &patch)).await.map(drop)
     }
 
     async fn confirm(
         &self,
+        cluster: &Cluster,
         controls: &[(Resource, Control)],
         deadline: Instant,
     ) -> Result<(), PodRefusal> {
         loop {
-            let (pod, container) = find(&self.cluster, &self.uid, &self.container)?;
+            let (pod, container) = find(cluster, &self.uid, &self.container)?;
             let is_reported = container.actual.as_ref() == Some(&self.to);
             // The cgroup of an earlier run shows nothing any more.
             let has_restarted = container.running_id != self.running_id;
@@ -153,7 +177,7 @@ impl PodChange {
             match pod.hitch.clone() {
                 _ if container.size != self.to => return Err(PodRefusal::Overtaken),
                 Some(Hitch::Infeasible(why)) => return Err(PodRefusal::Infeasible(why)),
-                _ if Instant::now() < deadline => sleep(GLANCE).await,
+                _ if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
                 Some(Hitch::Deferred(why)) => return Err(PodRefusal::Deferred(why)),
                 Some(Hitch::InProgress(why)) if !why.is_empty() => {
                     return Err(PodRefusal::Unapplied(format!(": {why}")));

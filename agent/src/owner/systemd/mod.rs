@@ -3,28 +3,104 @@
 mod bus;
 mod properties;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use cgwarden_common::model::{CgroupPath, Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limits, Resource, Size};
 use serde::{Deserialize, Serialize};
 
 pub use self::bus::BusError;
 use self::bus::{Bus, Unit};
 use self::properties::Assignment;
-pub use self::properties::rounded;
-use super::Failure;
-use super::shrink::Shrink;
-use crate::kernel::cgroupfs::{Control, Setting};
+use super::{Failure, Owner, Shrink, checks};
+use crate::control::Capabilities;
+use crate::kernel::cgroupfs::{Control, Hierarchies, Setting};
 use crate::policy::Refusal;
 
 /// How long systemd gets to answer where the caller sets no deadline.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often the files are read while systemd has yet to write them.
-const POLL: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// The kinds of unit that have a cgroup.
+const UNIT_SUFFIXES: [&str; 6] = [".slice", ".service", ".scope", ".socket", ".mount", ".swap"];
+
+pub struct Systemd {
+    is_running: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UnitChanges {
+    /// Absent if the unit has the size already.
+    unit: Option<Changes>,
+}
+
+impl Systemd {
+    /// Makes the test that sd_booted(3) does.
+    pub fn detect() -> Self {
+        Self { is_running: Path::new("/run/systemd/system").is_dir() }
+    }
+}
+
+impl Owner for Systemd {
+    type Changes = UnitChanges;
+
+    /// Units are at the top or inside other units, so `/cgwarden/backup.service` is none. What else
+    /// lies below a unit has been delegated, and systemd leaves it alone.
+    fn owns(&self, cgroup: &CgroupPath) -> bool {
+        let is_among_units = |parent: CgroupPath| {
+            parent.is_root() || parent.ancestors().any(|above| is_named_like_a_unit(&above))
+        };
+        self.is_running
+            && is_named_like_a_unit(cgroup)
+            && cgroup.parent().is_some_and(is_among_units)
+    }
+
+    fn capabilities(&self, _: &Hierarchies) -> Capabilities {
+        Capabilities { cpu_step: Some(properties::CPU_STEP), ..Capabilities::default() }
+    }
+
+    fn plan(
+        &self,
+        all: &Hierarchies,
+        cgroup: &CgroupPath,
+        size: &Size,
+    ) -> Result<(UnitChanges, Limits), Failure> {
+        let size = &properties::rounded(size);
+        // Setting a property enables its controller.
+        let controls = checks::controls(all, cgroup, size, Control::prospective)?;
+        let unit = Changes::plan(cgroup, &controls, size)?;
+        Ok((UnitChanges { unit }, checks::check(all, cgroup, &controls, size)?))
+    }
+
+    fn apply(
+        &self,
+        _: &Hierarchies,
+        _: &CgroupPath,
+        changes: &UnitChanges,
+        shrink: Option<&Shrink>,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        changes.unit.as_ref().map_or(Ok(()), |unit| unit.apply(shrink, deadline))
+    }
+
+    fn undo(&self, changes: &UnitChanges) -> Result<(), Failure> {
+        Ok(changes.unit.as_ref().map_or(Ok(()), Changes::undo)?)
+    }
+
+    fn is_complete(&self, changes: &UnitChanges) -> bool {
+        changes.unit.as_ref().is_some_and(Changes::are_complete)
+    }
+}
+
+fn is_named_like_a_unit(cgroup: &CgroupPath) -> bool {
+    let path = cgroup.as_path().as_os_str().as_encoded_bytes();
+    UNIT_SUFFIXES.iter().any(|suffix| path.ends_with(suffix.as_bytes()))
+}
 
 /// The changes to one unit, in the order in which they are made.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Changes {
+struct Changes {
     unit: Unit,
     changes: Vec<Change>,
 }
@@ -45,7 +121,7 @@ struct Property {
 
 impl Changes {
     /// What it takes to give `size` to the unit at `cgroup`, if it takes anything.
-    pub fn plan(
+    fn plan(
         cgroup: &CgroupPath,
         controls: &[(Resource, Control)],
         size: &Size,
@@ -55,7 +131,7 @@ impl Changes {
             let request = request.and_then(|amount| properties::request(control, resource, amount));
             request.into_iter().chain(limit.map(|to| properties::limit(control, resource, to)))
         });
-        let planned = Bus::converse(Instant::now() + PATIENCE, async |bus| {
+        let planned = Bus::converse(Instant::now() + CALL_TIMEOUT, async |bus| {
             let Some(unit) = bus.unit_at(cgroup).await? else { return Ok(None) };
             let mut changes = Vec::new();
             for assignment in assignments {
@@ -68,7 +144,7 @@ impl Changes {
     }
 
     /// Makes the changes. The last, which is the memory limit if any is, waits for the others.
-    pub fn apply(&self, shrink: Option<&Shrink>, deadline: Instant) -> Result<(), Failure> {
+    fn apply(&self, shrink: Option<&Shrink>, deadline: Instant) -> Result<(), Failure> {
         let (others, last) = self.changes.split_at(self.changes.len().saturating_sub(1));
         self.make(others, None, deadline)?;
         self.make(last, shrink, deadline)
@@ -97,26 +173,27 @@ impl Changes {
                 let (path, value) = (outcome.path(), outcome.value.clone());
                 return Err(Failure::Unconfirmed { path, value });
             }
-            std::thread::sleep(POLL);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(())
     }
 
     /// Whether the last change was made, and so all of them. While systemd cannot be asked, the
     /// file alone decides.
-    pub fn are_complete(&self) -> bool {
+    fn are_complete(&self) -> bool {
         self.changes.last().is_none_or(|last| {
             let is_set = async |bus: &Bus| {
                 let set = self.already_set(bus, last.properties.iter()).await?;
                 Ok(set.len() == last.properties.len())
             };
-            last.outcome.holds() && Bus::converse(Instant::now() + PATIENCE, is_set).unwrap_or(true)
+            last.outcome.holds()
+                && Bus::converse(Instant::now() + CALL_TIMEOUT, is_set).unwrap_or(true)
         })
     }
 
     /// Puts the old values back, but for those that someone else has changed since.
-    pub fn undo(&self) -> Result<(), BusError> {
-        Bus::converse(Instant::now() + PATIENCE, async |bus| {
+    fn undo(&self) -> Result<(), BusError> {
+        Bus::converse(Instant::now() + CALL_TIMEOUT, async |bus| {
             let set = self.already_set(bus, properties_of(&self.changes)).await?;
             let changed = set.into_iter().filter(|p| p.from != p.to);
             let values = Vec::from_iter(changed.map(|p| (p.name.as_str(), p.from)));
@@ -146,7 +223,7 @@ impl Changes {
 }
 
 impl Change {
-    /// The change that grants `assignment`, unless systemd and the kernel both have it already.
+    /// The change that makes `assignment`, unless systemd and the kernel both have it already.
     async fn towards(
         assignment: Assignment,
         bus: &Bus,
@@ -163,4 +240,23 @@ impl Change {
 
 fn properties_of(changes: &[Change]) -> impl Iterator<Item = &Property> {
     changes.iter().flat_map(|change| &change.properties)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_tells_whether_it_is_a_unit() {
+        for (path, is_running, is_unit) in [
+            ("/system.slice/nginx.service", true, true),
+            ("/system.slice/nginx.service", false, false),
+            ("/system.slice/batch.service/job", true, false),
+            ("/system.slice", true, true),
+            ("/cgwarden/backup.service", true, false),
+            ("/cgwarden/job", true, false),
+        ] {
+            assert_eq!(Systemd { is_running }.owns(&path.parse().unwrap()), is_unit, "{path}");
+        }
+    }
 }

@@ -7,6 +7,9 @@ use crate::kernel::cgroupfs::{Control, PERIOD, Setting, Version, cpu_weight};
 /// How D-Bus spells systemd's `infinity`.
 const INFINITY: u64 = u64::MAX;
 
+/// A whole percent of a CPU, in millicores.
+pub const CPU_STEP: u64 = 10;
+
 /// A request or a limit, in systemd's terms.
 pub struct Assignment {
     pub properties: Vec<(&'static str, u64)>,
@@ -19,7 +22,7 @@ pub struct Assignment {
 pub fn rounded(size: &Size) -> Size {
     let limits = size.limits.iter().map(|limit| match limit {
         (Resource::Cpu, Limit::At(millicores)) => {
-            (Resource::Cpu, Limit::At(millicores.div_ceil(10).saturating_mul(10)))
+            (Resource::Cpu, Limit::At(millicores.div_ceil(CPU_STEP).saturating_mul(CPU_STEP)))
         }
         other => other,
     });

@@ -53,14 +53,15 @@ impl Cushioning {
         Bytes(limit.checked_next_multiple_of(MIB).unwrap_or(limit))
     }
 
-    /// The limit to grow to when `pinned` bytes cannot be reclaimed, if that calls for growth. A
+    /// The limit to grow to when `unreclaimable` bytes cannot be reclaimed, if that calls for growth. A
     /// half more at a time keeps the steps of a steep rise few. A limit that has `lasted` long may
     /// only have been crept up on, and where a throttle makes a second step safe, a small one will do.
-    pub fn grown(self, limit: Bytes, pinned: Bytes, lasted: Nanos) -> Option<Bytes> {
+    pub fn grown(self, limit: Bytes, unreclaimable: Bytes, lasted: Nanos) -> Option<Bytes> {
         let step =
             if self != Self::HeadStart && lasted >= CREEP { limit.0 / 10 } else { limit.0 / 2 };
         let stepped = Bytes(step.next_multiple_of(MIB)) + limit;
-        (pinned >= self.below(limit).threshold).then(|| stepped.max(self.limit_for(pinned)))
+        (unreclaimable >= self.below(limit).threshold)
+            .then(|| stepped.max(self.limit_for(unreclaimable)))
     }
 }
 

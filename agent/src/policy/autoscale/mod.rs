@@ -2,8 +2,6 @@
 //!
 //! Growth answers pressure at once. Slack goes back slowly, and is judged by peaks.
 
-#[cfg(test)]
-mod bench;
 mod cpu;
 mod memory;
 mod slack;

@@ -1,8 +1,8 @@
 //! Who holds a container to its memory limit, and when the agent kills.
 
 pub mod elastic;
+pub mod in_force;
 pub mod poll;
-pub mod standing;
 
 use std::fmt;
 use std::time::Duration;
@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::poll::Ratio;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "mode", rename_all = "lowercase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Enforcement {
     /// The kernel.
     #[default]

@@ -41,7 +41,7 @@ pub struct Tally {
 
 impl Tally {
     /// A fork doubles the total until its exec, so the young count only beyond twice the limit.
-    fn exceeds(self, limit: Bytes) -> bool {
+    pub fn exceeds(self, limit: Bytes) -> bool {
         self.total > limit + limit || self.aged > limit
     }
 }

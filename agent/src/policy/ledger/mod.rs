@@ -2,7 +2,7 @@
 //!
 //! A request names an absolute target, and is *pending* until there is room. It may be *reserved*
 //! meanwhile. Once *granted*, its container holds the greater of its old and its new size, until the
-//! grant is confirmed or revoked. So a decrease frees nothing before the kernel has it, and
+//! grant has been applied or has failed. So a decrease frees nothing before the kernel has it, and
 //! fairness never takes back what it gave.
 
 mod entry;
@@ -20,7 +20,7 @@ use cgwarden_common::model::{CgroupPath, Resource, Resources};
 pub use self::entry::Ask;
 use self::entry::{Entry, Request};
 pub use self::report::{QueueReport, Wait};
-use self::tree::{Node, Tree};
+use self::tree::{QueueState, Tree};
 use super::queue::{QueueName, Queues};
 use super::vector::Vector;
 
@@ -47,6 +47,8 @@ pub enum Infeasible {
 pub struct Ledger {
     tree: Tree,
     entries: BTreeMap<CgroupPath, Entry>,
+    /// What each pod holds besides its running containers, by UID.
+    pods: BTreeMap<String, Entry>,
     /// Whose request room is being set aside for.
     reserved: Option<CgroupPath>,
     arrivals: u64,
@@ -58,6 +60,7 @@ impl Ledger {
         Self {
             tree: Tree::new(capacity, queues),
             entries: BTreeMap::new(),
+            pods: BTreeMap::new(),
             reserved: None,
             arrivals: 0,
         }
@@ -76,6 +79,9 @@ impl Ledger {
     ) -> Vec<(CgroupPath, Infeasible)> {
         self.tree = Tree::new(capacity, queues);
         self.reserved = None;
+        for entry in self.pods.values() {
+            self.tree.add(&CgroupPath::root(), entry);
+        }
         let mut dropped = Vec::new();
         for (container, mut entry) in std::mem::take(&mut self.entries) {
             if let Some(Err(why)) =
@@ -98,6 +104,10 @@ impl Ledger {
         held: &Resources,
     ) -> Result<(), Infeasible> {
         let held = self.counted(held);
+        if self.entries.get(container).is_some_and(|it| it.queue == *queue && it.confirmed == held)
+        {
+            return Ok(());
+        }
         self.tree.total().checked_add(&held).ok_or(Infeasible::Overflow)?;
         self.entries.entry(container.clone()).or_insert_with(|| Entry::new(queue.clone()));
         self.amend(container, |entry| (entry.queue, entry.confirmed) = (queue.clone(), held));
@@ -156,31 +166,39 @@ impl Ledger {
         Ok(())
     }
 
-    /// Grants a request that [`Self::preview`] has let through, beside the container's pending one.
-    pub fn grant_aside(&mut self, container: &CgroupPath, ask: &Ask) {
-        let target = self.counted(&ask.target);
-        self.amend(container, |entry| drop(entry.grants.insert(ask.version, target)));
+    /// Replaces a container's grants with those that are still being applied, by version. A new one
+    /// must have passed [`Self::preview`].
+    pub fn set_grants(&mut self, container: &CgroupPath, grants: &[(u64, Resources)]) {
+        let grants = grants.iter().map(|(version, it)| (*version, self.counted(it))).collect();
+        if self.entries.get(container).is_some_and(|entry| entry.grants != grants) {
+            self.amend(container, |entry| entry.grants = grants);
+        }
+    }
+
+    /// Charges a pod for what it holds besides its running containers.
+    pub fn set_pod_remainder(&mut self, uid: &str, charge: Option<(&QueueName, &Resources)>) {
+        // The tree needs a path only for those who wait.
+        let unused = CgroupPath::root();
+        if let Some(old) = self.pods.remove(uid) {
+            self.tree.subtract(&unused, &old);
+        }
+        let Some((queue, held)) = charge else { return };
+        let entry = Entry { confirmed: self.counted(held), ..Entry::new(queue.clone()) };
+        if self.tree.total().checked_add(&entry.confirmed).is_some() {
+            self.tree.add(&unused, &entry);
+            self.pods.insert(uid.to_owned(), entry);
+        }
+    }
+
+    /// What a container holds, its grants included.
+    pub fn held(&self, container: &CgroupPath) -> Resources {
+        self.entries.get(container).map(Entry::held).unwrap_or_default()
     }
 
     /// Withdraws a container's pending request, and any reservation for it.
     pub fn cancel(&mut self, container: &CgroupPath) {
         self.reserved.take_if(|reserved| reserved == container);
         self.amend(container, |entry| entry.request = None);
-    }
-
-    /// The kernel has the size that was granted under `version`.
-    pub fn confirm(&mut self, container: &CgroupPath, version: u64) {
-        self.amend(container, |entry| {
-            if let Some(target) = entry.grants.remove(&version) {
-                entry.confirmed = target;
-                entry.grants.retain(|&other, _| other > version);
-            }
-        });
-    }
-
-    /// A grant has failed or expired, and the container is back at the size before it.
-    pub fn revoke(&mut self, container: &CgroupPath, version: u64) {
-        self.amend(container, |entry| drop(entry.grants.remove(&version)));
     }
 
     /// The container has ended, or is no longer managed.
@@ -191,9 +209,14 @@ impl Ledger {
         }
     }
 
+    /// What is held in all.
+    pub fn total(&self) -> &Resources {
+        self.tree.total()
+    }
+
     /// What nobody holds. Some of it may be reserved.
     pub fn free(&self) -> Resources {
-        self.tree.capacity.excess_over(self.tree.total())
+        self.tree.capacity.excess_over(self.total())
     }
 
     fn counted(&self, amounts: &Resources) -> Resources {
@@ -227,7 +250,8 @@ impl Ledger {
 
     /// What a container holds moves with it at once, so it must fit the queues that it enters.
     fn check_move(&self, entry: &Entry, queue: &QueueName) -> Result<(), Infeasible> {
-        let is_new = |node: &&Node| self.tree.path(&entry.queue).all(|own| own.name != node.name);
+        let is_new =
+            |node: &&QueueState| self.tree.path(&entry.queue).all(|own| own.name != node.name);
         for node in self.tree.path(queue).filter(is_new) {
             let (max, room) = (&node.queue.max, node.queue.max.excess_over(&node.held));
             let over = entry.held().excess_over(&room).iter().find(|(of, _)| max.get(of).is_some());

@@ -6,7 +6,7 @@ use cgwarden_common::model::{CgroupPath, Resource, Resources};
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use super::tree::Node;
+use super::tree::QueueState;
 use crate::policy::fairness::dominant;
 use crate::policy::queue::{Policy, QueueName};
 use crate::policy::vector::Vector;
@@ -113,7 +113,7 @@ impl Ledger {
         })
     }
 
-    fn report_on(&self, node: &Node, fair_share: Resources) -> QueueReport {
+    fn report_on(&self, node: &QueueState, fair_share: Resources) -> QueueReport {
         let capacity = &self.tree.capacity;
         let (dominant_resource, share) = dominant(&node.held, capacity).unzip();
         QueueReport {

@@ -7,7 +7,7 @@
 use cgwarden_common::model::{CgroupPath, Resource, Resources};
 
 use super::entry::Entry;
-use super::tree::Node;
+use super::tree::QueueState;
 use super::{Ledger, Wait};
 use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
@@ -48,12 +48,12 @@ impl Ledger {
 
     /// Whether a request in `node` might be granted or reserved, going by the least that they want.
     /// On a full node this spares a look at each of them.
-    fn is_promising(&self, node: &Node, free: &Resources) -> bool {
+    fn is_promising(&self, node: &QueueState, free: &Resources) -> bool {
         let fits = |room: &Resources| node.least_wanted().all(|(of, it)| it <= room.amount(of));
         let Some(holder) = &self.reserved else {
             return fits(free) || node.demand.keys().any(|of| free.amount(of) > 0);
         };
-        let is_owed = |it: &Node| !it.queue.min.fits_in(&it.held);
+        let is_owed = |it: &QueueState| !it.queue.min.fits_in(&it.held);
         fits(&free.excess_over(&self.entries[holder].wanted()))
             || fits(free) && (node.has_minimum_below || self.tree.path_from(node).any(is_owed))
     }
@@ -61,15 +61,24 @@ impl Ledger {
     fn grant(&mut self, container: CgroupPath) -> Option<(CgroupPath, u64)> {
         let entry = &self.entries[&container];
         let (ask, takes_room) = (entry.request.as_ref()?.ask.clone(), !entry.wanted().is_empty());
-        let oldest = self.tree.path(&entry.queue).next()?.waiting.first_key_value()?.1.clone();
-        if takes_room && oldest != container {
-            self.amend(&oldest, |entry| {
-                entry.request.iter_mut().for_each(|request| request.overtaken += 1)
-            });
+        if takes_room {
+            self.note_overtaking(&container, &entry.queue.clone());
         }
         self.cancel(&container);
         self.amend(&container, |entry| drop(entry.grants.insert(ask.version, ask.target)));
         Some((container, ask.version))
+    }
+
+    /// Notes that `container` gets room before the request that has waited longest in `queue`.
+    pub fn note_overtaking(&mut self, container: &CgroupPath, queue: &QueueName) {
+        let oldest = self.tree.nodes[self.tree.index(queue)].waiting.values().next();
+        if let Some(oldest) = oldest.filter(|oldest| *oldest != container).cloned() {
+            self.amend(&oldest, |entry| {
+                if let Some(request) = &mut entry.request {
+                    request.overtaken += 1;
+                }
+            });
+        }
     }
 
     /// How much more of `resource` a container could have now. Where `rivals` or waiting requests
@@ -89,12 +98,12 @@ impl Ledger {
             .amount(resource)
             .saturating_sub(self.tree.total().amount(resource))
             .saturating_sub(reserved);
-        let below_max = |node: &Node| node.room(resource);
+        let below_max = |node: &QueueState| node.room(resource);
         let room = self.tree.path(&entry.queue).filter_map(below_max).fold(unreserved, u64::min);
         if rivals.is_empty() && self.tree.nodes[0].waiting.is_empty() {
             return room;
         }
-        let asks = |node: &Node| {
+        let asks = |node: &QueueState| {
             rivals
                 .iter()
                 .chain([&entry.queue])

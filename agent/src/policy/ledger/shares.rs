@@ -3,7 +3,7 @@
 use cgwarden_common::model::{Resource, Resources};
 
 use super::Ledger;
-use super::tree::Node;
+use super::tree::QueueState;
 use crate::policy::fairness::{Claim, fair_shares};
 use crate::policy::vector::Vector;
 
@@ -12,7 +12,7 @@ impl Ledger {
     /// hungry for a type claims no more than it holds.
     pub(super) fn fair_shares(
         &self,
-        is_hungry: impl Fn(&Node, &Resource) -> bool,
+        is_hungry: impl Fn(&QueueState, &Resource) -> bool,
     ) -> Vec<Resources> {
         let nodes = &self.tree.nodes;
         let mut active_children = vec![Vec::new(); nodes.len()];

@@ -13,14 +13,14 @@ use crate::policy::vector::Vector;
 
 /// A launch holds nothing, so it stands before every increase. This many may pass a request before
 /// it is served first.
-const PATIENCE: u32 = 8;
+const MAX_OVERTAKEN: u32 = 8;
 
 const ROOT: usize = 0;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     priority: i32,
-    is_patient: bool,
+    may_be_overtaken: bool,
     standing: Standing,
     arrival: u64,
     member: Member,
@@ -34,7 +34,7 @@ enum Member {
 }
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct QueueState {
     pub name: QueueName,
     pub queue: Queue,
     pub parent: Option<usize>,
@@ -49,7 +49,7 @@ pub struct Node {
     line: BTreeSet<Place>,
 }
 
-impl Node {
+impl QueueState {
     /// What every one of its waiting containers wants at least.
     pub fn least_wanted(&self) -> impl Iterator<Item = (&Resource, u64)> {
         let of_all = self.demand.iter().filter(|(_, wants)| wants.len() == self.waiting.len());
@@ -84,7 +84,7 @@ impl Node {
 pub struct Tree {
     pub capacity: Resources,
     /// Each comes after its parent.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<QueueState>,
     by_name: FxHashMap<QueueName, usize>,
 }
 
@@ -92,7 +92,7 @@ impl Tree {
     pub fn new(capacity: Resources, queues: &Queues) -> Self {
         let by_name: FxHashMap<_, _> =
             queues.iter().map(|(name, _)| name.clone()).zip(0..).collect();
-        let node = |(name, queue): (&QueueName, &Queue)| Node {
+        let node = |(name, queue): (&QueueName, &Queue)| QueueState {
             name: name.clone(),
             queue: queue.clone(),
             parent: name.parent().map(|parent| by_name[&parent]),
@@ -104,7 +104,7 @@ impl Tree {
         };
         let mut nodes = Vec::from_iter(queues.iter().map(node));
         for index in (0..nodes.len()).rev() {
-            let Node { parent, queue, has_minimum_below, .. } = &nodes[index];
+            let QueueState { parent, queue, has_minimum_below, .. } = &nodes[index];
             if let Some(parent) = parent.filter(|_| *has_minimum_below || !queue.min.is_empty()) {
                 nodes[parent].has_minimum_below = true;
             }
@@ -121,11 +121,11 @@ impl Tree {
     }
 
     /// A queue, then its parent, and so on up to the root.
-    pub fn path(&self, queue: &QueueName) -> impl Iterator<Item = &Node> {
+    pub fn path(&self, queue: &QueueName) -> impl Iterator<Item = &QueueState> {
         self.path_from(&self.nodes[self.index(queue)])
     }
 
-    pub fn path_from<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Node> {
+    pub fn path_from<'a>(&'a self, node: &'a QueueState) -> impl Iterator<Item = &'a QueueState> {
         std::iter::successors(Some(node), |node| Some(&self.nodes[node.parent?]))
     }
 
@@ -133,7 +133,7 @@ impl Tree {
     /// are `promising` are searched.
     pub fn find(
         &self,
-        promising: impl Fn(&Node) -> bool,
+        promising: impl Fn(&QueueState) -> bool,
         accept: impl Fn(&CgroupPath) -> bool,
     ) -> Option<&CgroupPath> {
         self.find_under(ROOT, &promising, &accept)
@@ -142,7 +142,7 @@ impl Tree {
     fn find_under(
         &self,
         index: usize,
-        promising: &impl Fn(&Node) -> bool,
+        promising: &impl Fn(&QueueState) -> bool,
         accept: &impl Fn(&CgroupPath) -> bool,
     ) -> Option<&CgroupPath> {
         let node = Some(&self.nodes[index]).filter(|node| promising(node))?;
@@ -186,7 +186,7 @@ impl Tree {
         first: usize,
         mut old: Option<Place>,
         mut new: Option<Place>,
-        change: impl Fn(&mut Node),
+        change: impl Fn(&mut QueueState),
     ) {
         let mut next = Some(first);
         while let Some(index) = next {
@@ -214,7 +214,7 @@ impl Tree {
             };
             Place {
                 priority: request.ask.priority,
-                is_patient: request.overtaken < PATIENCE,
+                may_be_overtaken: request.overtaken < MAX_OVERTAKEN,
                 standing: contender.standing(self.nodes[index].queue.policy, &self.capacity),
                 arrival: request.arrival,
                 member: Member::Container(container.clone(), entry.wanted().iter().collect()),
@@ -224,7 +224,7 @@ impl Tree {
     }
 
     fn place_of_queue(&self, index: usize) -> Option<Place> {
-        let node @ Node { queue, parent, held, waiting, demand, .. } = &self.nodes[index];
+        let node @ QueueState { queue, parent, held, waiting, demand, .. } = &self.nodes[index];
         if node.is_held_by_its_maximum() {
             return None;
         }
@@ -235,7 +235,7 @@ impl Tree {
             .standing(policy, &self.capacity);
         Some(Place {
             priority: 0,
-            is_patient: true,
+            may_be_overtaken: true,
             standing,
             arrival,
             member: Member::Queue(index),

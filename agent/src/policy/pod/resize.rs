@@ -22,7 +22,7 @@ pub enum PodRefusal {
     #[error("Kubernetes removes no request or limit of {0} from a running pod")]
     Removal(Resource),
     #[error("a pod's class is its QoS class, and its queue is that of its namespace")]
-    Standing,
+    ClassOrQueue,
     #[error("its resizePolicy would restart it for a change of {0}")]
     Restart(Resource),
     #[error(

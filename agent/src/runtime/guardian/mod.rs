@@ -1,168 +1,188 @@
-//! Sets `memory.high` in a way that cannot outlast the agent.
+//! Sets brakes in a way that cannot outlast the agent by more than a few seconds.
 //!
-//! A throttle that nobody lifts stalls a workload for good, which is worse than a kill. So each is
-//! first reported to a second process, which lives in the root cgroup, out of reach of whatever kills
-//! the agent's. It lifts them all when the agent dies or falls silent.
+//! A brake that nobody lifts stalls a workload for good, which is worse than a kill. So each is first
+//! reported to a second process, which lives in the root cgroup, out of reach of whatever kills the
+//! agent's. It lifts them when the agent dies or falls silent, unless another has taken them over.
 
+mod brake;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use std::{fs, thread};
 
 use cgwarden_common::model::{Bytes, CgroupPath};
 use parking_lot::Mutex;
 
+use self::brake::{BrakeFile, Mark};
 pub use self::watch::keep_watch;
+use super::health::Health;
+use super::mailbox::Mailer;
+use crate::control::Input;
 use crate::kernel::cgroupfs::{Controller, Hierarchies, Version};
 
 /// The hidden command that runs [`keep_watch`].
 pub const COMMAND: &str = "guardian";
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(5);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A message is one of these and a file's path, or nothing for a heartbeat. NUL ends it.
+/// A message is one of these and its argument, or nothing for a heartbeat. NUL ends it.
+const MARK: u8 = b'=';
 const SET: u8 = b'+';
 const LIFTED: u8 = b'-';
+const HAND_OVER: u8 = b'>';
 
 #[derive(Clone)]
-pub struct Guardian(Arc<Mutex<Throttles>>);
+pub struct Guardian(Arc<Shared>);
 
-struct Throttles {
+struct Shared {
     hierarchies: Hierarchies,
-    set: BTreeMap<PathBuf, Bytes>,
-    /// Started with the first throttle.
+    mark: Mark,
+    mailer: Mailer,
+    health: Arc<Health>,
+    /// Never held while a brake is written, which may block.
+    link: Mutex<Link>,
+    is_handing_over: AtomicBool,
+}
+
+#[derive(Default)]
+struct Link {
+    /// Each with its value, unless that is being written.
+    brakes: BTreeMap<CgroupPath, (BrakeFile, Option<Bytes>)>,
+    /// Started with the first brake.
     process: Option<Child>,
-    /// Since when the autoscaler has been at one piece of work.
-    busy_since: Option<Instant>,
 }
 
 impl Guardian {
-    pub fn new(hierarchies: &Hierarchies) -> Self {
-        let throttles = Throttles {
-            hierarchies: hierarchies.clone(),
-            set: BTreeMap::new(),
-            process: None,
-            busy_since: None,
-        };
-        Self(Arc::new(Mutex::new(throttles)))
+    pub(super) fn new(hierarchies: &Hierarchies, mailer: Mailer, health: Arc<Health>) -> Self {
+        let (hierarchies, mark, link, is_handing_over) =
+            (hierarchies.clone(), Mark::new(), Mutex::default(), false.into());
+        Self(Arc::new(Shared { hierarchies, mark, mailer, health, link, is_handing_over }))
     }
 
     /// This blocks while the kernel reclaims down to `high`.
-    pub fn throttle(&self, cgroup: &CgroupPath, high: Bytes) -> io::Result<()> {
-        let mut throttles = self.0.lock();
-        let file = throttles
-            .file(cgroup)
-            .ok_or_else(|| io::Error::other("only cgroup v2 has memory.high"))?;
-        if throttles.process.is_none() {
-            throttles.spawn()?;
-            let weak = Arc::downgrade(&self.0);
-            thread::Builder::new().name("heartbeat".into()).spawn(move || beat(&weak))?;
+    pub(super) fn set_brake(&self, cgroup: &CgroupPath, high: Option<Bytes>) -> io::Result<()> {
+        let Some(high) = high else {
+            self.lift(cgroup);
+            return Ok(());
+        };
+        let memory =
+            self.0.hierarchies.with(Controller::Memory).filter(|it| it.version == Version::V2);
+        let memory = memory.ok_or_else(|| io::Error::other("only cgroup v2 has memory.high"))?;
+        let file = BrakeFile::in_dir(memory.dir(cgroup).path());
+        self.announce(cgroup, &file)?;
+        match file.set(high, &self.0.mark) {
+            // A cgroup that has just gone needs no brake.
+            Err(_) if !self.0.hierarchies.contains(cgroup) => Ok(()),
+            Err(error) => Err(error),
+            Ok(()) => {
+                self.0.link.lock().brakes.insert(cgroup.clone(), (file, Some(high)));
+                Ok(())
+            }
         }
-        if !throttles.set.contains_key(&file) {
-            throttles.tell(&message(SET, &file))?;
-        }
-        throttles.set.insert(file.clone(), high);
-        drop(throttles);
-        fs::write(file, high.0.to_string())
     }
 
-    pub fn lift(&self, cgroup: &CgroupPath) {
-        let mut throttles = self.0.lock();
-        if let Some(file) = throttles.file(cgroup).filter(|file| throttles.set.contains_key(file)) {
-            lift(&file);
-            throttles.set.remove(&file);
+    fn announce(&self, cgroup: &CgroupPath, file: &BrakeFile) -> io::Result<()> {
+        let mut link = self.0.link.lock();
+        if link.process.is_none() {
+            self.spawn(&mut link)?;
+            let guardian = self.clone();
+            let beat = move || guardian.0.health.vital(|| guardian.beat());
+            thread::Builder::new().name("heartbeat".into()).spawn(beat)?;
+        }
+        if !link.brakes.contains_key(cgroup) {
+            let set = message(SET, file.as_bytes());
+            link.tell(&set).or_else(|_| self.spawn(&mut link).and_then(|()| link.tell(&set)))?;
+        }
+        link.brakes.insert(cgroup.clone(), (file.clone(), None));
+        Ok(())
+    }
+
+    fn lift(&self, cgroup: &CgroupPath) {
+        let mut link = self.0.link.lock();
+        if let Some((file, _)) = link.brakes.remove(cgroup) {
+            file.lift(&self.0.mark);
             // A guardian that has died is replaced at the next heartbeat.
-            let _ = throttles.tell(&message(LIFTED, &file));
+            _ = link.tell(&message(LIFTED, file.as_bytes()));
         }
     }
 
-    /// Brackets the autoscaler's work. The heartbeat stops while that is stuck, for a throttle is of
-    /// no use then, however well the other threads are.
-    pub fn note_busy(&self, is_busy: bool) {
-        self.0.lock().busy_since = is_busy.then(Instant::now);
-    }
-}
-
-impl Throttles {
-    fn file(&self, cgroup: &CgroupPath) -> Option<PathBuf> {
-        let hierarchy =
-            self.hierarchies.with(Controller::Memory).filter(|it| it.version == Version::V2)?;
-        Some(hierarchy.dir(cgroup).path().join("memory.high"))
+    /// Has the brakes kept a little longer after this process ends, for the daemon that follows.
+    pub(super) fn hand_over(&self) {
+        self.0.is_handing_over.store(true, Ordering::Relaxed);
+        // Whoever holds the lock is followed by a heartbeat, which says it too.
+        if let Some(mut link) = self.0.link.try_lock() {
+            _ = link.tell(&message(HAND_OVER, &[]));
+        }
     }
 
-    fn spawn(&mut self) -> io::Result<()> {
+    fn spawn(&self, link: &mut Link) -> io::Result<()> {
         let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0("cgwarden")
-            .arg(COMMAND)
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
-        let mut child = command.spawn()?;
+        command.arg0("cgwarden").arg(COMMAND).process_group(0);
+        // It outlives this process, whose reader must not be kept waiting for it.
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let escape = |child: &mut Child| {
-            for hierarchy in self.hierarchies.all() {
+            for hierarchy in self.0.hierarchies.all() {
                 fs::write(hierarchy.mount.join("cgroup.procs"), child.id().to_string())?;
             }
             child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])
         };
         if let Err(error) = escape(&mut child) {
-            let _ = child.kill().and_then(|()| child.wait());
+            _ = child.kill().and_then(|()| child.wait());
             return Err(io::Error::other(format!(
                 "cannot start a guardian in the root cgroup: {error}"
             )));
         }
-        if let Some(mut dead) = self.process.replace(child) {
-            let _ = dead.wait();
+        if let Some(mut dead) = link.process.replace(child) {
+            _ = dead.wait();
         }
-        let all: Vec<_> = self.set.keys().flat_map(|file| message(SET, file)).collect();
-        self.tell(&all)
+        let brakes = link.brakes.values().map(|(file, _)| message(SET, file.as_bytes()));
+        let all = Vec::from_iter([message(MARK, self.0.mark.as_bytes())].into_iter().chain(brakes));
+        link.tell(&all.concat())
     }
 
+    /// The heartbeat stops while the control loop is stuck, for a brake is of no use then.
+    fn beat(&self) {
+        loop {
+            thread::sleep(HEARTBEAT_INTERVAL);
+            if self.0.health.busy_for() > HEARTBEAT_INTERVAL {
+                continue;
+            }
+            let mut link = self.0.link.lock();
+            let is_handing_over = self.0.is_handing_over.load(Ordering::Relaxed);
+            let beat = if is_handing_over { message(HAND_OVER, &[]) } else { vec![0] };
+            if let Err(error) = link.tell(&beat).or_else(|_| self.spawn(&mut link)) {
+                tracing::error!("lifting every brake: {error}");
+                for (cgroup, (file, _)) in std::mem::take(&mut link.brakes) {
+                    file.lift(&self.0.mark);
+                    self.0.mailer.input(Input::BrakeLost(cgroup));
+                }
+            }
+            let brakes = link.brakes.clone();
+            drop(link);
+            // The guardian lifts them after a silence, and an owner may reset one.
+            for (cgroup, (file, high)) in brakes {
+                if high.is_some_and(|high| file.has_changed_from(high)) {
+                    self.0.mailer.input(Input::BrakeLost(cgroup));
+                }
+            }
+        }
+    }
+}
+
+impl Link {
     fn tell(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.process
-            .as_mut()
-            .and_then(|child| child.stdin.as_mut())
-            .ok_or(io::ErrorKind::BrokenPipe)?
-            .write_all(bytes)
+        let input = self.process.as_mut().and_then(|child| child.stdin.as_mut());
+        input.ok_or(io::ErrorKind::BrokenPipe)?.write_all(bytes)
     }
 }
 
-fn message(verb: u8, file: &Path) -> Vec<u8> {
-    [&[verb], file.as_os_str().as_encoded_bytes(), &[0]].concat()
-}
-
-/// It fails only if the cgroup has gone.
-fn lift(file: &Path) {
-    let _ =
-        fs::OpenOptions::new().write(true).open(file).and_then(|mut file| file.write_all(b"max"));
-}
-
-fn beat(throttles: &Weak<Mutex<Throttles>>) {
-    let mut last = Instant::now();
-    while let Some(guardian) = throttles.upgrade().map(Guardian) {
-        let mut throttles = guardian.0.lock();
-        if throttles.busy_since.is_some_and(|since| since.elapsed() > HEARTBEAT) {
-            drop(throttles);
-            thread::sleep(HEARTBEAT);
-            continue;
-        }
-        if let Err(error) = throttles.tell(&[0]).or_else(|_| throttles.spawn()) {
-            tracing::error!("lifting every throttle: {error}");
-            std::mem::take(&mut throttles.set).keys().for_each(|file| lift(file));
-        }
-        // After so long a silence, the guardian may have lifted them.
-        if std::mem::replace(&mut last, Instant::now()).elapsed() + HEARTBEAT > PATIENCE {
-            throttles.set.iter().for_each(|(file, high)| drop(fs::write(file, high.0.to_string())));
-        }
-        drop(throttles);
-        drop(guardian);
-        thread::sleep(HEARTBEAT);
-    }
+fn message(verb: u8, argument: &[u8]) -> Vec<u8> {
+    [&[verb], argument, &[0]].concat()
 }

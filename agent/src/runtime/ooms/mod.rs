@@ -19,7 +19,7 @@ const MAX_OUTLIVING: usize = 1_000;
 
 /// For how long a kill in a pod waits for the pod's names. Once shown under a path it stays there,
 /// for under both it would count twice.
-const NAME_PATIENCE: Nanos = Nanos(30_000_000_000);
+const NAME_TIMEOUT: Nanos = Nanos(30_000_000_000);
 
 /// The kills since the daemon started. A handle.
 #[derive(Clone, Default)]
@@ -140,7 +140,7 @@ impl Tally {
                 Some(names) => it.role == Role::Container && names.container.is_none(),
                 None => it.pod.is_some(),
             });
-            if lacks_names && now < struck.struck_at + NAME_PATIENCE && are_pods_named() {
+            if lacks_names && now < struck.struck_at + NAME_TIMEOUT && are_pods_named() {
                 continue;
             }
             let count = self.counts.entry(Name::of(cgroup, identity)).or_insert(OomCount {

@@ -29,7 +29,7 @@ impl Backlog {
         self.lost_passes += std::mem::take(&mut notices.lost_passes);
     }
 
-    /// The event that owns to the lost passes.
+    /// The event that reports dropped passes.
     pub fn loss(&self) -> Option<Event> {
         let lost = Some(self.lost_passes).filter(|&lost| lost > 0)?;
         Some(Event {

@@ -1,7 +1,7 @@
 //! Keeps what the accounting sees: a record for each cgroup that ends, the events, and enough about
 //! the living to account for them after a restart.
 //!
-//! It has a thread and a connection of its own, so nothing waits for its disk.
+//! It takes turns with the controller on the store writer, so the accounting waits for no disk.
 
 mod backlog;
 mod writer;
@@ -9,156 +9,183 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgwarden_common::model::Record;
+use cgwarden_common::model::{Nanos, Record, Snapshot};
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
-use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::timeout;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
 use self::backlog::Backlog;
 use self::writer::RecordWriter;
-use super::manager::{ManageError, Setup};
-use super::{Notices, Observer};
+use super::store_writer::LazyStore;
+use super::{AgentError, ControlHandle, Notices, Observer, Setup};
 use crate::calculator::Births;
-use crate::store::{Checkpoint, Event, EventKind, Store};
+use crate::event::{Event, EventKind};
+use crate::store::{Checkpoint, Store};
 
 /// Longer than any calculator waits for the last microseconds of a removed cgroup.
 const SETTLING: Duration = Duration::from_millis(150);
 
 /// How often a store that cannot be opened is tried again.
-const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
+const REOPEN_INTERVAL: Nanos = Nanos(5_000_000_000);
 
-/// A recorder that has written nothing yet.
 pub struct Recorder {
     setup: Arc<Setup>,
-    /// The store, if it could be read, with what the last daemon left in it.
-    opened: Option<(Store, Vec<Checkpoint>)>,
+    notices: Notices,
+    state: State,
+}
+
+enum State {
+    /// The store could not be used when it was last tried, if it has been.
+    Unopened {
+        backlog: Backlog,
+        failed_at: Option<Nanos>,
+    },
+    Recording(RecordWriter),
 }
 
 /// A recorder at work.
 pub struct Recording {
     stop: oneshot::Sender<()>,
-    thread: JoinHandle<()>,
+    task: JoinHandle<Result<(), AgentError>>,
 }
 
 impl Recorder {
-    /// A store that cannot be used is tried again for as long as the daemon runs.
-    pub fn open(setup: Arc<Setup>) -> Self {
-        Self { opened: read(&setup).ok(), setup }
-    }
-
     /// When the cgroups that an earlier daemon saw being made were made.
-    pub fn births(&self) -> Births {
-        let Some((store, checkpoints)) = &self.opened else { return Births::default() };
-        checkpoints
-            .iter()
-            .filter(|it| it.boot_id == store.boot_id())
-            .map(|checkpoint| &checkpoint.sample)
-            .filter_map(|it| Some(((it.cgroup.clone(), it.cgroup_id), it.started_at?)))
-            .collect()
+    pub async fn births(control: &ControlHandle) -> Births {
+        let read = |store: &mut LazyStore| {
+            let store = store.get().ok()?;
+            let checkpoints =
+                store.checkpoints().ok()?.into_iter().filter(|it| it.boot_id == store.boot_id());
+            let samples = checkpoints.map(|checkpoint| checkpoint.sample);
+            Some(
+                samples
+                    .filter_map(|it| Some(((it.cgroup, it.cgroup_id), it.started_at?)))
+                    .collect(),
+            )
+        };
+        control.writer.run(read).await.ok().flatten().unwrap_or_default()
     }
 
     /// Accounts for the time since the last daemon, then stores what `observer` sees. `notices`
     /// must date from the observer's start.
-    pub fn start(mut self, observer: Observer, mut notices: Notices) -> Recording {
+    pub async fn start(
+        control: ControlHandle,
+        observer: Observer,
+        notices: Notices,
+    ) -> Result<Recording, AgentError> {
         let (stop, mut stopped) = oneshot::channel();
-        let first_attempt = self.recover();
+        let state = State::Unopened { backlog: Backlog::default(), failed_at: None };
+        let recorder = Self { setup: Arc::clone(control.setup()), notices, state };
+        // A pass's notices are sent before its snapshot, so they are there when it arrives.
+        let mut snapshots = observer.snapshots();
+        let first = snapshots.borrow_and_update().clone();
+        let mut recorder = recorder.store(&control, first, false).await?;
         let work = async move {
-            let mut attempt = first_attempt.inspect_err(|error| {
-                tracing::error!("records and events are not being stored: {error}")
-            });
-            let (mut backlog, mut is_stopping) = (Backlog::default(), false);
-            let mut writer = loop {
-                match attempt {
-                    Ok(writer) => break writer,
-                    Err(error) if is_stopping => {
-                        return tracing::error!("this run's records and events are lost: {error}");
-                    }
-                    Err(_) => {
-                        is_stopping = timeout(REOPEN_INTERVAL, &mut stopped).await.is_ok();
-                        backlog.collect(&mut notices);
-                        attempt = self.recover();
-                    }
-                }
-            };
-            writer.backlog = backlog;
-            // A pass's notices are sent before its snapshot, so they are there when it arrives.
-            let mut snapshots = observer.snapshots();
-            while !is_stopping {
-                let snapshot = snapshots.borrow_and_update().clone();
-                writer.write(&snapshot, &mut notices, false);
+            loop {
                 tokio::select! {
                     Ok(()) = snapshots.changed() => {}
-                    _ = &mut stopped => is_stopping = true,
+                    _ = &mut stopped => break,
                 }
+                let snapshot = snapshots.borrow_and_update().clone();
+                recorder = recorder.store(&control, snapshot, false).await?;
             }
             // The first pass finds what has just been removed, and the second closes it.
-            let _ = observer.fresh().await;
-            std::thread::sleep(SETTLING);
+            _ = observer.fresh().await;
+            sleep(SETTLING).await;
             let last = observer.fresh().await.unwrap_or_else(|_| observer.latest());
-            writer.write(&last, &mut notices, true);
-            writer.close();
+            recorder.store(&control, last, true).await.map(drop)
         };
-        Recording { stop, thread: spawn_blocking(|| Handle::current().block_on(work)) }
+        Ok(Recording { stop, task: tokio::spawn(work) })
     }
 
-    /// Gives a record to each cgroup that ended while no daemon ran, and stores the gap.
-    fn recover(&mut self) -> Result<RecordWriter, ManageError> {
-        let (store, checkpoints) = self.opened.take().map_or_else(|| read(&self.setup), Ok)?;
-        let hierarchies = &self.setup.hierarchies;
-        let (living, ended): (Vec<_>, Vec<_>) = checkpoints.into_iter().partition(|it| {
-            it.boot_id == store.boot_id()
-                && hierarchies.holds(&it.sample.cgroup, it.sample.cgroup_id)
-        });
-        let (now, count) = (Timestamp::now(), ended.len());
-        store.atomically(|| {
-            for Checkpoint { boot_id, sample: mut last } in ended {
-                // These describe the recent past of something alive.
-                last.readings.cpu.iter_mut().for_each(|cpu| cpu.rate = None);
-                last.readings.memory.iter_mut().for_each(|memory| memory.window_peak = None);
-                let oom_victims = Vec::new();
-                store.keep(Record {
-                    last,
-                    boot_id,
-                    ended_at: now,
-                    incomplete: true,
-                    oom_victims,
-                })?;
+    /// Takes its turn on the store writer's thread.
+    async fn store(
+        mut self,
+        control: &ControlHandle,
+        snapshot: Arc<Snapshot>,
+        is_last: bool,
+    ) -> Result<Self, AgentError> {
+        let write = move |store: &mut LazyStore| {
+            self.write(store, &snapshot, is_last);
+            self
+        };
+        control.writer.run(write).await
+    }
+
+    fn write(&mut self, store: &mut LazyStore, snapshot: &Snapshot, is_last: bool) {
+        if let State::Unopened { backlog, failed_at } = &mut self.state {
+            backlog.collect(&mut self.notices);
+            if !is_last && failed_at.is_some_and(|at| snapshot.monotonic < at + REOPEN_INTERVAL) {
+                return;
             }
-            if let Some(from) = store.heartbeat()? {
-                store.record(Event {
-                    kind: EventKind::Gap,
-                    cgroup: None,
-                    reason: format!(
-                        "no daemon has recorded since {from:.0}; {count} of the cgroups that it \
-                         knew ended meanwhile"
-                    ),
-                    readings: json!({ "from": from, "to": now, "ended_cgroups": count }),
-                })?;
+            match store.get().and_then(|store| recover(&self.setup, store)) {
+                Ok(mut writer) => {
+                    writer.backlog = std::mem::take(backlog);
+                    self.state = State::Recording(writer);
+                }
+                Err(error) => {
+                    store.close();
+                    if is_last {
+                        tracing::error!("this run's records and events are lost: {error}");
+                    } else if failed_at.replace(snapshot.monotonic).is_none() {
+                        tracing::error!("records and events are not being stored: {error}");
+                    }
+                }
             }
-            store.set_heartbeat(now)
-        })?;
-        Ok(RecordWriter::new(
-            store,
-            self.setup.pods(),
-            living.iter().map(|checkpoint| &checkpoint.sample),
-        ))
+        }
+        if let State::Recording(writer) = &mut self.state
+            && let Ok(store) = store.get()
+        {
+            writer.write(store, snapshot, &mut self.notices, is_last);
+            if is_last {
+                store.consolidate().unwrap_or_else(|error| tracing::warn!("{error}"));
+            }
+        }
     }
 }
 
-fn read(setup: &Setup) -> Result<(Store, Vec<Checkpoint>), ManageError> {
-    let store = setup.open_store()?;
-    let checkpoints = store.checkpoints()?;
-    Ok((store, checkpoints))
+/// Gives a record to each cgroup that ended while no daemon ran, and stores the gap.
+fn recover(setup: &Setup, store: &Store) -> Result<RecordWriter, AgentError> {
+    let (checkpoints, hierarchies) = (store.checkpoints()?, &setup.hierarchies);
+    let (living, ended): (Vec<_>, Vec<_>) = checkpoints.into_iter().partition(|it| {
+        it.boot_id == store.boot_id() && hierarchies.holds(&it.sample.cgroup, it.sample.cgroup_id)
+    });
+    let (now, count) = (Timestamp::now(), ended.len());
+    store.atomically(|| {
+        for Checkpoint { boot_id, sample: mut last } in ended {
+            // These describe the recent past of something alive.
+            if let Some(cpu) = &mut last.readings.cpu {
+                cpu.rate = None;
+            }
+            if let Some(memory) = &mut last.readings.memory {
+                memory.window_peak = None;
+            }
+            let oom_victims = Vec::new();
+            store.keep(Record { last, boot_id, ended_at: now, incomplete: true, oom_victims })?;
+        }
+        if let Some(from) = store.heartbeat()? {
+            store.record(Event {
+                kind: EventKind::Gap,
+                cgroup: None,
+                reason: format!(
+                    "no daemon has recorded since {from:.0}; {count} of the cgroups that it \
+                         knew ended meanwhile"
+                ),
+                readings: json!({ "from": from, "to": now, "ended_cgroups": count }),
+            })?;
+        }
+        store.set_heartbeat(now)
+    })?;
+    Ok(RecordWriter::new(setup.pods(), living.iter().map(|checkpoint| &checkpoint.sample)))
 }
 
 impl Recording {
     /// Stores all that has ended until now, and stops.
     pub async fn finish(self) {
         drop(self.stop);
-        if let Err(error) = self.thread.await {
+        if let Err(error) = self.task.await.map_err(AgentError::from).flatten() {
             tracing::error!("the recorder failed: {error}");
         }
     }

@@ -20,7 +20,6 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
 
 pub struct RecordWriter {
-    store: Store,
     noted: FxHashMap<(CgroupPath, u64), Noted>,
     last_round: Instant,
     pods: watch::Receiver<Arc<Pods>>,
@@ -53,17 +52,11 @@ fn key(sample: &Sample) -> (CgroupPath, u64) {
 }
 
 impl RecordWriter {
-    pub fn close(self) {
-        self.store.consolidate().unwrap_or_else(|error| tracing::warn!("{error}"));
-    }
-
     pub fn new<'a>(
-        store: Store,
         pods: watch::Receiver<Arc<Pods>>,
         checkpointed: impl Iterator<Item = &'a Sample>,
     ) -> Self {
         Self {
-            store,
             noted: checkpointed.map(|sample| (key(sample), Noted::of(sample))).collect(),
             last_round: Instant::now(),
             pods,
@@ -74,9 +67,9 @@ impl RecordWriter {
     }
 
     /// Stores the notices that have come, and the checkpoints that are due: all, if this is the last.
-    pub fn write(&mut self, now: &Snapshot, notices: &mut Notices, is_last: bool) {
+    pub fn write(&mut self, store: &Store, now: &Snapshot, notices: &mut Notices, is_last: bool) {
         self.backlog.collect(notices);
-        if !is_last && self.failure.is_some_and(|(at, pause)| at.elapsed() < pause) {
+        if !is_last && self.failure.is_some_and(|(at, delay)| at.elapsed() < delay) {
             return;
         }
         let is_round = is_last || self.last_round.elapsed() >= CHECKPOINT_INTERVAL;
@@ -90,22 +83,23 @@ impl RecordWriter {
             return;
         }
         // This goes first and by itself, since it may free the room that the rest needs.
-        let expired = self.store.atomically(|| self.store.expire());
-        let written = self.store.atomically(|| {
-            self.transact(now, &due, is_round)?;
-            to_name.iter().try_for_each(|uid| self.store.name_records(uid, |it| pods.name(it)))
+        let expired =
+            store.set_synchronous(true).and_then(|()| store.atomically(|| store.expire()));
+        let written = store.atomically(|| {
+            self.transact(store, now, &due, is_round)?;
+            to_name.iter().try_for_each(|uid| store.name_records(uid, |it| pods.name(it)))
         });
         if written.is_ok() {
             self.named_from = pods;
             self.advance(&due, is_round);
         }
-        let last_pause = self.failure.take().map(|(_, pause)| pause);
+        let last_delay = self.failure.take().map(|(_, delay)| delay);
         if let Err(error) = written.and(expired) {
-            if last_pause.is_none() || is_last {
+            if last_delay.is_none() || is_last {
                 tracing::error!("records and events are not being stored: {error}");
             }
-            let pause = AFTER_FAILURE.after(last_pause);
-            self.failure = Some((Instant::now(), pause));
+            let delay = AFTER_FAILURE.after(last_delay);
+            self.failure = Some((Instant::now(), delay));
         }
     }
 
@@ -132,8 +126,13 @@ impl RecordWriter {
             || is_round && now.cpu != noted.cpu
     }
 
-    fn transact(&self, now: &Snapshot, due: &[&Sample], is_round: bool) -> Result<(), StoreError> {
-        let store = &self.store;
+    fn transact(
+        &self,
+        store: &Store,
+        now: &Snapshot,
+        due: &[&Sample],
+        is_round: bool,
+    ) -> Result<(), StoreError> {
         // The notices may be newer than the snapshot, so they come second.
         due.iter().try_for_each(|sample| store.checkpoint(sample))?;
         for notice in &self.backlog.waiting {

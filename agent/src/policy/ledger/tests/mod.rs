@@ -24,6 +24,26 @@ fn queues(declared: &[(&str, Queue)]) -> Queues {
     declared.iter().map(|(name, queue)| (name.parse().unwrap(), queue.clone())).collect()
 }
 
+/// How the controller ends a grant.
+impl Ledger {
+    fn confirm(&mut self, container: &CgroupPath, version: u64) {
+        let Some(Entry { queue, mut grants, .. }) = self.entries.get(container).cloned() else {
+            return;
+        };
+        if let Some(target) = grants.remove(&version) {
+            self.adopt(container, &queue, &target).unwrap();
+            self.set_grants(container, &Vec::from_iter(grants.split_off(&version)));
+        }
+    }
+
+    fn revoke(&mut self, container: &CgroupPath, version: u64) {
+        let mut grants =
+            self.entries.get(container).map(|it| it.grants.clone()).unwrap_or_default();
+        grants.remove(&version);
+        self.set_grants(container, &Vec::from_iter(grants));
+    }
+}
+
 impl Node {
     fn new(capacity: [u64; 2], declared: &[(&str, Queue)]) -> Self {
         Self { ledger: Ledger::new(vector(capacity), &queues(declared)), version: 0 }

@@ -1,0 +1,187 @@
+//! The way in: what a request would make of its container, and whether it may.
+
+use std::collections::BTreeSet;
+
+use cgwarden_common::model::{CgroupPath, Resource, Size};
+
+use super::container::Container;
+use super::request::{Request, WhenFull};
+use super::{
+    Action, Autoscale, CallerId, CgroupKey, ContainerState, ControlError, Controller, Decision,
+    Launch, Origin, Resize, Role, SizeRequest, Target,
+};
+use crate::policy::autoscale::Scaling;
+use crate::policy::pod::PodRefusal;
+use crate::policy::{AutoPolicy, Change, Refusal, Spec};
+
+impl Controller {
+    pub(super) fn launch(&mut self, caller: CallerId, launch: Launch) {
+        let cgroup = launch.name.cgroup(&self.host.top);
+        if launch.resume && self.resume_launch(caller, &cgroup, launch.launcher) {
+            return;
+        }
+        let change = match self.launch_change(&launch.size, launch.autoscale) {
+            Ok(change) => change,
+            Err(mistake) => return self.reply_now(caller, Err(mistake)),
+        };
+        let request = Request {
+            caller: Some(caller),
+            priority: launch.size.priority,
+            when_full: if launch.wait {
+                WhenFull::Enqueue { wait: true }
+            } else {
+                WhenFull::Reject
+            },
+            dry_run: launch.dry_run || self.host.role == Role::DryRunDaemon,
+            ..Request::new(Origin::Run, "asked by `run`", change)
+        };
+        let state = ContainerState { launcher: Some(launch.launcher), ..ContainerState::default() };
+        if self.containers.contains_key(&cgroup) {
+            return self.turn_away(&cgroup, &Container::new(state), &request, Refusal::NameTaken);
+        }
+        self.submit(&cgroup, state, request);
+    }
+
+    fn launch_change(
+        &self,
+        size: &SizeRequest,
+        autoscale: Option<Autoscale>,
+    ) -> Result<Change, ControlError> {
+        let mut change = self.change_of(size)?;
+        change.base.get_or_insert_with(|| self.config.catalog.default_profile());
+        if let Some(Autoscale { min, max, window_ns }) = autoscale {
+            let window = window_ns.map_or(Scaling::USUAL_WINDOW, Into::into);
+            let autoscale = Some(Scaling::new(&change.named(), &min, max, window)?);
+            change.policy = Some(AutoPolicy { autoscale, ..AutoPolicy::default() });
+        }
+        Ok(change)
+    }
+
+    pub(super) fn resize(&mut self, caller: CallerId, cgroup: CgroupKey, resize: Resize) {
+        let change = match resize.action {
+            Action::Change => self.change_of(&resize.size),
+            Action::Undo | Action::Cancel => Ok(Change::default()),
+        };
+        let change = match change {
+            Ok(change) => change,
+            Err(mistake) => return self.reply_now(caller, Err(mistake)),
+        };
+        let request = Request {
+            action: resize.action,
+            caller: Some(caller),
+            priority: resize.size.priority,
+            if_version: resize.if_version,
+            when_full: WhenFull::Enqueue { wait: resize.wait },
+            dry_run: resize.dry_run || self.host.role == Role::DryRunDaemon,
+            ..Request::new(Origin::Resize, "asked by `resize`", change)
+        };
+        self.submit_to(&cgroup, request);
+    }
+
+    fn change_of(&self, request: &SizeRequest) -> Result<Change, ControlError> {
+        let profile = |name| self.config.catalog.profile(name, self.ledger.capacity());
+        let base = request.profile.as_deref().map(profile).transpose();
+        Ok(Change {
+            base: base.map_err(|error| ControlError::Mistake(error.into()))?,
+            overrides: request.size.clone(),
+            class: request.class,
+            queue: request.queue.clone(),
+            policy: None,
+        })
+    }
+
+    /// Hands a request to the container of a cgroup that exists.
+    pub(super) fn submit_to(&mut self, cgroup: &CgroupKey, request: Request) {
+        let spec = self.pods.spec_of(&cgroup.path).cloned().unwrap_or_default();
+        let state =
+            ContainerState { cgroup_id: Some(cgroup.id), spec, ..ContainerState::default() };
+        let is_open = |it: &Container| {
+            it.has_room_in_inbox() && !it.is_gone() && it.state().cgroup_id.is_some()
+        };
+        if self.containers.get(&cgroup.path).is_none_or(is_open) {
+            self.submit(&cgroup.path, state, request);
+        } else {
+            self.turn_away(&cgroup.path, &Container::new(state), &request, Refusal::Busy);
+        }
+    }
+
+    /// `if_new` is its state unless it is managed already.
+    fn submit(&mut self, cgroup: &CgroupPath, if_new: ContainerState, request: Request) {
+        self.touched.insert(cgroup.clone());
+        let container = self.containers.entry(cgroup.clone());
+        container.or_insert_with(|| Container::new(if_new)).push_request(request);
+    }
+
+    /// Refuses a request that has not reached its container.
+    fn turn_away(&mut self, cgroup: &CgroupPath, it: &Container, request: &Request, why: Refusal) {
+        let (target, _) = self.draft(cgroup, it, request);
+        let decision = Decision::new(cgroup, it.state(), &target);
+        self.refuse(request, &target, decision, why);
+    }
+
+    /// What `request` would make of a container as it is now, and whether that may be asked for.
+    pub(super) fn draft(
+        &self,
+        cgroup: &CgroupPath,
+        container: &Container,
+        request: &Request,
+    ) -> (Target, Result<(), Refusal>) {
+        let ContainerState { spec, version, previous, .. } = container.state();
+        let (wanted, named) = if request.action == Action::Undo {
+            // What something else has written since is taken back too.
+            let drifted = container.drift().iter().map(|(of, _)| of).collect();
+            let named = previous.as_ref().map(|it| it.size.only(&drifted)).unwrap_or_default();
+            (previous.clone().ok_or(Refusal::NothingToUndo), named)
+        } else {
+            let (named, config) = (request.change.named(), &self.config);
+            let start = with_drift(container, &named.types());
+            (request.change.applied_to(&start, &config.catalog, &config.queues), named)
+        };
+        let is_moved = |to: &Spec| to.class != spec.class || to.queue != spec.queue;
+        let verdict = match request.if_version {
+            _ if container.is_gone() => Err(Refusal::Gone),
+            _ if self.pause.is_on() => Err(Refusal::Paused),
+            _ if cgroup.is_root() => Err(Refusal::Root),
+            _ if cgroup.is_too_deep() => Err(Refusal::TooDeep),
+            _ if !cgroup.is_within(&self.host.top) => {
+                Err(Refusal::OutOfScope(self.host.top.clone()))
+            }
+            _ if request.origin == Origin::Rule && self.capabilities(cgroup).keeps_size => {
+                Err(Refusal::Kubernetes)
+            }
+            _ if self.pods.spec_of(cgroup).is_some() && wanted.as_ref().is_ok_and(is_moved) => {
+                Err(PodRefusal::ClassOrQueue.into())
+            }
+            Some(stated) if stated != *version => {
+                Err(Refusal::StaleVersion { stated, version: *version })
+            }
+            _ => wanted.as_ref().map(drop).map_err(Refusal::clone),
+        };
+        let wanted =
+            wanted.unwrap_or_else(|_| Spec { size: spec.size.with(&named), ..spec.clone() });
+        let target = Target {
+            version: container.next_version(),
+            types: &changed_types(&spec.size, &wanted.size) | &named.types(),
+            spec: wanted,
+            named,
+            priority: request.priority,
+            origin: request.origin,
+            cause: request.cause.clone(),
+        };
+        (target, verdict)
+    }
+}
+
+/// A container's spec with the kernel's own limits of `types`. The requests stay as they are charged.
+fn with_drift(container: &Container, types: &BTreeSet<Resource>) -> Spec {
+    let limits = container.drift().iter().filter(|(of, _)| types.contains(of)).collect();
+    let found = Size { limits, ..Size::default() };
+    Spec { size: container.spec().size.with(&found), ..container.spec().clone() }
+}
+
+fn changed_types(old: &Size, new: &Size) -> BTreeSet<Resource> {
+    let differs = |of: &Resource| {
+        old.requests.get(of) != new.requests.get(of) || old.limits.get(of) != new.limits.get(of)
+    };
+    (&old.types() | &new.types()).into_iter().filter(differs).collect()
+}

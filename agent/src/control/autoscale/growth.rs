@@ -1,0 +1,171 @@
+//! Finding room in the ledger for a container that wants more, and asking for a new limit.
+
+use std::collections::BTreeMap;
+
+use cgwarden_common::model::{CgroupPath, Nanos, Resource};
+use serde_json::json;
+
+use crate::control::request::{Request, WhenFull};
+use crate::control::{Controller, Origin};
+use crate::event::EventKind;
+use crate::policy::Change;
+use crate::policy::autoscale::{Scaling, Slack, rescaled};
+use crate::policy::queue::QueueName;
+use crate::policy::vector::Vector;
+
+/// For this long after it last wanted more, a queue's fair share and a step in line are kept.
+pub const DEMAND_LASTS: Nanos = Nanos(10_000_000_000);
+
+/// Why a container cannot grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    NoRoom,
+    CappedAbove,
+    Ceiling,
+}
+
+impl Denial {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoRoom => "the ledger has no room for it within its queue's fair share",
+            Self::CappedAbove => "a cgroup above it allows no more",
+            Self::Ceiling => Scaling::CEILING_REACHED,
+        }
+    }
+}
+
+/// When each queue last wanted more of each resource. A container asks a step at a time, and
+/// between two steps the ledger would think that it wants no more.
+#[derive(Default)]
+pub struct RecentDemand(BTreeMap<(Resource, QueueName), Nanos>);
+
+impl RecentDemand {
+    /// Notes that `queue` wants more, and returns the others that do.
+    fn rivals(&mut self, resource: &Resource, queue: &QueueName, now: Nanos) -> Vec<QueueName> {
+        self.0.retain(|_, at| now < *at + DEMAND_LASTS);
+        self.0.insert((resource.clone(), queue.clone()), now);
+        let rivals = self.0.keys().filter(|(of, other)| of == resource && other != queue);
+        rivals.map(|(_, other)| other.clone()).collect()
+    }
+}
+
+impl Controller {
+    /// The request for as much of a `wanted` limit as a container can have now, if that is more than
+    /// it has. When the node is full, a small step waits in its queue instead, so that launches do
+    /// not take all that comes free.
+    pub(super) fn grow(
+        &mut self,
+        cgroup: &CgroupPath,
+        resource: &Resource,
+        wanted: u64,
+        cause: String,
+    ) -> Option<Request> {
+        let (scaled, container) =
+            (self.autoscaler.scaled.get(cgroup)?, self.containers.get(cgroup)?);
+        let (limit, own_ceiling) = (container.limit(resource)?, scaled.scaling.max.get(resource)?);
+        let ceiling = own_ceiling.min(scaled.caps.get(resource).unwrap_or(u64::MAX));
+        let rivals = match limit < ceiling {
+            true => self.autoscaler.demand.rivals(resource, container.charged_queue(), self.now),
+            false => Vec::new(),
+        };
+        let granted = wanted.min(ceiling).min(self.grantable_limit(cgroup, resource, &rivals));
+        if granted > limit {
+            self.autoscaler.scaled.get_mut(cgroup)?.denials.remove(resource);
+            return self.limit_request(cgroup, resource, granted, cause);
+        }
+
+        let denial = match limit {
+            _ if limit < ceiling => Denial::NoRoom,
+            _ if limit < own_ceiling => Denial::CappedAbove,
+            _ => Denial::Ceiling,
+        };
+        let may_wait = denial == Denial::NoRoom
+            && self.is_daemon()
+            && container.is_idle()
+            && container.waiting().is_none()
+            && self.grantable_limit(cgroup, resource, &[]) <= limit;
+        let denials = &mut self.autoscaler.scaled.get_mut(cgroup)?.denials;
+        if denials
+            .insert(resource.clone(), (denial, self.now))
+            .is_none_or(|(last, _)| last != denial)
+        {
+            let (amount, why) = (resource.spell(limit), denial.reason());
+            let reason = format!("{cause}: cannot grow {cgroup} beyond {resource}={amount}: {why}");
+            let readings = json!({ "resource": resource, "limit": limit, "wanted": wanted });
+            self.report(EventKind::Refused, cgroup, reason, readings);
+        }
+        let step = (limit + limit.div_ceil(8)).min(ceiling);
+        let step = self.limit_request(cgroup, resource, step, cause).filter(|_| may_wait);
+        let container = self.touch(cgroup)?;
+        if let Some(step) = step {
+            container
+                .push_request(Request { when_full: WhenFull::Enqueue { wait: false }, ..step });
+        }
+        None
+    }
+
+    /// Lowers a limit of an idle container, if its slack is due to go back.
+    pub(super) fn give_back(
+        &mut self,
+        cgroup: &CgroupPath,
+        resource: &Resource,
+        slack: fn(&mut super::ScaledContainer) -> Option<&mut Slack>,
+    ) -> Option<()> {
+        let container = self.containers.get(cgroup).filter(|it| it.is_idle())?;
+        let scaled = self.autoscaler.scaled.get_mut(cgroup)?;
+        let (floor, window) = (scaled.scaling.min.amount(resource), scaled.scaling.window);
+        let lower = slack(scaled)?.give_back(self.now, container.limit(resource)?, floor)?;
+        let cause = format!("autoscaling, as its peaks over {window} have left {resource} unused");
+        let request = self.limit_request(cgroup, resource, lower, cause)?;
+        self.touch(cgroup)?.push_request(request);
+        Some(())
+    }
+
+    /// Absent while such requests are backing off.
+    fn limit_request(
+        &self,
+        cgroup: &CgroupPath,
+        resource: &Resource,
+        limit: u64,
+        cause: String,
+    ) -> Option<Request> {
+        let container = self.containers.get(cgroup)?;
+        let kind = (resource.clone(), Some(limit) > container.limit(resource));
+        if self
+            .autoscaler
+            .scaled
+            .get(cgroup)?
+            .retries
+            .get(&kind)
+            .is_some_and(|it| !it.is_due(self.now))
+        {
+            return None;
+        }
+        let overrides = rescaled(&container.spec().size, resource, limit);
+        Some(Request::new(Origin::Autoscale, cause, Change { overrides, ..Change::default() }))
+    }
+
+    /// The highest limit that a container could be given now, in whole steps of the catalog. The
+    /// `rivals` are queues whose fair shares are to be left for them.
+    fn grantable_limit(
+        &self,
+        cgroup: &CgroupPath,
+        resource: &Resource,
+        rivals: &[QueueName],
+    ) -> u64 {
+        let Some(container) = self.containers.get(cgroup) else { return 0 };
+        let (limit, charge) =
+            (container.limit(resource), self.charge(cgroup, container.spec()).amount(resource));
+        if charge == 0 {
+            return u64::MAX;
+        }
+        let bounds = self.config.catalog.bounds(resource).unwrap_or_default();
+        let held = self.ledger.held(cgroup).amount(resource);
+        let request = held
+            .saturating_add(self.ledger.room_for(cgroup, resource, rivals))
+            .min(bounds.maximum.unwrap_or(u64::MAX));
+        let request = bounds.step.map_or(request, |step| request - request % step);
+        let scaled = u128::from(request) * u128::from(limit.unwrap_or(0)) / u128::from(charge);
+        scaled.try_into().unwrap_or(u64::MAX)
+    }
+}

@@ -1,0 +1,191 @@
+//! Moves the limits of the containers that ask for it.
+//!
+//! An alarm from the kernel programs brings a look at a container's memory at once. Each snapshot
+//! brings the rest: throttling, slack, and memory again in case there are no alarms.
+
+mod cpu;
+mod growth;
+mod memory;
+
+use std::collections::BTreeMap;
+
+use cgwarden_common::model::{CgroupPath, Limit, Nanos, OomKill, Resource, Resources, Snapshot};
+use serde_json::json;
+
+use self::cpu::ScaledCpu;
+use self::growth::{DEMAND_LASTS, Denial, RecentDemand};
+use self::memory::ScaledMemory;
+use super::brakes::Holder;
+use super::container::Container;
+use super::replies::Answer;
+use super::{CgroupKey, Controller, Effect, Role, Target};
+use crate::event::EventKind;
+use crate::policy::autoscale::Scaling;
+use crate::policy::{Backoff, Refusal, Retry};
+
+/// An owner that has said no is not asked again at once. A write of the agent's own costs nobody.
+const AFTER_REFUSAL: Backoff = Backoff::seconds(2, 256);
+const AFTER_FAILED_RAISE: Backoff = Backoff::millis(100, 2_000);
+
+#[derive(Default)]
+pub struct Autoscaler {
+    scaled: BTreeMap<CgroupPath, ScaledContainer>,
+    demand: RecentDemand,
+    /// The last container that was launched. Without a daemon, it is the only one that is scaled.
+    launch: Option<CgroupPath>,
+}
+
+struct ScaledContainer {
+    key: CgroupKey,
+    scaling: Scaling,
+    memory: Option<ScaledMemory>,
+    cpu: Option<ScaledCpu>,
+    /// The tightest limits of the cgroups above it.
+    caps: Resources,
+    /// Why it last got nothing of a type, and when.
+    denials: BTreeMap<Resource, (Denial, Nanos)>,
+    /// By type, and whether it is growth: a refused shrink must not hold up a rescue.
+    retries: BTreeMap<(Resource, bool), Retry>,
+}
+
+impl Autoscaler {
+    pub fn note_launch(&mut self, cgroup: &CgroupPath) {
+        self.launch = Some(cgroup.clone());
+    }
+
+    pub fn has_launch(&self) -> bool {
+        self.launch.is_some()
+    }
+
+    /// Whether the container still wants the step that waits in the queue.
+    pub fn awaits(&self, cgroup: &CgroupPath, step: &Target) -> bool {
+        let Some(scaled) = self.scaled.get(cgroup) else { return false };
+        step.types.iter().all(|of| matches!(scaled.denials.get(of), Some((Denial::NoRoom, _))))
+    }
+
+    /// When its brake is to be lifted, or its demand lapses.
+    pub fn deadlines(&self, cgroup: &CgroupPath) -> impl Iterator<Item = Nanos> {
+        self.scaled.get(cgroup).into_iter().flat_map(|scaled| {
+            let lapses = scaled.denials.values().map(|(_, at)| *at + DEMAND_LASTS);
+            lapses.chain(scaled.memory.as_ref().and_then(ScaledMemory::stall_ends_at))
+        })
+    }
+}
+
+impl ScaledContainer {
+    /// The limit of a type that is scaled. One that something else has written is left alone.
+    fn limit(&self, container: &Container, resource: &Resource) -> Option<u64> {
+        self.scaling.max.get(resource)?;
+        container.limit(resource).filter(|_| container.drift().get(resource).is_none())
+    }
+
+    /// Notes the limits above it ahead of need, so that a rescue has no files to read for them.
+    fn note_caps(&mut self, snapshot: &Snapshot) {
+        let above = || self.key.path.ancestors().skip(1).filter_map(|it| snapshot.get(&it));
+        let cpu = above().filter_map(|it| Some(it.readings.bandwidth?.limit.amount()?.0)).min();
+        let memory = above().filter_map(|it| Some(it.readings.memory?.limit?.amount()?.0)).min();
+        let caps = [(Resource::Cpu, cpu), (Resource::Memory, memory)];
+        self.caps = caps.into_iter().filter_map(|(of, cap)| Some((of, cap?))).collect();
+    }
+}
+
+impl Controller {
+    /// Brings what is scaled, watched and braked in line with a container. In a pause that is nothing.
+    pub(super) fn sync_autoscaler(&mut self, cgroup: &CgroupPath) {
+        let is_ours =
+            self.host.role != Role::Command || self.autoscaler.launch.as_ref() == Some(cgroup);
+        let container = self.containers.get(cgroup).filter(|it| it.is_sized());
+        let wanted =
+            container.and_then(|it| it.key(cgroup).zip(it.spec().policy.autoscale.as_ref()));
+        if wanted.is_none() && self.is_loaded {
+            self.autoscaler.launch.take_if(|launch| launch == cgroup);
+        }
+        let wanted = wanted.filter(|_| is_ours && !self.pause.is_on());
+
+        let known = self.autoscaler.scaled.get(cgroup).map(|it| (it.key.clone(), &it.scaling));
+        if known != wanted {
+            if let Some(old) = self.autoscaler.scaled.remove(cgroup) {
+                self.effects.push(Effect::Watch(old.key, None));
+                self.brakes.want(cgroup, Holder::Autoscaler, None);
+                // The path may be that of another cgroup now.
+                self.brakes.lost(cgroup);
+            }
+            let Some((key, scaling)) = wanted else { return };
+            let (memory, cpu, caps, denials, retries) = Default::default();
+            let mut new = ScaledContainer {
+                key,
+                scaling: scaling.clone(),
+                memory,
+                cpu,
+                caps,
+                denials,
+                retries,
+            };
+            if let Some(snapshot) =
+                self.snapshot.as_ref().filter(|_| !self.capabilities(cgroup).keeps_size)
+            {
+                new.note_caps(snapshot);
+            }
+            self.autoscaler.scaled.insert(cgroup.clone(), new);
+        }
+        if let Some(scaled) = self.autoscaler.scaled.get_mut(cgroup) {
+            scaled.denials.retain(|_, (_, at)| self.now < *at + DEMAND_LASTS);
+            self.sync_cpu(cgroup);
+            self.sync_memory(cgroup);
+        }
+    }
+
+    pub(super) fn autoscale(&mut self, snapshot: &Snapshot) {
+        let samples = self.autoscaler.scaled.keys().filter_map(|cgroup| snapshot.get(cgroup));
+        for sample in Vec::from_iter(samples) {
+            // An owner that keeps the size moves the limits above along.
+            if !self.capabilities(&sample.cgroup).keeps_size
+                && let Some(scaled) = self.autoscaler.scaled.get_mut(&sample.cgroup)
+            {
+                scaled.note_caps(snapshot);
+            }
+            self.review_cpu(sample, snapshot.monotonic);
+            self.review_memory(sample);
+        }
+    }
+
+    /// Takes the answer to one of the autoscaler's requests. Says whether it is worth an event.
+    pub(super) fn autoscale_answered(
+        &mut self,
+        cgroup: &CgroupPath,
+        target: &Target,
+        answer: &Answer,
+    ) -> bool {
+        let is_instant = self.capabilities(cgroup).instant_raise;
+        let (Some(scaled), Some(container)) =
+            (self.autoscaler.scaled.get_mut(cgroup), self.containers.get(cgroup))
+        else {
+            return !matches!(answer, Answer::Refused(Refusal::Paused | Refusal::Gone));
+        };
+        for resource in &target.types {
+            let is_growth =
+                target.spec.size.limits.get(resource) > container.limit(resource).map(Limit::At);
+            let retry = scaled.retries.entry((resource.clone(), is_growth)).or_default();
+            match answer {
+                Answer::Applied | Answer::Pending(_) => *retry = Retry::default(),
+                Answer::Refused(Refusal::Cancelled | Refusal::Replaced | Refusal::Gone) => {}
+                _ if is_growth && is_instant => retry.fail(self.now, AFTER_FAILED_RAISE),
+                _ => retry.fail(self.now, AFTER_REFUSAL),
+            }
+        }
+        !matches!(answer, Answer::Refused(Refusal::Replaced | Refusal::Gone))
+    }
+
+    pub(super) fn explain_kill(&mut self, kill: &OomKill) {
+        let (Some(cgroup), Some(limit)) = (&kill.limiting_cgroup, kill.limit) else { return };
+        let Some(scaled) = self.autoscaler.scaled.get(cgroup) else { return };
+        let Some(mut why) = scaled.scaling.why_killed(limit) else { return };
+        if let Some((denial, _)) = scaled.denials.get(&Resource::Memory)
+            && !scaled.scaling.is_ceiling(limit)
+        {
+            why = denial.reason();
+        }
+        let reason = format!("pid {} was not rescued at a limit of {limit}: {why}", kill.pid);
+        self.report(EventKind::Unrescued, cgroup, reason, json!(kill));
+    }
+}

@@ -1,0 +1,78 @@
+//! The executor of `daemon --dry-run`, which acknowledges changes without making them.
+//!
+//! It stands between the controller and the real executor, and answers later readings as if the
+//! changes had been made. So the controller goes on from its own decisions, as it really would.
+
+use std::collections::BTreeMap;
+
+use cgwarden_common::model::{CgroupPath, Limits, Resource, Size};
+
+use super::{Apply, Batch, CgroupKey, Effect, Input, OperationId, Signal};
+
+#[derive(Default)]
+pub struct DryRun {
+    /// The limits that each cgroup would have, with its id.
+    limits: BTreeMap<CgroupPath, (u64, Limits)>,
+}
+
+impl DryRun {
+    /// An effect that changes nothing, to carry out in place of `effect`, or else its answer.
+    pub fn intercept(&mut self, effect: Effect) -> Result<Effect, Box<Input>> {
+        let answer = match effect {
+            Effect::Apply(Apply { operation, cgroup_id, size, .. }) => {
+                self.pretend(operation, cgroup_id.unwrap_or_default(), &size)
+            }
+            Effect::Raise { operation, cgroup_id, size } => {
+                self.pretend(operation, cgroup_id, &size)
+            }
+            Effect::Undo(cgroup, _) => Input::Undone(cgroup.path, Ok(())),
+            Effect::SetBrake { cgroup, .. } => Input::BrakeSet(cgroup, Ok(())),
+            Effect::Kill(victim, Signal::Terminate | Signal::Kill) => {
+                return Ok(Effect::Kill(victim, Signal::List));
+            }
+            // A pause is for the node, and holds for the daemon that follows too.
+            Effect::Store(batch) => return Ok(Effect::Store(Batch { rows: Vec::new(), ..batch })),
+            harmless => return Ok(harmless),
+        };
+        Err(Box::new(answer))
+    }
+
+    fn pretend(&mut self, operation: OperationId, id: u64, size: &Size) -> Input {
+        let key = CgroupKey { path: operation.cgroup.clone(), id };
+        let limits =
+            self.of(&key).into_iter().flat_map(Limits::iter).chain(size.limits.iter()).collect();
+        self.limits.insert(key.path, (id, limits));
+        Input::Applied(operation, Ok(id))
+    }
+
+    /// Makes an input say what it would if the changes had been made.
+    pub fn adjust(&mut self, input: &mut Input) {
+        match input {
+            Input::Loaded(saved) => saved.containers.iter_mut().for_each(|it| it.journal = None),
+            Input::Planned(operation, Ok(plan)) => {
+                overlay(&mut plan.before, self.limits.get(&operation.cgroup).map(|(_, it)| it));
+            }
+            Input::Inspected(cgroup, found) => overlay(found, self.of(cgroup)),
+            Input::Memory(reading) => {
+                let pretended = self.of(&reading.cgroup).and_then(|it| it.get(&Resource::Memory));
+                reading.limit = pretended.unwrap_or(reading.limit);
+            }
+            Input::Gone(cgroup) if self.of(cgroup).is_some() => {
+                drop(self.limits.remove(&cgroup.path))
+            }
+            _ => {}
+        }
+    }
+
+    fn of(&self, cgroup: &CgroupKey) -> Option<&Limits> {
+        self.limits.get(&cgroup.path).filter(|(id, _)| *id == cgroup.id).map(|(_, limits)| limits)
+    }
+}
+
+fn overlay(found: &mut Limits, pretended: Option<&Limits>) {
+    let pretend = |(of, limit)| {
+        let pretended = pretended.and_then(|it| it.get(&of));
+        (of, pretended.unwrap_or(limit))
+    };
+    *found = found.iter().map(pretend).collect();
+}

@@ -1,0 +1,117 @@
+//! All that the controller ever asks for. Each says which input answers it, if any does.
+
+use std::time::Duration;
+
+use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Size};
+
+use super::{
+    CallerId, CgroupKey, ContainerState, ControlError, Decision, EnforcedContainer, JournalEntry,
+    Pending, Plan, Writes,
+};
+use crate::event::Event;
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Ask the owner how a cgroup would get `size`, and write nothing. `Planned`.
+    Plan {
+        operation: OperationId,
+        /// Absent for one that is to be made.
+        cgroup_id: Option<u64>,
+        size: Size,
+        is_rescue: bool,
+    },
+    /// `Applied`.
+    Apply(Apply),
+    /// Raise a memory limit at once, and then its protection. `Applied`.
+    Raise {
+        operation: OperationId,
+        cgroup_id: u64,
+        size: Size,
+    },
+    /// Take back whichever of these writes were made. `Undone`.
+    Undo(CgroupKey, Writes),
+    /// Set `memory.high`, or lift it. Only a brake that is lowered makes the kernel reclaim. `BrakeSet`.
+    SetBrake {
+        cgroup: CgroupPath,
+        high: Option<Bytes>,
+        is_lowered: bool,
+    },
+
+    /// Raise an alarm while a cgroup's memory is past a threshold, or no longer. `Memory`.
+    Watch(CgroupKey, Option<Threshold>),
+    /// `Memory`, unless it has gone.
+    ReadMemory(CgroupKey),
+    /// `Inspected` or `Gone`.
+    Inspect(CgroupKey),
+
+    /// Find which enforcement is possible for each. `Surveyed`.
+    Survey(Vec<EnforcedContainer>),
+    /// Add up the processes of each. `Scanned`.
+    Scan(Vec<EnforcedContainer>),
+    /// Read a capped parent's memory, and that of these members. `ParentMeasured`.
+    MeasureParent(CgroupPath, Vec<CgroupKey>),
+    /// `Signalled`.
+    Kill(CgroupKey, Signal),
+
+    /// Write all of it or none. There is one batch at a time. `Stored`.
+    Store(Batch),
+    Log(Event),
+    Reply(CallerId, Result<Decision, ControlError>),
+    ReplyToPause(CallerId, Result<(), ControlError>),
+    /// Replaces the last such time. `Tick`.
+    WakeAt(Nanos),
+}
+
+/// One attempt to change one container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OperationId {
+    pub cgroup: CgroupPath,
+    pub number: u64,
+}
+
+/// Give a cgroup `size` through its owner, and read it back. After a failure, undo it.
+#[derive(Debug)]
+pub struct Apply {
+    pub operation: OperationId,
+    /// Without one, the cgroup is made first.
+    pub cgroup_id: Option<u64>,
+    pub size: Size,
+    /// Without one, it is planned first.
+    pub plan: Option<Plan>,
+    pub timeout: Duration,
+    pub is_rescue: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Threshold {
+    pub usage: Bytes,
+    /// No alarm is raised before then.
+    pub quiet_until: Nanos,
+}
+
+/// What to send to every process of a cgroup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// Nothing: only see whether there are any.
+    Probe,
+    /// Nothing: only list them.
+    List,
+    /// List them, then send SIGTERM.
+    Terminate,
+    Kill,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub rows: Vec<(CgroupPath, Row)>,
+    pub paused: Option<bool>,
+    /// In order, each with the time at which it happened.
+    pub events: Vec<(Nanos, Event)>,
+}
+
+/// All that the store is to say of one cgroup. The default says nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Row {
+    pub container: Option<(ContainerState, Option<Pending>)>,
+    pub journal: Option<JournalEntry>,
+}

@@ -1,0 +1,398 @@
+//! Taking one request through its container's phases: plan, grant, journal, apply.
+
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Size};
+
+use super::container::{Container, Operation, Phase, Place};
+use super::outbox::Ticket;
+use super::replies::{Answer, STORE_TIMEOUT};
+use super::request::{Request, WhenFull};
+use super::{
+    Action, Apply, ApplyError, ContainerState, ControlError, Controller, Decision, Effect, Failure,
+    OperationId, Origin, Plan, Role, Target,
+};
+use crate::policy::Refusal;
+use crate::policy::enforcement::Mode;
+use crate::policy::enforcement::elastic::Marks;
+
+/// An owner gives up by itself at the deadline. One that is this much later is stuck in a write.
+const STUCK_AFTER: Nanos = Nanos(1_000_000_000);
+
+/// How soon a pending request whose turn has come tries the store again.
+const STORE_RETRY: Nanos = Nanos(2_000_000_000);
+
+impl Controller {
+    /// Starts whatever is next for a container, if it is ready for that.
+    pub(super) fn advance(&mut self, cgroup: &CgroupPath) {
+        while let Some(container) = self.containers.get_mut(cgroup).filter(|it| it.is_ready()) {
+            let may_write = !self.pause.is_on() && !container.is_gone();
+            let is_due = |place| matches!(place, Place::Granted(at) if at <= self.now);
+            let granted = container.waiting().filter(|it| may_write && is_due(it.place));
+            let granted = granted.map(|waiting| waiting.pending.target.clone());
+            let writes = |it: &Request| may_write && it.action != Action::Cancel && !it.dry_run;
+            if matches!(container.phase(), Phase::Unsettled(_))
+                && (granted.is_some() || container.next_request().is_some_and(writes))
+            {
+                return self.undo_unsettled(cgroup);
+            }
+            if let Some(target) = granted {
+                return self.begin(cgroup, target, None);
+            }
+            let Some(request) = container.pop_request() else { return };
+            self.start(cgroup, request);
+        }
+    }
+
+    pub(super) fn start(&mut self, cgroup: &CgroupPath, request: Request) {
+        if request.action == Action::Cancel {
+            return self.cancel(cgroup, request);
+        }
+        let Some(container) = self.containers.get(cgroup) else { return };
+        match self.draft(cgroup, container, &request) {
+            (target, Ok(())) => self.begin(cgroup, target, Some(request)),
+            (target, Err(why)) => {
+                let decision = Decision::new(cgroup, container.state(), &target);
+                self.refuse(&request, &target, decision, why);
+            }
+        }
+    }
+
+    fn begin(&mut self, cgroup: &CgroupPath, target: Target, request: Option<Request>) {
+        self.operations += 1;
+        let (number, capabilities) = (self.operations, self.capabilities(cgroup));
+        let Some(container) = self.touch(cgroup) else { return };
+        let rescue = request.as_ref().and_then(|request| request.rescue);
+        // A step of memory that has waited for room is as urgent as when it was asked for.
+        let is_late_rescue = request.is_none()
+            && target.origin == Origin::Autoscale
+            && target.types.contains(&Resource::Memory);
+        let (size, cgroup_id) = (writes_of(container, &target), container.state().cgroup_id);
+        let is_rescue = rescue.is_some() || is_late_rescue;
+        let unsettled = match container.enter(Phase::Idle) {
+            Phase::Unsettled(entry) => Some(entry),
+            _ => None,
+        };
+        container.enter(Phase::Planning(Box::new(Operation {
+            number,
+            target,
+            is_granted: request.is_none(),
+            request,
+            is_rescue,
+            plan: None,
+            deadline: None,
+            is_late: false,
+            unsettled,
+        })));
+        let operation = OperationId { cgroup: cgroup.clone(), number };
+        match rescue.filter(|_| capabilities.instant_raise) {
+            // The reading that called for it is all the plan that it needs.
+            Some(rescue) => {
+                let plan = Plan { footprint: Some(rescue.footprint), ..Plan::default() };
+                self.admit(cgroup, plan);
+            }
+            None => self.effects.push(Effect::Plan { operation, cgroup_id, size, is_rescue }),
+        }
+    }
+
+    /// The container of an operation, unless that has been put off or has ended.
+    fn running(&mut self, id: &OperationId) -> Option<&mut Container> {
+        self.touch(&id.cgroup).filter(|it| it.operation().is_some_and(|it| it.number == id.number))
+    }
+
+    pub(super) fn planned(&mut self, id: &OperationId, plan: Result<Plan, Failure>) {
+        let cgroup = &id.cgroup;
+        if self.running(id).is_none() {
+            return;
+        }
+        let plan = match plan.and_then(|plan| self.check_elastic_below(cgroup, plan)) {
+            Ok(plan) => plan,
+            Err(failure) => return self.fail(cgroup, failure.into()),
+        };
+        if self.note_limits(cgroup, &plan.before) {
+            // The request was drafted from a limit that is no longer there.
+            return self.put_off(cgroup);
+        }
+        self.admit(cgroup, plan);
+    }
+
+    /// Containers under `elastic` are killed before their parent reaches its limit.
+    fn check_elastic_below(&self, parent: &CgroupPath, plan: Plan) -> Result<Plan, Failure> {
+        let target = self.containers.get(parent).and_then(Container::operation);
+        let limit = target.and_then(|it| it.target.spec.size.limits.get(&Resource::Memory));
+        match plan.footprint.zip(limit.and_then(Limit::amount).map(Bytes)) {
+            Some((footprint, limit))
+                if footprint.unreclaimable() >= Marks::below(limit, self.host.cpus).short
+                    && self.has_elastic_below(parent) =>
+            {
+                Err(Refusal::InUse { limit, footprint }.into())
+            }
+            _ => Ok(plan),
+        }
+    }
+
+    fn has_elastic_below(&self, parent: &CgroupPath) -> bool {
+        self.below(parent).any(|(_, it)| it.spec().policy.enforcement.mode() == Mode::Elastic)
+    }
+
+    /// Asks the ledger for room for an operation that has been planned.
+    fn admit(&mut self, cgroup: &CgroupPath, plan: Plan) {
+        let Some(mut operation) = self.touch(cgroup).and_then(Container::take_operation) else {
+            return;
+        };
+        operation.plan = Some(plan);
+        let Some(request) = &operation.request else { return self.proceed(cgroup, operation) };
+        let queue = match request.origin {
+            Origin::Autoscale => self.containers[cgroup].charged_queue(),
+            _ => &operation.target.spec.queue,
+        };
+        let (queue, ask) = (queue.clone(), self.ask(cgroup, &operation.target));
+        let has_daemon = self.host.role != Role::Command;
+        match self.ledger.preview(cgroup, &queue, ask.clone()) {
+            Err(never) => self.end(cgroup, operation, Answer::Refused(never.into())),
+            Ok(Some(wait)) if request.when_full == WhenFull::Reject || !has_daemon => {
+                self.end(cgroup, operation, Answer::Refused(Refusal::NoRoom { wait, has_daemon }));
+            }
+            Ok(Some(wait)) if request.dry_run => self.end(cgroup, operation, Answer::Pending(wait)),
+            Ok(Some(wait)) => self.enqueue(cgroup, *operation, wait),
+            Ok(None) if request.dry_run => self.end(cgroup, operation, Answer::Applied),
+            Ok(None) => {
+                if self.takes_room(cgroup, &ask) {
+                    self.ledger.note_overtaking(cgroup, &queue);
+                }
+                self.proceed(cgroup, operation);
+            }
+        }
+    }
+
+    /// Goes on with an operation that has room.
+    fn proceed(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>) {
+        let Some(container) = self.containers.get_mut(cgroup) else { return };
+        operation.is_granted = true;
+        container.note_version(operation.target.version);
+        // After a crash a rescue's limit is found in the cgroup, so it needs no journal.
+        if operation.is_rescue {
+            return self.apply(cgroup, operation);
+        }
+        operation.deadline = Some(self.now + STORE_TIMEOUT);
+        container.enter(Phase::Journalling(operation, self.outbox.ticket()));
+        self.outbox.awaited_by(cgroup);
+    }
+
+    /// Goes on with a container whose journal entry was in the batch `ticket`, if it was.
+    pub(super) fn journalled(
+        &mut self,
+        cgroup: &CgroupPath,
+        ticket: Ticket,
+        result: &Result<(), String>,
+    ) {
+        let Some(container) = self.touch(cgroup) else { return };
+        if matches!(container.phase(), Phase::Journalling(_, awaited) if *awaited == ticket)
+            && let Some(operation) = container.take_operation()
+        {
+            match result {
+                Ok(()) => self.apply(cgroup, operation),
+                Err(error) => {
+                    self.not_journalled(cgroup, operation, ControlError::Store(error.clone()))
+                }
+            }
+        }
+    }
+
+    fn not_journalled(
+        &mut self,
+        cgroup: &CgroupPath,
+        operation: Box<Operation>,
+        why: ControlError,
+    ) {
+        let retry_at = self.now + STORE_RETRY;
+        match self.touch(cgroup).and_then(Container::waiting_mut) {
+            // What has been acknowledged is not given up because the disk is full for a while.
+            Some(waiting) if operation.request.is_none() => {
+                waiting.place = Place::Granted(retry_at)
+            }
+            _ => self.end(cgroup, operation, Answer::Failed(why)),
+        }
+    }
+
+    fn apply(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>) {
+        let Some(container) = self.containers.get_mut(cgroup) else { return };
+        let id = OperationId { cgroup: cgroup.clone(), number: operation.number };
+        let (size, cgroup_id) =
+            (writes_of(container, &operation.target), container.state().cgroup_id);
+        let (timeout, is_rescue) = (self.config.node.confirm_timeout, operation.is_rescue);
+        let plan = operation.plan.clone().filter(Plan::is_journalled);
+        self.effects.push(match cgroup_id {
+            Some(cgroup_id) if is_rescue && plan.is_none() => {
+                Effect::Raise { operation: id, cgroup_id, size }
+            }
+            _ => Effect::Apply(Apply { operation: id, cgroup_id, size, plan, timeout, is_rescue }),
+        });
+        operation.deadline = Some(self.now + timeout.into() + STUCK_AFTER);
+        container.enter(Phase::Applying(operation));
+    }
+
+    pub(super) fn applied(&mut self, id: &OperationId, result: Result<u64, ApplyError>) {
+        let cgroup = &id.cgroup;
+        let Some(container) = self.running(id) else { return };
+        let was_rolling_back = matches!(container.phase(), Phase::RollingBack(_));
+        let Some(operation) = container.take_operation() else { return };
+        let existing_id = container.state().cgroup_id;
+        match (result, existing_id) {
+            (Ok(_), _) if was_rolling_back => {
+                let timeout = self.config.node.confirm_timeout;
+                self.end(cgroup, operation, Answer::Refused(Refusal::Unconfirmed(timeout)));
+            }
+            // Taking it back could kill, or has failed, so the late resize stands.
+            (Err(_), Some(id)) if was_rolling_back => self.commit(cgroup, operation, id),
+            (Ok(_), Some(_)) if operation.is_late && self.may_roll_back(cgroup, &operation) => {
+                self.roll_back(cgroup, operation);
+            }
+            (Ok(id), _) => self.commit(cgroup, operation, id),
+            (Err(error), _) => self.failed(cgroup, operation, error),
+        }
+    }
+
+    fn may_roll_back(&self, cgroup: &CgroupPath, operation: &Operation) -> bool {
+        !operation.is_rescue && !self.has_elastic_below(cgroup)
+    }
+
+    fn roll_back(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>) {
+        let Some(container) = self.containers.get_mut(cgroup) else { return };
+        let previous = container.after(&operation).previous.unwrap_or_default();
+        self.effects.push(Effect::Apply(Apply {
+            operation: OperationId { cgroup: cgroup.clone(), number: operation.number },
+            cgroup_id: container.state().cgroup_id,
+            size: previous.writes_since(&operation.target.spec, &Size::default()),
+            plan: None,
+            timeout: self.config.node.confirm_timeout,
+            is_rescue: false,
+        }));
+        operation.deadline = None;
+        container.enter(Phase::RollingBack(operation));
+    }
+
+    fn commit(&mut self, cgroup: &CgroupPath, operation: Box<Operation>, cgroup_id: u64) {
+        let container = &self.containers[cgroup];
+        let state = ContainerState { cgroup_id: Some(cgroup_id), ..container.after(&operation) };
+        let written = writes_of(container, &operation.target);
+        if operation.request.is_some() && operation.target.origin.is_manual() {
+            self.withdraw(cgroup, Refusal::Replaced);
+        }
+        if operation.target.origin == Origin::Run {
+            self.autoscaler.note_launch(cgroup);
+        }
+        self.end(cgroup, operation, Answer::Applied);
+        if let Some(container) = self.containers.get_mut(cgroup) {
+            container.commit(state, &written, self.now);
+        }
+    }
+
+    /// Ends the operation of a container, which has written nothing.
+    fn fail(&mut self, cgroup: &CgroupPath, error: ApplyError) {
+        if let Some(operation) = self.touch(cgroup).and_then(Container::take_operation) {
+            self.failed(cgroup, operation, error);
+        }
+    }
+
+    fn failed(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>, error: ApplyError) {
+        let is_gone = error.failure == Failure::Refused(Refusal::Gone);
+        let answer = match error {
+            ApplyError { failure, undo: Some(undo) } => {
+                let entry = self.containers[cgroup].journal_entry(&operation);
+                operation.unsettled = operation.unsettled.or(entry.map(Box::new));
+                Answer::Failed(ControlError::HalfApplied { failure: failure.to_string(), undo })
+            }
+            ApplyError { failure: Failure::Refused(why), .. } => Answer::Refused(why),
+            ApplyError { failure, .. } => Answer::Failed(ControlError::Write(failure.to_string())),
+        };
+        self.end(cgroup, operation, answer);
+        if let Some(key) = self.containers[cgroup].key(cgroup).filter(|_| is_gone) {
+            self.gone(&key);
+        }
+    }
+
+    /// Tells everyone how an operation has ended.
+    fn end(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>, answer: Answer) {
+        let Some(container) = self.touch(cgroup) else { return };
+        container.enter(operation.unsettled.take().map_or(Phase::Idle, Phase::Unsettled));
+        let mut decision = Decision::new(cgroup, container.state(), &operation.target);
+        if let Some(plan) = &operation.plan {
+            decision = decision.with_readings(plan);
+        }
+        let mut request = operation.request.take().unwrap_or_else(|| Request {
+            caller: container.take_waiting().and_then(|waiting| waiting.caller),
+            ..Request::default()
+        });
+        request.caller.take_if(|_| operation.is_late);
+        self.conclude(&request, &operation.target, decision, answer, operation.is_granted);
+    }
+
+    /// Drops an operation that has written nothing yet, and has its request start over later.
+    pub(super) fn put_off(&mut self, cgroup: &CgroupPath) {
+        let Some(container) = self.touch(cgroup).filter(|it| !it.is_writing()) else { return };
+        let Some(operation) = container.take_operation() else { return };
+        container.enter(operation.unsettled.map_or(Phase::Idle, Phase::Unsettled));
+        // The autoscaler decides afresh.
+        if let Some(request) = operation.request.filter(|it| it.origin != Origin::Autoscale) {
+            container.put_back(request);
+        }
+    }
+
+    /// Answers a caller whose operation has taken too long.
+    pub(super) fn check_operation_deadline(&mut self, cgroup: &CgroupPath) {
+        let (now, timeout) = (self.now, self.config.node.confirm_timeout);
+        let Some(container) = self.touch(cgroup) else { return };
+        if container.operation().and_then(|it| it.deadline).is_none_or(|at| now < at) {
+            return;
+        }
+        let is_writing = container.is_writing();
+        let Some(mut operation) = container.take_operation() else { return };
+        if !is_writing {
+            return self.not_journalled(cgroup, operation, ControlError::store_timeout());
+        }
+        // Its room stays held, since the write may still land.
+        let decision = Decision::new(cgroup, container.state(), &operation.target);
+        let caller = match &operation.request {
+            Some(request) => request.caller,
+            None => container.waiting().and_then(|waiting| waiting.caller),
+        };
+        (operation.is_late, operation.deadline) = (true, None);
+        container.enter(Phase::Applying(operation));
+        if let Some(caller) = caller {
+            self.reply_now(caller, Ok(decision.refused(&Refusal::Unconfirmed(timeout))));
+        }
+    }
+
+    fn undo_unsettled(&mut self, cgroup: &CgroupPath) {
+        let Some(container) = self.containers.get_mut(cgroup) else { return };
+        if let (Some(key), Phase::Unsettled(entry)) =
+            (container.key(cgroup), container.enter(Phase::Idle))
+        {
+            self.effects.push(Effect::Undo(key, entry.writes.clone()));
+            container.enter(Phase::Undoing { entry, after_restart: false });
+        }
+    }
+
+    pub(super) fn undone(&mut self, cgroup: &CgroupPath, result: Result<(), String>) {
+        let Some(container) = self.touch(cgroup) else { return };
+        let Phase::Undoing { entry, after_restart } = container.enter(Phase::Idle) else { return };
+        if after_restart {
+            return self.undone_after_restart(cgroup, &entry, result);
+        }
+        let Err(error) = result else { return };
+        container.enter(Phase::Unsettled(entry));
+        let answer = Answer::Failed(ControlError::Unsettled(error));
+        if container.waiting().is_some_and(|waiting| waiting.is_granted()) {
+            self.end_waiting(cgroup, answer);
+        } else if let Some(request) = container.pop_request() {
+            let container = &self.containers[cgroup];
+            let (target, _) = self.draft(cgroup, container, &request);
+            let decision = Decision::new(cgroup, container.state(), &target);
+            self.conclude(&request, &target, decision, answer, false);
+        }
+    }
+}
+
+/// What the kernel must be told, to take a container to `target`.
+fn writes_of(container: &Container, target: &Target) -> Size {
+    target.spec.writes_since(container.spec(), &target.named)
+}

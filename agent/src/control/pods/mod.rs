@@ -1,0 +1,154 @@
+//! The node's pods in the ledger.
+//!
+//! Every running container of a pod is charged, whether or not it is managed. The API server has the
+//! last word on its size, which the stored one only mirrors.
+
+mod annotations;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cgwarden_common::model::{CgroupPath, Resources, Role, Snapshot};
+
+use self::annotations::Annotations;
+use super::Controller;
+use crate::policy::Spec;
+use crate::policy::pod::{Container, Pod, Pods};
+use crate::policy::queue::QueueName;
+use crate::policy::vector::Vector;
+
+#[derive(Default)]
+pub struct NodePods {
+    latest: Arc<Pods>,
+    running: BTreeMap<CgroupPath, PodContainer>,
+    /// What each pod holds besides its running containers, by UID.
+    remainders: BTreeMap<String, (QueueName, Resources)>,
+    /// Whether the ledger has the node's allocatable and all its pods.
+    are_known: bool,
+    annotations: Annotations,
+}
+
+/// A running container of a pod.
+#[derive(Clone, PartialEq)]
+struct PodContainer {
+    cgroup_id: u64,
+    /// The pod's key among the [`Pods`].
+    uid: String,
+    pod: Arc<Pod>,
+    container: Container,
+    spec: Spec,
+}
+
+impl NodePods {
+    pub fn are_known(&self) -> bool {
+        self.are_known
+    }
+
+    pub fn allocatable(&self) -> &Resources {
+        &self.latest.allocatable
+    }
+
+    /// What the API server says that a pod's container has.
+    pub fn spec_of(&self, cgroup: &CgroupPath) -> Option<&Spec> {
+        self.running.get(cgroup).map(|it| &it.spec)
+    }
+
+    /// The cgroup of `namespace/pod/container`.
+    pub fn find(&self, name: &str) -> Option<CgroupPath> {
+        let name_of = |it: &PodContainer| {
+            format!("{}/{}/{}", it.pod.namespace, it.pod.name, it.container.name)
+        };
+        self.running.iter().find(|(_, it)| name_of(it) == name).map(|(cgroup, _)| cgroup.clone())
+    }
+}
+
+impl Controller {
+    pub(super) fn set_pods(&mut self, pods: Arc<Pods>) {
+        if std::mem::replace(&mut self.pods.latest, pods).allocatable != *self.pods.allocatable() {
+            self.resize_ledger();
+        }
+    }
+
+    pub(super) fn sync_pods(&mut self, snapshot: &Snapshot) {
+        let pods = Arc::clone(&self.pods.latest);
+        if pods.by_uid.is_empty() && self.pods.running.is_empty() && !pods.is_listed {
+            return;
+        }
+        let running = self.running_containers(&pods, snapshot);
+        let old = std::mem::replace(&mut self.pods.running, running);
+        for cgroup in old.keys().chain(self.pods.running.keys()) {
+            if old.get(cgroup).map(|it| &it.spec) != self.pods.spec_of(cgroup) {
+                self.touched.insert(cgroup.clone());
+            }
+        }
+        let remainders = self.remainders(&pods);
+        if remainders != self.pods.remainders {
+            for uid in std::mem::replace(&mut self.pods.remainders, remainders).keys() {
+                self.ledger.set_pod_remainder(uid, None);
+            }
+            self.recharge_pods();
+        }
+        if !self.pods.are_known && pods.is_listed && !pods.allocatable.is_empty() {
+            self.pods.are_known = true;
+            self.restore_queues();
+        }
+    }
+
+    pub(super) fn recharge_pods(&mut self) {
+        for (uid, (queue, held)) in &self.pods.remainders {
+            self.ledger.set_pod_remainder(uid, Some((queue, held)));
+        }
+        self.touched.extend(self.pods.running.keys().cloned());
+        self.is_schedule_due = true;
+    }
+
+    fn running_containers(
+        &self,
+        pods: &Pods,
+        snapshot: &Snapshot,
+    ) -> BTreeMap<CgroupPath, PodContainer> {
+        let running = snapshot.cgroups.iter().filter_map(|sample| {
+            let identity = sample.identity.as_ref().filter(|it| it.role == Role::Container)?;
+            let (uid, id) = (&identity.pod.as_ref()?.uid, identity.container_id.as_ref()?);
+            let pod = pods.by_uid.get(uid).filter(|pod| !pod.is_over)?;
+            let container = pod.containers.iter().find(|it| it.running_id.as_ref() == Some(id))?;
+            let (size, queue) = (pod.size_of(container).clone(), self.queue_of(pod));
+            let running = PodContainer {
+                cgroup_id: sample.cgroup_id,
+                uid: uid.clone(),
+                pod: Arc::clone(pod),
+                container: container.clone(),
+                spec: Spec { size, queue, ..Spec::default() },
+            };
+            Some((sample.cgroup.clone(), running))
+        });
+        running.collect()
+    }
+
+    fn remainders(&self, pods: &Pods) -> BTreeMap<String, (QueueName, Resources)> {
+        let mut rests: BTreeMap<_, _> =
+            pods.by_uid.iter().map(|(uid, pod)| (uid, (pod, pod.requests()))).collect();
+        for running in self.pods.running.values() {
+            if let Some((_, rest)) = rests.get_mut(&running.uid) {
+                *rest = rest.excess_over(&running.spec.promised());
+            }
+        }
+        let held = rests.into_iter().filter(|(_, (_, rest))| !rest.fits_in(&Resources::default()));
+        held.map(|(uid, (pod, rest))| (uid.clone(), (self.queue_of(pod), rest))).collect()
+    }
+
+    fn queue_of(&self, pod: &Pod) -> QueueName {
+        self.config.pods.queue_of(pod, &self.config.queues)
+    }
+
+    /// Gives a managed container of a pod the size that the API server says it has.
+    pub(super) fn mirror_pod(&mut self, cgroup: &CgroupPath) {
+        if let Some(Spec { size, queue, .. }) = self.pods.spec_of(cgroup)
+            && let Some(container) = self.containers.get_mut(cgroup)
+            && container.operation().is_none()
+            && (container.spec().size != *size || container.spec().queue != *queue)
+        {
+            container.amend(|spec| (spec.size, spec.queue) = (size.clone(), queue.clone()));
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Taking up what the last controller left in the store, however it ended.
+
+use cgwarden_common::model::{CgroupPath, Limit, Limits, Nanos, Resource};
+use serde_json::json;
+
+use super::container::{Container, Phase};
+use super::{
+    CgroupKey, ContainerState, Controller, Effect, Found, JournalEntry, Origin, Pending, Row,
+    Saved, SavedContainer, Timer,
+};
+use crate::event::{Event, EventKind};
+use crate::policy::autoscale::rescaled;
+
+/// For how long a launch keeps its place after a restart, for its `run` to come back.
+const RESUME_TIMEOUT: Nanos = Nanos(60_000_000_000);
+
+impl Controller {
+    pub(super) fn recover(&mut self, saved: Saved) {
+        self.touch_all();
+        self.containers.clear();
+        self.is_loaded = true;
+        self.load_pause(saved.paused);
+        self.outbox
+            .reset(saved.containers.iter().map(|it| (it.cgroup.clone(), it.row())).collect());
+        for container in saved.containers {
+            self.touched.insert(container.cgroup.clone());
+            self.recover_container(container);
+        }
+        if self.is_daemon() {
+            for reason in saved.set_aside {
+                self.record(Event {
+                    kind: EventKind::Degraded,
+                    cgroup: None,
+                    reason,
+                    readings: json!({}),
+                });
+            }
+        }
+        self.restore_queues();
+        self.follow_node();
+        self.timers.set(Timer::MemoryPoll, self.now);
+    }
+
+    /// Lets go of everything, and stores nothing of that.
+    pub(super) fn unload(&mut self) {
+        self.touch_all();
+        self.containers.clear();
+        self.outbox.reset([].into());
+        self.is_loaded = false;
+    }
+
+    fn recover_container(&mut self, saved: SavedContainer) {
+        let SavedContainer { cgroup, mut state, mut pending, journal, found } = saved;
+        let (id, limits) = match found {
+            Found::Running { id, limits } => (Some(id), limits),
+            Found::Awaited => (None, Limits::default()),
+            Found::Gone => {
+                if let Some((entry, _)) = journal {
+                    self.report_recovery(
+                        &cgroup,
+                        &entry,
+                        EventKind::Recovered,
+                        "has outlived its cgroup",
+                    );
+                }
+                return;
+            }
+        };
+        let mut to_undo = None;
+        match journal {
+            Some((entry, true)) => {
+                let fate = match self.capabilities(&cgroup).keeps_size {
+                    true => "stays as the pod's spec has it",
+                    false => "had been applied in full",
+                };
+                self.report_recovery(&cgroup, &entry, EventKind::Recovered, fate);
+                // A later request may have been stored while this one was being applied.
+                let later = pending.filter(|it| it.target.version > entry.after.version);
+                (state, pending) = (Some(entry.after), entry.pending.or(later));
+            }
+            Some((entry, false)) => to_undo = Some(entry),
+            None => {}
+        }
+        let mut state = ContainerState { cgroup_id: id, ..state.unwrap_or_default() };
+        let stored_spec = state.spec.clone();
+        adopt_rescue(&mut state, &limits);
+        let mut container = Container::new(state);
+        if let Some(mut pending) = pending.filter(|it| it.target.origin.is_manual()) {
+            pending.target.rebase(&stored_spec, container.spec());
+            self.restore_pending(&mut container, pending);
+        }
+        // What is half applied is undone even during a pause, which would otherwise preserve it.
+        if let Some((entry, id)) = to_undo.zip(id) {
+            self.effects
+                .push(Effect::Undo(CgroupKey { path: cgroup.clone(), id }, entry.writes.clone()));
+            container.note_version(entry.after.version);
+            container.enter(Phase::Undoing { entry: Box::new(entry), after_restart: true });
+        }
+        self.containers.insert(cgroup.clone(), container);
+        self.note_limits(&cgroup, &limits);
+    }
+
+    fn restore_pending(&self, container: &mut Container, pending: Pending) {
+        let is_launch = pending.target.origin == Origin::Run;
+        container.enqueue(pending, None).expires_at =
+            (is_launch && self.is_daemon()).then(|| self.now + RESUME_TIMEOUT);
+    }
+
+    /// One that cannot be undone now is given up.
+    pub(super) fn undone_after_restart(
+        &mut self,
+        cgroup: &CgroupPath,
+        entry: &JournalEntry,
+        result: Result<(), String>,
+    ) {
+        match result {
+            Ok(()) => self.report_recovery(cgroup, entry, EventKind::Recovered, "has been undone"),
+            Err(error) => {
+                self.report_recovery(
+                    cgroup,
+                    entry,
+                    EventKind::Failed,
+                    &format!("cannot be undone: {error}"),
+                );
+            }
+        }
+    }
+
+    fn report_recovery(
+        &mut self,
+        cgroup: &CgroupPath,
+        entry: &JournalEntry,
+        kind: EventKind,
+        fate: &str,
+    ) {
+        let ContainerState { spec, version, .. } = &entry.after;
+        let readings = json!({ "to": spec.size.resolved(), "version": version });
+        self.report(kind, cgroup, format!("an interrupted resize to {spec} {fate}"), readings);
+    }
+}
+
+impl SavedContainer {
+    fn row(&self) -> Row {
+        Row {
+            container: self.state.clone().map(|state| (state, self.pending.clone())),
+            journal: self.journal.as_ref().map(|(entry, _)| entry.clone()),
+        }
+    }
+}
+
+/// A rescue writes its limit before anything is stored, so one that was cut short shows only in the
+/// cgroup: as a higher limit, up to the ceiling.
+fn adopt_rescue(state: &mut ContainerState, found: &Limits) {
+    let memory = |limits: &Limits| limits.get(&Resource::Memory).and_then(Limit::amount);
+    let ceiling = state.spec.policy.autoscale.as_ref().and_then(|it| it.max.get(&Resource::Memory));
+    let size = &mut state.spec.size;
+    if let (Some(stored), Some(found), Some(ceiling)) =
+        (memory(&size.limits), memory(found), ceiling)
+        && stored < found
+        && found <= ceiling
+    {
+        *size = size.with(&rescaled(size, &Resource::Memory, found));
+    }
+}

@@ -1,0 +1,121 @@
+//! Requests: as the API takes them, and the one form in which the controller handles them.
+
+use cgwarden_common::model::{Nanos, Resources, Size};
+use serde::{Deserialize, Serialize};
+
+use super::{CallerId, ContainerRef, Name, Origin};
+use crate::policy::Change;
+use crate::policy::queue::{Class, QueueName};
+use crate::policy::shrink::Footprint;
+
+/// The size that a person asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SizeRequest {
+    pub profile: Option<String>,
+    /// Overrides the profile.
+    pub size: Size,
+    pub queue: Option<QueueName>,
+    pub class: Option<Class>,
+    /// Within a queue, a smaller number is served first.
+    pub priority: i32,
+}
+
+/// The bounds within which a new container's limits are to move.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Autoscale {
+    pub min: Resources,
+    pub max: Resources,
+    pub window_ns: Option<Nanos>,
+}
+
+/// A request for a new, empty container. The caller starts its command in it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Launch {
+    pub name: Name,
+    #[serde(flatten)]
+    pub size: SizeRequest,
+    #[serde(default)]
+    pub autoscale: Option<Autoscale>,
+    /// The caller's process id. The name is taken for as long as that process lives.
+    pub launcher: u32,
+    /// Wait in the queue when there is no room. The place is kept while the connection lasts.
+    #[serde(default)]
+    pub wait: bool,
+    /// This repeats a launch whose connection was lost, and takes up its place or its container.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resume: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Change what the request names, and keep the rest.
+    #[default]
+    Change,
+    /// Go back to the size before the last change.
+    Undo,
+    /// Withdraw the pending request.
+    Cancel,
+}
+
+/// A request to change a container's size. It replaces one that is pending.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resize {
+    pub container: ContainerRef,
+    #[serde(default)]
+    pub action: Action,
+    #[serde(flatten)]
+    pub size: SizeRequest,
+    /// Refuse unless the container's size is still that of this version.
+    #[serde(default)]
+    pub if_version: Option<u64>,
+    /// Answer only once it is no longer pending.
+    #[serde(default)]
+    pub wait: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// What becomes of a request for which there is no room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum WhenFull {
+    #[default]
+    Reject,
+    /// With `wait`, the caller hears only the outcome, and not that it is pending.
+    Enqueue { wait: bool },
+}
+
+/// A request to one container, whoever makes it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Request {
+    pub action: Action,
+    pub change: Change,
+    pub origin: Origin,
+    /// Who asked, for people.
+    pub cause: String,
+    pub caller: Option<CallerId>,
+    pub priority: i32,
+    pub if_version: Option<u64>,
+    pub when_full: WhenFull,
+    pub dry_run: bool,
+    pub rescue: Option<Rescue>,
+}
+
+/// What makes a request a rescue, which goes ahead of others and waits for no disk.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rescue {
+    pub footprint: Footprint,
+    pub alarm_at: Option<Nanos>,
+}
+
+impl Request {
+    pub fn new(origin: Origin, cause: impl Into<String>, change: Change) -> Self {
+        Self { origin, cause: cause.into(), change, ..Self::default() }
+    }
+}

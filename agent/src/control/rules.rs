@@ -1,0 +1,306 @@
+//! Giving cgroups their rules' sizes, as they appear.
+//!
+//! A rule's whole size is tried first. If that is refused, each type is tried by itself, so that one
+//! does not hold back the rest, and what is then left waits for room. A running cgroup cannot wait
+//! for its limits, so it gets them as an opportunistic container, and only its promotion waits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use cgwarden_common::model::{CgroupPath, Nanos, Resource, Snapshot};
+
+use super::container::Container;
+use super::replies::Answer;
+use super::request::{Request, WhenFull};
+use super::{CgroupKey, ContainerState, Controller, Origin};
+use crate::policy::queue::Class;
+use crate::policy::{AutoPolicy, Backoff, Change, Refusal, Retry, Rule, select};
+
+const AFTER_REFUSAL: Backoff = Backoff::seconds(10, 640);
+
+/// A controller often comes a moment after its cgroup.
+const WITHOUT_CONTROLLER: Backoff = Backoff::millis(10, 900);
+
+/// Each may occupy a thread while the kernel reclaims.
+const MAX_IN_FLIGHT: usize = 16;
+
+const UNSELECTED: &str = "no rule selects it any more";
+
+#[derive(Default)]
+pub struct Rules {
+    cgroups: BTreeMap<CgroupPath, Ruled>,
+    /// Those that may differ from their rules.
+    due: BTreeSet<CgroupPath>,
+    in_flight: BTreeSet<CgroupPath>,
+}
+
+/// How far a cgroup has got with its rule.
+struct Ruled {
+    id: u64,
+    /// Absent for one that was sized by hand, and still has the policy of a rule that has gone.
+    rule: Option<Rule>,
+    stage: Stage,
+    /// The types that this attempt has tried by themselves, and those that were refused for good.
+    tried: BTreeSet<Resource>,
+    refused: BTreeSet<Resource>,
+    retry: Retry,
+    /// The types whose controller it lacked at the last look, and all that have been reported so.
+    missing: BTreeSet<Resource>,
+    reported_missing: BTreeSet<Resource>,
+    missing_retry: Retry,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Stage {
+    /// The next request is for the whole size.
+    Whole,
+    /// The last request was for this type, or there has been none yet.
+    ByType(Option<Resource>),
+    /// The last request was for all that is left, and may be waiting.
+    Remainder,
+}
+
+impl Rules {
+    pub fn note_change(&mut self, cgroup: &CgroupPath) {
+        if self.cgroups.contains_key(cgroup) {
+            self.due.insert(cgroup.clone());
+        }
+    }
+
+    /// Whether the rule's request that waits is still the one that it would make.
+    pub fn awaits(&self, cgroup: &CgroupPath) -> bool {
+        self.cgroups.get(cgroup).is_some_and(|ruled| ruled.stage == Stage::Remainder)
+    }
+
+    pub fn start_over(&mut self) {
+        for (cgroup, ruled) in &mut self.cgroups {
+            *ruled = Ruled::new(ruled.id, ruled.rule.take());
+            self.due.insert(cgroup.clone());
+        }
+        self.in_flight.clear();
+    }
+
+    /// Takes the answer to a rule's request. Says whether it is worth an event.
+    pub fn answered(&mut self, cgroup: &CgroupPath, answer: &Answer, now: Nanos) -> bool {
+        let is_current = self.in_flight.remove(cgroup);
+        let is_accepted = matches!(answer, Answer::Applied | Answer::Pending(_));
+        let Some(ruled) = self.cgroups.get_mut(cgroup) else { return is_accepted };
+        self.due.insert(cgroup.clone());
+        match answer {
+            Answer::Pending(_) => true,
+            // It no longer waits, or never got its turn.
+            Answer::Refused(
+                Refusal::Replaced | Refusal::Cancelled | Refusal::Paused | Refusal::Gone,
+            ) => {
+                if matches!(answer, Answer::Refused(Refusal::Gone)) {
+                    // The snapshot has yet to show that.
+                    ruled.retry.fail(now, AFTER_REFUSAL);
+                }
+                ruled.end_attempt(now);
+                false
+            }
+            _ if !is_current && ruled.stage != Stage::Remainder => is_accepted,
+            Answer::Applied => {
+                if !matches!(ruled.stage, Stage::ByType(_)) {
+                    ruled.end_attempt(now);
+                }
+                true
+            }
+            Answer::Refused(Refusal::NoController(resource)) => {
+                ruled.missing.insert(resource.clone());
+                ruled.missing_retry.fail(now, WITHOUT_CONTROLLER);
+                ruled.end_attempt(now);
+                ruled.reported_missing.insert(resource.clone())
+            }
+            Answer::Refused(_) | Answer::Failed(_) => ruled.note_refusal(answer, now),
+        }
+    }
+}
+
+impl Ruled {
+    fn new(id: u64, rule: Option<Rule>) -> Self {
+        let (tried, refused, retry, missing, reported_missing, missing_retry) = Default::default();
+        let stage = Stage::Whole;
+        Self { id, rule, stage, tried, refused, retry, missing, reported_missing, missing_retry }
+    }
+
+    /// Says whether it is worth an event: the first refusal that no other request gets round.
+    fn note_refusal(&mut self, answer: &Answer, now: Nanos) -> bool {
+        let is_first = !self.retry.has_failed();
+        match &self.stage {
+            Stage::Whole => {
+                self.stage = Stage::ByType(None);
+                false
+            }
+            Stage::ByType(_) if matches!(answer, Answer::Refused(Refusal::NoRoom { .. })) => false,
+            Stage::ByType(resource) => {
+                self.refused.extend(resource.clone());
+                is_first
+            }
+            Stage::Remainder => {
+                self.refused.clear();
+                self.retry.fail(now, AFTER_REFUSAL);
+                self.end_attempt(now);
+                is_first
+            }
+        }
+    }
+
+    fn end_attempt(&mut self, now: Nanos) {
+        if !std::mem::take(&mut self.refused).is_empty() {
+            self.retry.fail(now, AFTER_REFUSAL);
+        }
+        self.tried.clear();
+        self.stage = Stage::Whole;
+    }
+
+    /// The next request, unless the container has all of its rule that it can get now.
+    fn next_request(&mut self, container: Option<&ContainerState>, now: Nanos) -> Option<Request> {
+        let (mut change, cause) = match &self.rule {
+            Some(rule) => (rule_diff(rule, container), format!("rule {}", rule.pattern)),
+            None => (policy_reset(container?), UNSELECTED.to_owned()),
+        };
+        let size = change.base.take().unwrap_or_default();
+        let mut types = &(&size.types() - &self.missing) - &self.refused;
+        let mut when_full = WhenFull::Reject;
+        if self.stage == Stage::Remainder {
+            self.end_attempt(now);
+            return self.retry.is_due(now).then(|| self.next_request(container, now))?;
+        } else if self.stage != Stage::Whole {
+            if let Some(next) = types.iter().find(|of| !self.tried.contains(of)).cloned() {
+                change.class = container.is_none().then_some(Class::Opportunistic);
+                self.tried.insert(next.clone());
+                (types, self.stage) = ([next.clone()].into(), Stage::ByType(Some(next)));
+            } else {
+                // Only a rule has a place in the queue.
+                when_full =
+                    self.rule.as_ref().map_or(when_full, |_| WhenFull::Enqueue { wait: false });
+                self.stage = Stage::Remainder;
+            }
+        }
+        change.base = Some(size.only(&types));
+        if change.is_empty() || container.is_none() && types.is_empty() {
+            self.end_attempt(now);
+            return None;
+        }
+        Some(Request { when_full, ..Request::new(Origin::Rule, cause, change) })
+    }
+}
+
+/// What `rule` still has to say about a container. A size by hand beats the rule's, and the
+/// autoscaler moves on from either.
+fn rule_diff(rule: &Rule, container: Option<&ContainerState>) -> Change {
+    let Some(ContainerState { spec, origin, launcher, .. }) = container else {
+        let Rule { size, class, queue, policy, .. } = rule.clone();
+        let (class, queue, policy) = (Some(class), Some(queue), Some(policy));
+        return Change { base: Some(size), class, queue, policy, ..Change::default() };
+    };
+    let is_ruled = !origin.is_manual();
+    let differs = |of: &Resource| {
+        let only = BTreeSet::from([of.clone()]);
+        let has = spec.size.only(&only);
+        let is_scaled = rule.policy.autoscale.as_ref().is_some_and(|it| it.max.get(of).is_some());
+        has.is_empty() || is_ruled && !is_scaled && has != rule.size.only(&only)
+    };
+    Change {
+        base: Some(rule.size.only(&rule.size.types().into_iter().filter(differs).collect())),
+        class: Some(rule.class).filter(|&class| is_ruled && class != spec.class),
+        queue: Some(rule.queue.clone()).filter(|queue| is_ruled && *queue != spec.queue),
+        policy: Some(rule.policy.clone()).filter(|it| launcher.is_none() && *it != spec.policy),
+        ..Change::default()
+    }
+}
+
+fn policy_reset(container: &ContainerState) -> Change {
+    let policy = Some(AutoPolicy::default()).filter(|none| *none != container.spec.policy);
+    Change { policy, ..Change::default() }
+}
+
+impl Controller {
+    /// Finds each cgroup's rule, and lets go of the containers that no longer have one.
+    pub(super) fn select_rules(&mut self, snapshot: &Snapshot) {
+        let config = Arc::clone(&self.config);
+        let mut known = std::mem::take(&mut self.rules.cgroups);
+        for (sample, rule) in select(&config.rules, snapshot) {
+            let (cgroup, id) = (&sample.cgroup, sample.cgroup_id);
+            let same =
+                known.remove(cgroup).filter(|it| it.id == id && it.rule.as_ref() == Some(rule));
+            let ruled = same.unwrap_or_else(|| {
+                self.restart_rule(cgroup);
+                Ruled::new(id, Some(rule.clone()))
+            });
+            self.keep_ruled(cgroup, ruled);
+        }
+        for (key, origin) in self.unselected(snapshot) {
+            if origin.is_manual() {
+                let same =
+                    known.remove(&key.path).filter(|it| it.id == key.id && it.rule.is_none());
+                let ruled = same.unwrap_or_else(|| {
+                    self.restart_rule(&key.path);
+                    Ruled::new(key.id, None)
+                });
+                self.keep_ruled(&key.path, ruled);
+            } else if self.containers[&key.path].is_idle() {
+                self.release(&key.path, UNSELECTED);
+            }
+        }
+        for cgroup in known.keys() {
+            self.restart_rule(cgroup);
+        }
+    }
+
+    fn restart_rule(&mut self, cgroup: &CgroupPath) {
+        self.rules.in_flight.remove(cgroup);
+        self.touched.insert(cgroup.clone());
+    }
+
+    fn keep_ruled(&mut self, cgroup: &CgroupPath, mut ruled: Ruled) {
+        let is_idle = ruled.stage == Stage::Whole && !self.rules.in_flight.contains(cgroup);
+        let may_have_controller = !ruled.missing.is_empty() && ruled.missing_retry.is_due(self.now);
+        if is_idle && may_have_controller {
+            ruled.missing.clear();
+        }
+        if may_have_controller || ruled.retry.has_failed() && ruled.retry.is_due(self.now) {
+            self.rules.due.insert(cgroup.clone());
+        }
+        self.rules.cgroups.insert(cgroup.clone(), ruled);
+    }
+
+    /// The containers that still have something of a rule which no longer selects them.
+    fn unselected(&self, snapshot: &Snapshot) -> Vec<(CgroupKey, Origin)> {
+        let unselected = self.containers.iter().filter(|(cgroup, container)| {
+            let ContainerState { origin, launcher, spec, .. } = container.state();
+            container.is_sized()
+                && launcher.is_none()
+                && (!origin.is_manual() || spec.policy != AutoPolicy::default())
+                && !self.rules.cgroups.contains_key(cgroup)
+                && snapshot.get(cgroup).is_some()
+                && !self.capabilities(cgroup).keeps_size
+        });
+        unselected.filter_map(|(cgroup, it)| Some((it.key(cgroup)?, it.state().origin))).collect()
+    }
+
+    pub(super) fn start_rule_requests(&mut self) {
+        while !self.pause.is_on()
+            && self.rules.in_flight.len() < MAX_IN_FLIGHT
+            && let Some(cgroup) = self.rules.due.pop_first()
+        {
+            let container = self.containers.get(&cgroup);
+            let Some(ruled) = self.rules.cgroups.get_mut(&cgroup) else { continue };
+            // A person's request is left to wait, and so is the rule's own.
+            let may_ask = |it: &Container| {
+                let is_in_the_way = |origin| origin != Origin::Autoscale && ruled.rule.is_some();
+                it.is_idle() && !it.waiting().is_some_and(|it| is_in_the_way(it.origin()))
+            };
+            if !ruled.retry.is_due(self.now) || !container.is_none_or(may_ask) {
+                continue;
+            }
+            let state = container.filter(|it| it.is_sized()).map(Container::state);
+            if let Some(request) = ruled.next_request(state, self.now) {
+                let key = CgroupKey { path: cgroup.clone(), id: ruled.id };
+                self.rules.in_flight.insert(cgroup);
+                self.submit_to(&key, request);
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The fake kernel: cgroups with limits, a brake, a threshold, and a load.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cgwarden_common::model::{
+    Bandwidth, Bytes, CgroupPath, Cpu, Health, Identity, Limit, Limits, Memory, Millicores, Nanos,
+    Resource, Resources, Sample, Snapshot, Source,
+};
+use jiff::Timestamp;
+
+use crate::control::{CgroupKey, Input, MemoryReading, Threshold};
+use crate::policy::shrink::Footprint;
+
+const PERIOD: u64 = 100_000_000;
+
+#[derive(Default)]
+pub struct Kernel {
+    pub cgroups: BTreeMap<CgroupPath, Cgroup>,
+    last_id: u64,
+}
+
+#[derive(Default)]
+pub struct Cgroup {
+    pub id: u64,
+    pub identity: Option<Arc<Identity>>,
+    pub limits: Limits,
+    /// Its weight and its protection, in the units of the requests.
+    pub requests: Resources,
+    pub brake: Option<Bytes>,
+    pub threshold: Option<Threshold>,
+    pub lacks_memory_controller: bool,
+    /// The memory that its processes hold. Nothing kills them for it.
+    pub need: u64,
+    /// The millicores that they would use.
+    pub demand: u64,
+    pub ignores_sigterm: bool,
+    /// Whether something other than the agent has written a limit.
+    pub was_overwritten: bool,
+    cpu_time: u64,
+    periods: u64,
+    throttled_periods: u64,
+}
+
+impl Cgroup {
+    pub fn limit(&self, resource: &Resource) -> Limit<u64> {
+        self.limits.get(resource).unwrap_or(Limit::Unlimited)
+    }
+
+    pub fn set_limit(&mut self, resource: &Resource, limit: Limit<u64>) {
+        let limit = match (resource, limit) {
+            (Resource::Memory, Limit::At(bytes)) => Limit::At(bytes - bytes % Kernel::PAGE_SIZE),
+            _ => limit,
+        };
+        self.limits = self.limits.iter().chain([(resource.clone(), limit)]).collect();
+    }
+
+    pub fn set_request(&mut self, resource: &Resource, amount: u64) {
+        self.requests = self.requests.iter().chain([(resource.clone(), amount)]).collect();
+    }
+
+    pub fn all_limits(&self) -> Limits {
+        [Resource::Cpu, Resource::Memory, Resource::Pids]
+            .map(|of| (of.clone(), self.limit(&of)))
+            .into_iter()
+            .collect()
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        Footprint { usage: Bytes(self.need), cache: Bytes(0) }
+    }
+
+    pub fn is_past_threshold(&self) -> bool {
+        self.threshold.is_some_and(|threshold| self.need >= threshold.usage.0)
+    }
+
+    fn sample(&self, path: &CgroupPath) -> Sample {
+        let mut sample =
+            Sample { identity: self.identity.clone(), ..Sample::new(path.clone(), self.id) };
+        let amount = |of| self.limit(&of).amount();
+        sample.readings.cpu = Some(Cpu::new(Nanos(self.cpu_time), Source::Ebpf));
+        sample.readings.bandwidth = Some(Bandwidth {
+            limit: amount(Resource::Cpu).map_or(Limit::Unlimited, |it| Limit::At(Millicores(it))),
+            periods: self.periods,
+            throttled_periods: self.throttled_periods,
+            throttled: Nanos(0),
+            source: Source::Ebpf,
+        });
+        let limit =
+            Some(amount(Resource::Memory).map_or(Limit::Unlimited, |it| Limit::At(Bytes(it))));
+        sample.readings.memory =
+            Some(Memory { limit, ..Memory::new(Bytes(self.need), Source::Ebpf) });
+        sample
+    }
+}
+
+impl Kernel {
+    pub const PAGE_SIZE: u64 = 4096;
+
+    /// Makes a cgroup, unless there is one.
+    pub fn create(&mut self, path: &CgroupPath) -> &mut Cgroup {
+        self.last_id += 1;
+        self.cgroups.entry(path.clone()).or_insert(Cgroup { id: self.last_id, ..Cgroup::default() })
+    }
+
+    pub fn key(&self, path: &CgroupPath) -> Option<CgroupKey> {
+        Some(CgroupKey { path: path.clone(), id: self.cgroups.get(path)?.id })
+    }
+
+    pub fn get(&mut self, key: &CgroupKey) -> Option<&mut Cgroup> {
+        self.cgroups.get_mut(&key.path).filter(|cgroup| cgroup.id == key.id)
+    }
+
+    /// Lets the workloads run.
+    pub fn run_for(&mut self, Nanos(time): Nanos) {
+        for cgroup in self.cgroups.values_mut().filter(|cgroup| cgroup.demand > 0) {
+            let quota = cgroup.limit(&Resource::Cpu).amount().unwrap_or(u64::MAX);
+            cgroup.cpu_time += time / 1_000 * cgroup.demand.min(quota);
+            cgroup.periods += time / PERIOD;
+            cgroup.throttled_periods += if cgroup.demand > quota { time / PERIOD } else { 0 };
+        }
+    }
+
+    pub fn snapshot(&self, now: Nanos) -> Arc<Snapshot> {
+        let cgroups = self.cgroups.iter().map(|(path, cgroup)| cgroup.sample(path)).collect();
+        Arc::new(Snapshot {
+            taken_at: Timestamp::UNIX_EPOCH,
+            monotonic: now,
+            cgroups,
+            health: Health::default(),
+        })
+    }
+
+    pub fn read_memory(&mut self, key: CgroupKey, alarm_at: Option<Nanos>) -> Option<Input> {
+        let cgroup = self.get(&key)?;
+        let (limit, footprint) = (cgroup.limit(&Resource::Memory), cgroup.footprint());
+        Some(Input::Memory(MemoryReading { cgroup: key, limit, footprint, alarm_at }))
+    }
+
+    /// The memory of a cgroup with its descendants.
+    pub fn usage_within(&self, top: &CgroupPath) -> Bytes {
+        Bytes(
+            self.cgroups
+                .iter()
+                .filter(|(path, _)| path.is_within(top))
+                .map(|(_, it)| it.need)
+                .sum(),
+        )
+    }
+}

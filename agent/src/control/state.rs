@@ -1,0 +1,104 @@
+//! What the controller keeps through a restart.
+
+use std::collections::BTreeSet;
+
+use cgwarden_common::model::{CgroupPath, Nanos, Resource, Size};
+
+use crate::policy::Spec;
+
+/// One cgroup. Paths are reused, so the id is part of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CgroupKey {
+    pub path: CgroupPath,
+    /// Its id in any one hierarchy.
+    pub id: u64,
+}
+
+/// Who chose a container's size. A later one here overrules an earlier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    #[default]
+    Rule,
+    /// An annotation of its pod.
+    Annotation,
+    /// The autoscaler has moved on from one of those sizes.
+    Autoscale,
+    Run,
+    Resize,
+}
+
+impl Origin {
+    /// Whether a person asked. The agent's own requests are derived again, and never stored.
+    pub fn is_manual(self) -> bool {
+        self > Self::Autoscale
+    }
+}
+
+/// A managed container, apart from what is under way.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ContainerState {
+    /// A container of `run` has none until it is made.
+    pub cgroup_id: Option<u64>,
+    pub origin: Origin,
+    /// The process id of the `run` that made it, if one did.
+    pub launcher: Option<u32>,
+    /// What the kernel has been seen to have.
+    pub spec: Spec,
+    /// The version of the request that gave it that, or 0 before the first.
+    pub version: u64,
+    /// What it had before.
+    pub previous: Option<Spec>,
+}
+
+/// What a request makes of a container, in absolute terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Target {
+    pub version: u64,
+    pub spec: Spec,
+    /// What was asked for by name. It is written even if it is believed to be in place.
+    pub named: Size,
+    /// The types that it changes.
+    pub types: BTreeSet<Resource>,
+    pub priority: i32,
+    pub origin: Origin,
+    /// Who asked, for people.
+    pub cause: String,
+}
+
+impl Target {
+    /// Follows a change from `old` to `new` in all that this request says nothing about.
+    pub(super) fn rebase(&mut self, old: &Spec, new: &Spec) {
+        fn follow<T: Clone + PartialEq>(own: &mut T, old: &T, new: &T) {
+            if own == old {
+                own.clone_from(new);
+            }
+        }
+        let others = new.size.only(&(&new.size.types() - &self.types));
+        self.spec.size = others.with(&self.spec.size.only(&self.types));
+        follow(&mut self.spec.class, &old.class, &new.class);
+        follow(&mut self.spec.queue, &old.queue, &new.queue);
+        follow(&mut self.spec.policy, &old.policy, &new.policy);
+    }
+}
+
+/// A request that waits for room.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    pub target: Target,
+    /// When it began to wait, which gives it back its place after a restart.
+    pub since: Nanos,
+}
+
+/// An owner's own description of a change, from which it can make it, check it and undo it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Writes(pub serde_json::Value);
+
+/// A change that has begun. One that is found after a restart was cut short.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JournalEntry {
+    /// What the container is about to become.
+    pub after: ContainerState,
+    /// The request that will still be waiting then.
+    pub pending: Option<Pending>,
+    pub writes: Writes,
+}

@@ -1,0 +1,241 @@
+//! The owners of this node, and what is the same whichever of them sizes a cgroup.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Size};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::checks::check_ancestors;
+use super::direct::Direct;
+use super::kubernetes::{Cluster, Kubernetes};
+use super::systemd::Systemd;
+use super::{Failure, Owner, Shrink};
+use crate::config::Config;
+use crate::control::{self, Apply, ApplyError, Capabilities, Plan, Writes};
+use crate::kernel::cgroupfs::{Control, Controller, Hierarchies, Step};
+use crate::policy::Refusal;
+
+pub struct Owners {
+    all: Hierarchies,
+    /// The first that owns a cgroup has it.
+    owners: Vec<Box<dyn AnyOwner>>,
+}
+
+impl Owners {
+    pub fn new(
+        all: Hierarchies,
+        cluster: Option<Cluster>,
+        config: watch::Receiver<Arc<Config>>,
+    ) -> Self {
+        let owners: Vec<Box<dyn AnyOwner>> =
+            vec![Box::new(Kubernetes::new(cluster, config)), Box::new(Systemd::detect())];
+        Self { all, owners }
+    }
+
+    fn of(&self, cgroup: &CgroupPath) -> &dyn AnyOwner {
+        self.owners.iter().find(|owner| owner.has(cgroup)).map_or(&Direct, Box::as_ref)
+    }
+
+    pub fn capabilities(&self, cgroup: &CgroupPath) -> Capabilities {
+        self.of(cgroup).can(&self.all)
+    }
+
+    /// Plans a size for the cgroup with this id, or without one for a cgroup that is to be made.
+    pub fn plan(
+        &self,
+        cgroup: &CgroupPath,
+        id: Option<u64>,
+        size: &Size,
+    ) -> Result<Plan, control::Failure> {
+        self.check_identity(cgroup, id)?;
+        let planned = match id {
+            Some(_) => self.of(cgroup).plan_writes(&self.all, cgroup, size),
+            None => check_ancestors(&self.all, cgroup, size).map(|()| Plan::default()),
+        };
+        planned.map_err(|failure| self.explain(cgroup, id, failure))
+    }
+
+    /// Returns the cgroup's id.
+    pub fn apply(&self, apply: Apply) -> Result<u64, ApplyError> {
+        let (cgroup, deadline) = (&apply.operation.cgroup, Instant::now() + apply.timeout);
+        self.check_identity(cgroup, apply.cgroup_id)?;
+        match apply.cgroup_id {
+            Some(id) => self.resize(cgroup, id, &apply.size, apply.plan, deadline),
+            None => self.make(cgroup, &apply.size, deadline).map_err(|error| {
+                // If this fails, the next launch of the name says that it is taken.
+                let _ = self.all.remove(cgroup);
+                error.failure.into()
+            }),
+        }
+    }
+
+    fn make(&self, cgroup: &CgroupPath, size: &Size, deadline: Instant) -> Result<u64, ApplyError> {
+        let needed = Vec::from_iter(size.types().iter().filter_map(Controller::of));
+        let failed = |error: &dyn ToString| control::Failure::Error(error.to_string());
+        self.all.create(cgroup, &needed).map_err(|error| failed(&error))?;
+        let id = self.all.require(cgroup).map_err(|error| failed(&error))?;
+        self.resize(cgroup, id, size, None, deadline)
+    }
+
+    fn resize(
+        &self,
+        cgroup: &CgroupPath,
+        id: u64,
+        size: &Size,
+        plan: Option<Plan>,
+        deadline: Instant,
+    ) -> Result<u64, ApplyError> {
+        let plan = match plan {
+            Some(plan) if self.is_outdated(cgroup, &plan.before) => {
+                return Err(Refusal::Overtaken.into());
+            }
+            Some(plan) => plan,
+            None => self.plan(cgroup, Some(id), size)?,
+        };
+        let Err(failure) =
+            self.of(cgroup).apply_writes(&self.all, cgroup, size, &plan.writes, deadline)
+        else {
+            return Ok(id);
+        };
+        let undo = self.undo(cgroup, id, &plan.writes).err();
+        Err(ApplyError { failure: self.explain(cgroup, Some(id), failure), undo })
+    }
+
+    /// Takes back whichever of the writes were made. A cgroup that has gone has none left.
+    pub fn undo(&self, cgroup: &CgroupPath, id: u64, writes: &Writes) -> Result<(), String> {
+        let is_there = || self.all.holds(cgroup, id);
+        match is_there().then(|| self.of(cgroup).undo_writes(writes)) {
+            Some(Err(failure)) if is_there() => Err(failure.to_string()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_complete(&self, cgroup: &CgroupPath, writes: &Writes) -> bool {
+        self.of(cgroup).are_complete(writes)
+    }
+
+    /// Whether a limit has changed while the plan waited for the journal.
+    fn is_outdated(&self, cgroup: &CgroupPath, before: &Limits) -> bool {
+        before.iter().any(|(of, limit)| {
+            let control = Control::prospective(&self.all, cgroup, &of);
+            control.and_then(|it| it.limit().ok()).is_some_and(|found| found != limit)
+        })
+    }
+
+    fn check_identity(&self, cgroup: &CgroupPath, id: Option<u64>) -> Result<(), Refusal> {
+        match id {
+            Some(id) if !self.all.holds(cgroup, id) => Err(Refusal::Gone),
+            None if self.all.contains(cgroup) => Err(Refusal::NameTaken),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whatever fails in a cgroup that has just been removed fails for that reason.
+    fn explain(&self, cgroup: &CgroupPath, id: Option<u64>, failure: Failure) -> control::Failure {
+        match failure {
+            _ if id.is_some_and(|id| !self.all.holds(cgroup, id)) => Refusal::Gone.into(),
+            Failure::Refused(refusal) => refusal.into(),
+            other => control::Failure::Error(other.to_string()),
+        }
+    }
+}
+
+/// What [`Writes`] holds.
+#[derive(Serialize, Deserialize)]
+struct Journalled<C> {
+    #[serde(flatten)]
+    changes: C,
+    /// The `memory.high` that reclaim may set for a moment.
+    throttle: Option<Step>,
+}
+
+/// An [`Owner`] whose changes are opaque, with the shrink that cannot kill around it.
+trait AnyOwner: Send + Sync {
+    fn has(&self, cgroup: &CgroupPath) -> bool;
+    fn can(&self, all: &Hierarchies) -> Capabilities;
+    fn plan_writes(
+        &self,
+        all: &Hierarchies,
+        cgroup: &CgroupPath,
+        size: &Size,
+    ) -> Result<Plan, Failure>;
+    fn apply_writes(
+        &self,
+        all: &Hierarchies,
+        cgroup: &CgroupPath,
+        size: &Size,
+        writes: &Writes,
+        deadline: Instant,
+    ) -> Result<(), Failure>;
+    fn undo_writes(&self, writes: &Writes) -> Result<(), Failure>;
+    fn are_complete(&self, writes: &Writes) -> bool;
+}
+
+impl<O: Owner> AnyOwner for O {
+    fn has(&self, cgroup: &CgroupPath) -> bool {
+        self.owns(cgroup)
+    }
+
+    fn can(&self, all: &Hierarchies) -> Capabilities {
+        self.capabilities(all)
+    }
+
+    fn plan_writes(
+        &self,
+        all: &Hierarchies,
+        cgroup: &CgroupPath,
+        size: &Size,
+    ) -> Result<Plan, Failure> {
+        let (changes, before) = self.plan(all, cgroup, size)?;
+        let shrink = plan_shrink(all, cgroup, size)?;
+        let footprint = shrink.as_ref().map(|shrink| shrink.planned_at);
+        // Where reclaim would take a write to `memory.high`, an owner that keeps the size sees to it.
+        let throttle =
+            shrink.and_then(|it| it.throttle).filter(|_| !self.capabilities(all).keeps_size);
+        let writes = Writes(serde_json::to_value(Journalled { changes, throttle })?);
+        Ok(Plan { writes, before, footprint })
+    }
+
+    fn apply_writes(
+        &self,
+        all: &Hierarchies,
+        cgroup: &CgroupPath,
+        size: &Size,
+        writes: &Writes,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        let Journalled { changes, throttle } = Journalled::deserialize(&writes.0)?;
+        let is_left_to_owner =
+            |it: &Shrink| it.throttle.is_some() && self.capabilities(all).keeps_size;
+        let mut shrink = plan_shrink(all, cgroup, size)?.filter(|it| !is_left_to_owner(it));
+        // Reclaim comes first, so that a shrink which is refused has most likely changed nothing.
+        if let Some(shrink) = &mut shrink {
+            shrink.throttle = throttle.or(shrink.throttle.take());
+            shrink.make_room(deadline)?;
+        }
+        self.apply(all, cgroup, &changes, shrink.as_ref(), deadline)
+    }
+
+    fn undo_writes(&self, writes: &Writes) -> Result<(), Failure> {
+        let Journalled { changes, throttle } = Journalled::deserialize(&writes.0)?;
+        let unthrottled = throttle.as_ref().map_or(Ok(()), Step::undo);
+        self.undo(&changes)?;
+        Ok(unthrottled?)
+    }
+
+    fn are_complete(&self, writes: &Writes) -> bool {
+        Journalled::deserialize(&writes.0).is_ok_and(|it| self.is_complete(&it.changes))
+    }
+}
+
+fn plan_shrink(
+    all: &Hierarchies,
+    cgroup: &CgroupPath,
+    size: &Size,
+) -> Result<Option<Shrink>, Failure> {
+    let Some(limit @ Limit::At(_)) = size.limits.get(&Resource::Memory) else { return Ok(None) };
+    Control::find(all, cgroup, &Resource::Memory)
+        .map_or(Ok(None), |memory| Shrink::plan(memory, limit))
+}

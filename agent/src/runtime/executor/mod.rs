@@ -1,0 +1,198 @@
+//! Carries out the controller's effects, each where it holds up nothing that it must not.
+//!
+//! | Where | What |
+//! |---|---|
+//! | The loop's own thread | Readings and raises, which cannot block |
+//! | The `urgent` pool | What a rescue or a kill waits for |
+//! | The `blocking` pool | All else that waits for the kernel or an owner, such as reclaim |
+//! | The store writer | Whatever waits for the disk |
+//! | The log's thread | Whatever waits for the reader of the log |
+
+mod pool;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
+
+use cgwarden_common::model::Nanos;
+use tokio::sync::oneshot;
+
+use self::pool::Pool;
+pub use self::pool::{URGENT, set_priority};
+use super::enforcement::{self, Scanner};
+use super::guardian::Guardian;
+use super::health::Health;
+use super::mailbox::Mailer;
+use super::store_writer::{self, StoreWriter};
+use super::watcher::Watcher;
+use super::{AgentError, Setup};
+use crate::control::{CallerId, CgroupKey, ControlError, Decision, Effect, Input};
+use crate::event::Event;
+use crate::kernel::host;
+use crate::owner::Owners;
+
+/// How many events may wait for a log that nobody reads. Later ones are only counted and stored.
+const LOG_BACKLOG: usize = 4096;
+
+/// Someone who waits for a reply.
+pub enum Caller {
+    Decision(oneshot::Sender<Result<Decision, AgentError>>),
+    Pause(oneshot::Sender<Result<(), AgentError>>),
+}
+
+pub struct Executor {
+    setup: Arc<Setup>,
+    pub owners: Arc<Owners>,
+    pub writer: StoreWriter,
+    pub watcher: Watcher,
+    pub guardian: Guardian,
+    scanner: Arc<Scanner>,
+    urgent: Pool,
+    blocking: Pool,
+    log: mpsc::SyncSender<Event>,
+    mailer: Mailer,
+    pub callers: BTreeMap<CallerId, Caller>,
+    /// Readings that were asked for. They are taken one at a time, between alarms.
+    readings: VecDeque<Reading>,
+    pub wake_at: Option<Nanos>,
+}
+
+enum Reading {
+    Memory(CgroupKey),
+    Limits(CgroupKey),
+}
+
+impl Executor {
+    pub fn new(
+        setup: Arc<Setup>,
+        writer: StoreWriter,
+        mailer: Mailer,
+        health: &Arc<Health>,
+    ) -> io::Result<Self> {
+        let (log, events) = mpsc::sync_channel::<Event>(LOG_BACKLOG);
+        thread::Builder::new()
+            .name("log".into())
+            .spawn(move || events.iter().for_each(|it| it.print()))?;
+        let all = &setup.hierarchies;
+        Ok(Self {
+            owners: Arc::new(Owners::new(all.clone(), setup.cluster.clone(), setup.config.clone())),
+            writer,
+            watcher: Watcher::new(all.clone()),
+            guardian: Guardian::new(all, mailer.clone(), Arc::clone(health)),
+            scanner: Arc::default(),
+            urgent: Pool::new("urgent", URGENT, mailer.clone(), Arc::clone(health))?,
+            blocking: Pool::new("blocking", 0, mailer.clone(), Arc::clone(health))?,
+            log,
+            mailer,
+            callers: BTreeMap::new(),
+            readings: VecDeque::new(),
+            wake_at: None,
+            setup,
+        })
+    }
+
+    /// Returns the answer if there is one at once, with the time at which it held.
+    pub fn execute(&mut self, effect: Effect) -> Option<(Nanos, Input)> {
+        let (owners, setup) = (Arc::clone(&self.owners), Arc::clone(&self.setup));
+        match effect {
+            Effect::Raise { operation, cgroup_id, size } => {
+                let cgroup = CgroupKey { path: operation.cgroup.clone(), id: cgroup_id };
+                let (raised, at) = (self.watcher.raise_limit(&cgroup, &size), host::monotonic());
+                if raised.is_ok() {
+                    self.watcher.raise_protection(&cgroup, &size);
+                }
+                return Some((
+                    at,
+                    Input::Applied(operation, raised.map(|()| cgroup_id).map_err(Into::into)),
+                ));
+            }
+            Effect::Watch(cgroup, Some(threshold)) => self.watcher.watch(cgroup, threshold),
+            Effect::Watch(cgroup, None) => self.watcher.forget(&cgroup),
+            Effect::ReadMemory(cgroup) => self.readings.push_back(Reading::Memory(cgroup)),
+            Effect::Inspect(cgroup) => self.readings.push_back(Reading::Limits(cgroup)),
+            Effect::Store(batch) => {
+                let mailer = self.mailer.clone();
+                self.writer.submit(move |store| {
+                    let stored =
+                        store.get().and_then(|store| Ok(store_writer::write(store, batch)?));
+                    mailer.input(Input::Stored(stored.map_err(|error| error.to_string())));
+                });
+            }
+            Effect::Log(event) => {
+                event.count();
+                _ = self.log.try_send(event);
+            }
+            Effect::Reply(caller, reply) => self.reply(caller, reply.map(Some)),
+            Effect::ReplyToPause(caller, reply) => self.reply(caller, reply.map(|()| None)),
+            Effect::WakeAt(at) => self.wake_at = Some(at),
+
+            Effect::Plan { operation, cgroup_id, size, is_rescue } => {
+                self.pool(is_rescue).run(move || {
+                    let plan = owners.plan(&operation.cgroup, cgroup_id, &size);
+                    Input::Planned(operation, plan)
+                })
+            }
+            Effect::Apply(apply) => {
+                self.pool(apply.is_rescue)
+                    .run(move || Input::Applied(apply.operation.clone(), owners.apply(apply)));
+            }
+            Effect::Undo(CgroupKey { path, id }, writes) => self.blocking.run(move || {
+                let undone = owners.undo(&path, id, &writes);
+                Input::Undone(path, undone)
+            }),
+            Effect::SetBrake { cgroup, high, is_lowered } => {
+                let guardian = self.guardian.clone();
+                self.pool(!is_lowered).run(move || {
+                    let set = guardian.set_brake(&cgroup, high);
+                    Input::BrakeSet(cgroup, set.map_err(|error| error.to_string()))
+                });
+            }
+            Effect::Survey(containers) => {
+                self.blocking.run(move || {
+                    Input::Surveyed(enforcement::survey(&setup.hierarchies, containers))
+                });
+            }
+            Effect::Scan(containers) => {
+                let scanner = Arc::clone(&self.scanner);
+                self.blocking
+                    .run(move || Input::Scanned(scanner.scan(&setup.hierarchies, containers)));
+            }
+            Effect::MeasureParent(parent, members) => self.urgent.run(move || {
+                let usage = enforcement::measure_parent(&setup.hierarchies, &parent, members);
+                Input::ParentMeasured(parent, usage)
+            }),
+            Effect::Kill(victim, signal) => self.urgent.run(move || {
+                let found = enforcement::signal(&setup.hierarchies, &victim, signal);
+                Input::Signalled(victim, found.map_err(|error| error.to_string()))
+            }),
+        }
+        None
+    }
+
+    fn pool(&self, is_urgent: bool) -> &Pool {
+        if is_urgent { &self.urgent } else { &self.blocking }
+    }
+
+    /// The caller may have left.
+    fn reply(&mut self, caller: CallerId, reply: Result<Option<Decision>, ControlError>) {
+        match (self.callers.remove(&caller), reply.map_err(AgentError::from)) {
+            (Some(Caller::Decision(to)), reply) => {
+                drop(to.send(reply.and_then(|it| it.ok_or(AgentError::Stopped))))
+            }
+            (Some(Caller::Pause(to)), reply) => drop(to.send(reply.map(drop))),
+            (None, _) => {}
+        }
+    }
+
+    pub fn has_readings(&self) -> bool {
+        !self.readings.is_empty()
+    }
+
+    /// Takes the next reading that was asked for.
+    pub fn next_reading(&mut self) -> Option<Input> {
+        match self.readings.pop_front()? {
+            Reading::Memory(cgroup) => self.watcher.read(&cgroup, None),
+            Reading::Limits(cgroup) => Some(self.watcher.inspect(cgroup)),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Clearing away a container of `run`, and accounting for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cgwarden_common::model::{CgroupPath, Notice, Record, Sample};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::store_writer::LazyStore;
+use super::{AgentError, ControlHandle, Notices, Observer};
+use crate::control::{CgroupKey, ContainerState, Input, Role};
+use crate::event::{Event, EventKind};
+use crate::kernel::host;
+
+/// How long to wait for a removed cgroup's final record.
+const RECORD_TIME: Duration = Duration::from_secs(10);
+
+/// The last word on a container of `run`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub record: Record,
+    /// How many processes outlived the command, and were killed.
+    pub leftovers: usize,
+    /// Why autoscaling did not prevent its last OOM kill, if it had both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unrescued: Option<String>,
+}
+
+impl ControlHandle {
+    /// The container of `run` at `cgroup`. A command takes no control of the node for this, so it
+    /// works whether or not a daemon has started since.
+    async fn launched(
+        &self,
+        cgroup: &CgroupPath,
+    ) -> Result<(CgroupKey, ContainerState), AgentError> {
+        AgentError::unless_root()?;
+        let path = cgroup.clone();
+        let state = match self.setup().role {
+            Role::Daemon => self.query(move |it| it.state_of(&path).cloned()).await?,
+            Role::DryRunDaemon => None,
+            Role::Command => {
+                let read = move |store: &mut LazyStore| {
+                    let row = store.get()?.containers()?.rows.remove(&path);
+                    Ok::<_, AgentError>(row.and_then(|row| row.container).map(|(state, _)| state))
+                };
+                self.writer.run(read).await??
+            }
+        };
+        let launched = state.filter(|it| it.launcher.is_some());
+        let launched = launched
+            .and_then(|it| Some((CgroupKey { path: cgroup.clone(), id: it.cgroup_id? }, it)));
+        let is_there = |(key, _): &(CgroupKey, _)| self.setup().hierarchies.holds(cgroup, key.id);
+        launched.filter(is_there).ok_or_else(|| AgentError::NotLaunched(cgroup.clone()))
+    }
+
+    /// Kills what is left in a container of `run` and removes it, also while control is paused.
+    pub async fn finish(
+        &self,
+        cgroup: CgroupPath,
+        observer: &Observer,
+    ) -> Result<Summary, AgentError> {
+        let (key, container) = self.launched(&cgroup).await?;
+        let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
+        let leftovers = spawn_blocking(move || setup.hierarchies.kill(&path)).await??;
+
+        let snapshot = observer.fresh().await;
+        let notices = observer.notices();
+        let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
+        spawn_blocking(move || setup.hierarchies.remove(&path)).await??;
+        self.send(Input::Gone(key));
+        let (last, seen) = match snapshot?.get(&cgroup) {
+            Some(last) => {
+                // A calculator that polls learns of the removal only by looking.
+                observer.fresh().await?;
+                (
+                    last.clone(),
+                    timeout(RECORD_TIME, final_record(notices, last)).await.ok().flatten(),
+                )
+            }
+            // It came when as many cgroups were listed as may be.
+            None => (Sample::new(cgroup.clone(), container.cgroup_id.unwrap_or_default()), None),
+        };
+        let scaling = container.spec.policy.autoscale;
+
+        let boot_id = host::boot_id()?;
+        let summarise = move |store: &mut LazyStore| {
+            let record = match seen {
+                Some(record) if !record.incomplete => record,
+                // Its removal went unseen, but it was empty by the time of the last reading.
+                Some(record) => Record { last, incomplete: false, ..record },
+                None => Record {
+                    last,
+                    boot_id,
+                    ended_at: Timestamp::now(),
+                    incomplete: true,
+                    oom_victims: Vec::new(),
+                },
+            };
+            let own_limit = record
+                .oom_victims
+                .iter()
+                .rfind(|kill| kill.limiting_cgroup.as_ref() == Some(&cgroup));
+            let unrescued =
+                own_limit.and_then(|kill| Some(scaling?.why_killed(kill.limit?)?.to_owned()));
+            let summary = Summary { record, leftovers, unrescued };
+            // No daemon may be there to store these. If one is, the store keeps each once.
+            let stored = store.get().and_then(|store| {
+                Ok(store.atomically(|| {
+                    summary
+                        .record
+                        .oom_victims
+                        .iter()
+                        .try_for_each(|kill| store.record_kill(kill))?;
+                    store.keep(summary.record.clone())?;
+                    store.expire()?;
+                    store.record(Event {
+                        kind: EventKind::Finished,
+                        cgroup: Some(cgroup),
+                        reason: "asked by `run`: its command has ended".to_owned(),
+                        readings: json!(summary),
+                    })
+                })?)
+            });
+            stored.unwrap_or_else(|error| tracing::error!("the record is not stored: {error}"));
+            summary
+        };
+        self.writer.run(summarise).await
+    }
+}
+
+/// Waits for the record of a cgroup that has been removed.
+async fn final_record(mut notices: Notices, of: &Sample) -> Option<Record> {
+    loop {
+        for notice in notices.next().await?.iter() {
+            if let Notice::Ended(record) = notice
+                && (&record.last.cgroup, record.last.cgroup_id) == (&of.cgroup, of.cgroup_id)
+            {
+                return Some(Record::clone(record));
+            }
+        }
+    }
+}

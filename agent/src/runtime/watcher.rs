@@ -1,0 +1,168 @@
+//! The part of a rescue that touches the kernel: alarms, fresh readings of memory, and the raise.
+//!
+//! All of it runs on the control loop's thread, so none of it may block. A watched container's files
+//! are held open.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::FileExt;
+
+use cgwarden_common::maps::Key;
+use cgwarden_common::model::{CgroupPath, Limit, Limits, Nanos, Resource, Size};
+use rustc_hash::FxHashMap;
+
+use crate::control::{CgroupKey, Failure, Input, MemoryReading, Threshold};
+use crate::kernel::bpf::Alarms;
+use crate::kernel::cgroupfs::{Control, Controller, FileError, Hierarchies, Meter, Step, Version};
+use crate::policy::Refusal;
+use crate::policy::shrink::Footprint;
+
+pub struct Watcher {
+    all: Hierarchies,
+    /// Without eBPF, or without room in its map, each snapshot still brings a look.
+    alarms: Option<Alarms>,
+    watched: FxHashMap<Key, Watched>,
+    keys: BTreeMap<CgroupKey, Key>,
+}
+
+struct Watched {
+    cgroup: CgroupKey,
+    threshold: Threshold,
+    meter: Meter,
+    /// On v2, `memory.max`.
+    limit_file: Option<File>,
+}
+
+impl Watcher {
+    pub fn new(all: Hierarchies) -> Self {
+        Self { all, alarms: None, watched: FxHashMap::default(), keys: BTreeMap::new() }
+    }
+
+    /// Takes the alarms of programs that have just been loaded.
+    pub fn set_alarms(&mut self, mut alarms: Alarms) {
+        for (key, Watched { threshold, .. }) in &self.watched {
+            alarms.watch(*key, threshold.usage, threshold.quiet_until);
+        }
+        self.alarms = Some(alarms);
+    }
+
+    /// Becomes readable when there is an alarm.
+    pub fn wakeup(&self) -> Option<BorrowedFd<'_>> {
+        self.alarms.as_ref().map(Alarms::wakeup)
+    }
+
+    /// The cgroup of the next alarm, and when that was raised.
+    pub fn next_alarm(&mut self) -> Option<(CgroupKey, Nanos)> {
+        loop {
+            let alarm = self.alarms.as_mut()?.take()?;
+            if let Some(watched) = self.watched.get(&alarm.key) {
+                return Some((watched.cgroup.clone(), Nanos(alarm.at_ns)));
+            }
+        }
+    }
+
+    pub fn watch(&mut self, cgroup: CgroupKey, threshold: Threshold) {
+        let Some(key) = self.keys.get(&cgroup).copied().or_else(|| self.open(cgroup, threshold))
+        else {
+            return;
+        };
+        self.watched.entry(key).and_modify(|watched| watched.threshold = threshold);
+        if let Some(alarms) = &mut self.alarms {
+            alarms.watch(key, threshold.usage, threshold.quiet_until);
+        }
+    }
+
+    fn open(&mut self, cgroup: CgroupKey, threshold: Threshold) -> Option<Key> {
+        let (slot, hierarchy) =
+            (0..).zip(self.all.accounted()).find(|(_, it)| it.has(Controller::Memory))?;
+        let key = Key::new(slot, hierarchy.dir(&cgroup.path).id()?);
+        let control = Control::prospective(&self.all, &cgroup.path, &Resource::Memory)?;
+        let limit_file =
+            (control.version == Version::V2).then(|| control.open_memory_limit().ok()).flatten();
+        let mut meter = Meter::new(hierarchy, &cgroup.path);
+        read_memory(&mut meter, &cgroup, None);
+        // Asked last, so that the files which are now open are known to be this cgroup's.
+        if !self.all.holds(&cgroup.path, cgroup.id) {
+            return None;
+        }
+        self.keys.insert(cgroup.clone(), key);
+        self.watched.insert(key, Watched { cgroup, threshold, meter, limit_file });
+        Some(key)
+    }
+
+    pub fn forget(&mut self, cgroup: &CgroupKey) {
+        let Some(key) = self.keys.remove(cgroup) else { return };
+        self.watched.remove(&key);
+        if let Some(alarms) = &mut self.alarms {
+            alarms.forget(key);
+        }
+    }
+
+    /// Absent once the cgroup has gone.
+    pub fn read(&mut self, cgroup: &CgroupKey, alarm_at: Option<Nanos>) -> Option<Input> {
+        if let Some(watched) = self.keys.get(cgroup).and_then(|key| self.watched.get_mut(key)) {
+            return read_memory(&mut watched.meter, cgroup, alarm_at);
+        }
+        let mut meter = Meter::new(self.all.with(Controller::Memory)?, &cgroup.path);
+        read_memory(&mut meter, cgroup, alarm_at)
+            .filter(|_| self.all.holds(&cgroup.path, cgroup.id))
+    }
+
+    pub fn inspect(&self, cgroup: CgroupKey) -> Input {
+        let limits = limits_of(&self.all, &cgroup.path);
+        if self.all.holds(&cgroup.path, cgroup.id) {
+            Input::Inspected(cgroup, limits)
+        } else {
+            Input::Gone(cgroup)
+        }
+    }
+
+    /// Raises a memory limit, which makes the kernel reclaim nothing.
+    pub fn raise_limit(&self, cgroup: &CgroupKey, size: &Size) -> Result<(), Failure> {
+        let Some(limit @ Limit::At(bytes)) = size.limits.get(&Resource::Memory) else {
+            return Ok(());
+        };
+        let held = self.keys.get(cgroup).and_then(|key| self.watched.get(key)?.limit_file.as_ref());
+        if held.is_some_and(|file| file.write_all_at(bytes.to_string().as_bytes(), 0).is_ok()) {
+            return Ok(());
+        }
+        let control = self.control(cgroup).ok_or(Refusal::Gone)?;
+        let raise = || -> Result<(), FileError> {
+            if control.rounded(limit) <= control.limit()? {
+                return Ok(());
+            }
+            control.limit_steps(limit)?.iter().try_for_each(Step::apply)
+        };
+        raise().map_err(|error| Failure::Error(error.to_string()))
+    }
+
+    /// Brings the protection up to the request. That fails only if the cgroup has gone.
+    pub fn raise_protection(&self, cgroup: &CgroupKey, size: &Size) {
+        if let Some((control, request)) =
+            self.control(cgroup).zip(size.requests.get(&Resource::Memory))
+            && let Ok(Some(step)) = control.request_step(request)
+        {
+            _ = step.apply();
+        }
+    }
+
+    fn control(&self, cgroup: &CgroupKey) -> Option<Control> {
+        Control::prospective(&self.all, &cgroup.path, &Resource::Memory)
+            .filter(|_| self.all.holds(&cgroup.path, cgroup.id))
+    }
+}
+
+fn read_memory(meter: &mut Meter, cgroup: &CgroupKey, alarm_at: Option<Nanos>) -> Option<Input> {
+    // Cache is read after the usage, so that what is read in meanwhile is not taken for anything else.
+    let footprint = Footprint { usage: meter.memory_usage()?, cache: meter.reclaimable()? };
+    let limit = meter.memory_limit()?.amount().map_or(Limit::Unlimited, |bytes| Limit::At(bytes.0));
+    Some(Input::Memory(MemoryReading { cgroup: cgroup.clone(), limit, footprint, alarm_at }))
+}
+
+/// The limits in a cgroup's files, of the types whose controllers it has.
+pub fn limits_of(all: &Hierarchies, cgroup: &CgroupPath) -> Limits {
+    let limit =
+        |of: Resource| Some((of.clone(), Control::prospective(all, cgroup, &of)?.limit().ok()?));
+    [Resource::Cpu, Resource::Memory, Resource::Pids].into_iter().filter_map(limit).collect()
+}
