@@ -41,17 +41,20 @@ impl Client {
         Self::InProcess(routes(archive))
     }
 
-    /// Joins as many pages as the query's limit takes.
+    /// Joins as many pages as the query's limit takes. A skipped row does not count as `matching`.
     pub async fn history(&self, query: &HistoryQuery) -> Result<History, ClientError> {
         let mut all: History = self.get("/v1/history", query).await?;
         loop {
             let limit = query.limit.map(|limit| limit.saturating_sub(all.records.len() as u32));
             if all.next.is_none() || limit == Some(0) {
+                let skipped = all.unreadable.len() as u32;
+                all.matching = all.matching.map(|matching| matching.saturating_sub(skipped));
                 return Ok(all);
             }
             let rest = HistoryQuery { after: all.next, limit, ..query.clone() };
             let page: History = self.get("/v1/history", &rest).await?;
             all.records.extend(page.records);
+            all.unreadable.extend(page.unreadable);
             all.next = page.next;
         }
     }

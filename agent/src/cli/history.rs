@@ -59,8 +59,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let is_filtered = !cgroups.is_empty() || name.is_some() || since.or(until).is_some() || oom;
     let query =
         HistoryQuery { cgroups, name, since, until, oom, sort, reverse, limit, after: None };
-    let History { records, matching, .. } =
+    let History { records, matching, unreadable, .. } =
         past::ask(globals, async |client| client.history(&query).await).await?;
+    unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
 
     if globals.json {
         output::json_lines(&records)?;

@@ -1,5 +1,7 @@
 //! Reading records and events, while creating and changing nothing.
 
+mod unreadable;
+
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -7,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags};
 
+pub use self::unreadable::Unreadable;
 use super::{DATABASE, EventPage, EventQuery, History, HistoryQuery, PATIENCE, Store, StoreError};
 
 /// The past, as a state folder holds it. One that does not exist holds nothing.

@@ -5,6 +5,7 @@ use cgwarden_common::model::{CgroupPath, Sample};
 use jiff::Timestamp;
 use rusqlite::params;
 
+use super::archive::Unreadable;
 use super::{Json, Store, StoreError, StoredPath};
 
 pub(super) const SCHEMA: &str = "
@@ -25,11 +26,14 @@ pub struct Checkpoint {
 }
 
 impl Store {
+    /// Those that can be read. The others are logged.
     pub fn checkpoints(&self) -> Result<Vec<Checkpoint>, StoreError> {
-        self.query("SELECT * FROM checkpoints", [], |row| {
-            let sample = row.get::<_, Json<_>>("sample")?.0;
-            Ok(Checkpoint { boot_id: row.get("boot_id")?, sample })
-        })
+        let rows = self.query("SELECT rowid, boot_id, sample FROM checkpoints", [], |row| {
+            let read =
+                || Ok(Checkpoint { boot_id: row.get(1)?, sample: row.get::<_, Json<_>>(2)?.0 });
+            Ok(or_warn("checkpoints", row.get(0)?, read()))
+        })?;
+        Ok(rows.into_iter().flatten().collect())
     }
 
     pub fn checkpoint(&self, sample: &Sample) -> Result<(), StoreError> {
@@ -56,21 +60,28 @@ impl Store {
         let (cgroup, id) = (StoredPath(sample.cgroup.clone()), sample.cgroup_id.cast_signed());
         let starts = self.query(
             "DELETE FROM checkpoints
-             WHERE boot_id = ? AND cgroup = ? AND (cgroup_id = ? OR sample -> 'started_at' = ?)
-             RETURNING sample -> 'started_at'",
+             WHERE boot_id = ? AND cgroup = ?
+                AND (cgroup_id = ? OR iif(json_valid(sample), sample -> 'started_at', NULL) = ?)
+             RETURNING iif(json_valid(sample), sample -> 'started_at', NULL)",
             params![boot_id, cgroup, id, sample.started_at.map(Json)],
-            |row| row.get::<_, Option<Json<Timestamp>>>(0),
+            |row| Ok(row.get::<_, Json<Timestamp>>(0).ok()),
         )?;
         Ok(starts.into_iter().flatten().next().map(|start| start.0))
     }
 
     /// Until when a daemon is known to have recorded, if one ever has.
     pub fn heartbeat(&self) -> Result<Option<Timestamp>, StoreError> {
-        let read = |row: &rusqlite::Row<'_>| Ok(row.get::<_, Json<_>>(0)?.0);
-        Ok(self.query("SELECT at FROM heartbeat", [], read)?.pop())
+        let mut rows = self.query("SELECT id, at FROM heartbeat", [], |row| {
+            Ok(or_warn("heartbeat", row.get(0)?, row.get::<_, Json<_>>(1)))
+        })?;
+        Ok(rows.pop().flatten().map(|at| at.0))
     }
 
     pub fn set_heartbeat(&self, at: Timestamp) -> Result<(), StoreError> {
         self.execute("INSERT OR REPLACE INTO heartbeat VALUES (1, ?)", [Json(at)])
     }
+}
+
+fn or_warn<T>(table: &str, row: i64, read: rusqlite::Result<T>) -> Option<T> {
+    read.inspect_err(|error| tracing::warn!("{}", Unreadable::new(table, row, error))).ok()
 }

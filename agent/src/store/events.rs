@@ -11,6 +11,7 @@ use rusqlite::{Row, named_params, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::archive::Unreadable;
 use super::{IN_SUBTREES, Json, Store, StoreError, StoredPath};
 
 pub(super) const SCHEMA: &str = "
@@ -122,6 +123,9 @@ pub struct EventPage {
     pub expired: u64,
     /// The highest sequence number stored, or 0.
     pub latest: u64,
+    /// The rows of this page that are left out of `events`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<Unreadable>,
 }
 
 impl Event {
@@ -205,12 +209,13 @@ impl Store {
             ":kinds": Json(&query.kinds),
         };
         let mut bytes = 0;
-        let events = self.query(&sql, values, |row| {
+        let rows = self.query(&sql, values, |row| {
             bytes = row.get::<_, i64>("so_far")?;
-            StoredEvent::from_row(row)
+            Ok((row.get::<_, i64>("sequence")?, StoredEvent::from_row(row)))
         })?;
-        let is_full = events.len() == PAGE || bytes >= PAGE_BYTES;
-        let cut_at = events.last().filter(|_| is_full).map(|event| event.sequence);
+        let is_full = rows.len() == PAGE || bytes >= PAGE_BYTES;
+        let cut_at = rows.last().filter(|_| is_full).map(|(sequence, _)| sequence.cast_unsigned());
+        let (events, unreadable) = Unreadable::split("events", rows);
         let before_first = (first - 1).cast_unsigned();
         Ok(EventPage {
             events,
@@ -218,6 +223,7 @@ impl Store {
             more: cut_at.is_some(),
             expired: before_first.saturating_sub(query.after.unwrap_or(before_first)),
             latest: last.cast_unsigned(),
+            unreadable,
         })
     }
 }

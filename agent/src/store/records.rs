@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use rusqlite::{named_params, params};
 use serde::{Deserialize, Serialize};
 
+use super::archive::Unreadable;
 use super::{IN_SUBTREES, Json, Store, StoreError, StoredPath, nanoseconds};
 
 /// `record` is the whole of it. The other columns are there to be searched and sorted.
@@ -96,6 +97,9 @@ pub struct History {
     /// The `after` with which to ask for the rest, if there is any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<Cursor>,
+    /// The rows of this page that are left out of `records`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<Unreadable>,
 }
 
 impl Store {
@@ -130,11 +134,12 @@ impl Store {
     ) -> Result<(), StoreError> {
         let unnamed = self.query(
             "SELECT id, record FROM records
-             WHERE record ->> 'pod_uid' = ? AND record ->> 'container' ISNULL",
+             WHERE record ->> 'pod_uid' = ? AND iif(json_valid(record), record ->> 'container' ISNULL, 0)",
             [pod_uid],
-            |row| <(i64, Json<Record>)>::try_from(row),
+            // One that cannot be read is reported to whoever asks for it.
+            |row| Ok(<(i64, Json<Record>)>::try_from(row).ok()),
         )?;
-        for (id, Json(mut record)) in unnamed {
+        for (id, Json(mut record)) in unnamed.into_iter().flatten() {
             if let Some(named) = record.last.identity.as_deref().and_then(&name) {
                 record.last.identity = Some(named.into());
                 self.execute(
@@ -163,11 +168,13 @@ impl Store {
             Sort::Memory => format!("ifnull(memory_peak_bytes, {last})"),
             Sort::Lifetime => format!("ifnull(ended_ns - started_ns, {last})"),
         };
+        // A row that is no JSON cannot be searched. It may match, and so it is reported.
         let matches = format!(
             "FROM records WHERE ({key}, id) {beyond} (:key, :id) AND {IN_SUBTREES}
                 AND ended_ns BETWEEN :since AND :until
-                AND (NOT :oom OR record ->> 'oom_kills' OR record -> 'oom_victims' != '[]')
-                AND (:name ISNULL OR :name IN (
+                AND (NOT :oom OR NOT json_valid(record)
+                    OR record ->> 'oom_kills' OR record -> 'oom_victims' != '[]')
+                AND (:name ISNULL OR NOT json_valid(record) OR :name IN (
                     record ->> 'name', record ->> 'unit',
                     record ->> 'namespace' || '/' || (record ->> 'pod'),
                     record ->> 'pod_uid', record ->> 'container_id'))"
@@ -191,13 +198,14 @@ impl Store {
              SELECT key, id, record FROM chosen JOIN records USING (id) {order}"
         );
         let rows = self.query(&sql, values, |row| {
-            let (key, id, Json(record)) = row.try_into()?;
-            Ok((Cursor { key, id }, record))
+            let record = row.get::<_, Json<_>>("record").map(|record| record.0);
+            Ok((Cursor { key: row.get("key")?, id: row.get("id")? }, record))
         })?;
         let next = rows.get(size).map(|_| rows[size - 1].0);
         let count = || self.query(&format!("SELECT count(*) {matches}"), values, |row| row.get(0));
         let matching = if query.after.is_none() { count()?.pop() } else { None };
-        let records = rows.into_iter().take(size).map(|(_, record)| record).collect();
-        Ok(History { records, matching, next })
+        let rows = rows.into_iter().take(size).map(|(cursor, record)| (cursor.id, record));
+        let (records, unreadable) = Unreadable::split("records", rows);
+        Ok(History { records, matching, next, unreadable })
     }
 }
