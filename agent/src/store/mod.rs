@@ -7,6 +7,8 @@ mod checkpoints;
 mod containers;
 mod events;
 mod flags;
+#[cfg(test)]
+mod golden;
 mod journal;
 mod lock;
 mod records;
