@@ -1,16 +1,17 @@
 //! Talks to the daemon, or to the same routes in this process, so that a command has one code path
 //! whether or not a daemon runs.
 
+mod connection;
+
 use std::error::Error;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::http::{Method, Request, header};
 use bytes::Bytes;
 use cgwarden_common::model::{CgroupPath, Snapshot};
-use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
@@ -26,6 +27,13 @@ pub enum ClientError {
     Denied(PathBuf),
     #[error("cannot talk to the daemon: {0}")]
     Transport(Box<dyn Error + Send + Sync>),
+    /// It holds its socket and answers nothing. It may yet carry out what it has been sent.
+    #[error(
+        "the daemon at {} has not answered for {}s. It may be stopped or stuck: continue or restart it",
+        .0.display(),
+        connection::PROBE_TIMEOUT_SECONDS
+    )]
+    Silent(PathBuf),
     /// The agent's own words.
     #[error("{0}")]
     Refused(String),
@@ -49,6 +57,8 @@ impl Client {
         };
         match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => Ok(None),
+            // Its backlog is full.
+            ErrorKind::WouldBlock => Ok(Some(Self::Daemon(socket.to_owned()))),
             ErrorKind::PermissionDenied => Err(ClientError::Denied(socket.to_owned())),
             _ => Err(ClientError::Transport(format!("{}: {error}", socket.display()).into())),
         }
@@ -107,17 +117,12 @@ impl Client {
             .body(Body::from(json))
             .map_err(transport)?;
         let response = match self {
-            Self::InProcess(router) => router.clone().oneshot(request).await.map_err(transport)?,
-            Self::Daemon(socket) => {
-                let stream = TokioIo::new(UnixStream::connect(socket).await.map_err(transport)?);
-                let (mut sender, connection) =
-                    hyper::client::conn::http1::handshake(stream).await.map_err(transport)?;
-                tokio::spawn(connection);
-                sender.send_request(request).await.map_err(transport)?.map(Body::new)
+            Self::InProcess(router) => {
+                connection::whole(router.clone().oneshot(request).await.map_err(transport)?).await?
             }
+            Self::Daemon(socket) => connection::send(socket, request).await?,
         };
-        let status = response.status();
-        let body = to_bytes(response.into_body(), usize::MAX).await.map_err(transport)?;
+        let (status, body) = (response.status(), response.into_body());
         if status.is_success() {
             return serde_json::from_slice(&body).map_err(transport);
         }

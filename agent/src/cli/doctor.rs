@@ -7,7 +7,7 @@ use super::Status;
 use super::flags::Globals;
 use super::output::Column::Text;
 use super::output::{self};
-use crate::api::Client;
+use crate::api::{Client, ClientError};
 use crate::calculator::{Accounting, Calculator, Ebpf, crossover};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, ROOT_ID, Version};
 use crate::kernel::{host, load, processes};
@@ -25,7 +25,7 @@ enum Finding {
     Ok,
     /// Something works less well than it could.
     Note,
-    /// Accounting through eBPF cannot work.
+    /// Accounting through eBPF cannot work, or the daemon does not answer.
     Fail,
 }
 
@@ -195,6 +195,7 @@ async fn daemon(globals: &Globals) -> Check {
             Finding::Ok,
             format!("version {}, calculator {}", about.version, about.calculator),
         ),
+        Err(silent @ ClientError::Silent(_)) => check("daemon", Finding::Fail, silent),
         Err(error) => check("daemon", Finding::Note, error),
     }
 }

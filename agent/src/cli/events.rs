@@ -38,8 +38,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         cgroups.extend(globals.subtree.clone());
     }
     let mut query = EventQuery { cgroups, kinds, after };
+    let mut reader = past::Reader::new(globals);
     loop {
-        let page = past::ask(globals, async |client| client.events(&query).await).await?;
+        let page = reader.ask(async |client| client.events(&query).await).await?;
+        page.unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
         if page.expired > 0 {
             output::remark(format_args!("warning: {} events are no longer kept", page.expired));
         }

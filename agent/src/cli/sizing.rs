@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use cgwarden_common::model::{Amount, CgroupPath, Limits, Resources, Size};
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::output;
 use crate::api::Client;
@@ -67,10 +67,16 @@ pub async fn explaining_delay<T>(
     request: impl Future<Output = T>,
 ) -> T {
     let mut request = pin!(request);
+    tokio::select! {
+        biased;
+        answer = &mut request => answer,
+        () = explain_delay(client, cgroup) => request.await,
+    }
+}
+
+async fn explain_delay(client: &Client, cgroup: &CgroupPath) {
     while let Client::Daemon(_) = client {
-        if let Ok(answer) = timeout(QUIET_TIME, &mut request).await {
-            return answer;
-        }
+        sleep(QUIET_TIME).await;
         let mut waiting =
             client.queues().await.into_iter().flatten().flat_map(|queue| queue.waiting);
         if let Some(waiting) = waiting.find(|waiting| waiting.cgroup == *cgroup) {
@@ -78,7 +84,6 @@ pub async fn explaining_delay<T>(
             break;
         }
     }
-    request.await
 }
 
 /// Checks that what was asked for has been accepted or, in a dry run, would be.

@@ -41,6 +41,11 @@ impl Relay {
         CHILD.store(child.map_or(0, u32::cast_signed), SeqCst);
         deliver();
     }
+
+    /// Whether a signal has come that there is no child to take.
+    pub fn holds_signal(&self) -> bool {
+        HELD.load(SeqCst) != 0
+    }
 }
 
 extern "C" fn relay(signal: c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {

@@ -19,6 +19,7 @@ mod metrics;
 mod placement;
 mod records;
 mod rig;
+mod silence;
 mod soak;
 mod systemd;
 mod terminal;

@@ -1,6 +1,7 @@
 //! `cgwarden run`.
 
 mod ending;
+mod finish;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -11,13 +12,13 @@ use anyhow::{Context, Result};
 use cgwarden_common::model::{CgroupPath, Printable, Resources};
 
 use self::ending::Ending;
+use self::finish::finish;
 use super::flags::{Globals, Measuring};
 use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{output, values};
-use crate::api::ClientError;
 use crate::kernel::signals::Relay;
-use crate::runtime::manager::{Autoscale, Launch, Name, Summary};
+use crate::runtime::manager::{Autoscale, Launch, Name};
 
 /// The statuses of `env` for its own failure, and for a command that cannot be run or found.
 pub const FAILED: u8 = 125;
@@ -99,7 +100,7 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let relay = Relay::install().context("cannot catch signals")?;
     let cgroup = &decision.cgroup;
     let outcome = execute(&args.command, &session, cgroup, &relay).await;
-    let summary = finish(&session, cgroup, globals, &args.measuring).await;
+    let summary = finish(&session, cgroup, globals, &args.measuring, &relay).await;
     let summary = summary.inspect_err(|error| {
         output::remark(format_args!("cgwarden: cannot finish {cgroup}: {error:#}"));
     });
@@ -144,21 +145,6 @@ async fn execute(
     let status = child.wait().await;
     relay.aim(None);
     Ok(Outcome::Ended(pid, status?))
-}
-
-async fn finish(
-    session: &Session,
-    cgroup: &CgroupPath,
-    globals: &Globals,
-    measuring: &Measuring,
-) -> Result<Summary> {
-    Ok(match session.client.finish(cgroup).await {
-        // The command has outlived the daemon.
-        Err(ClientError::Transport(_)) => {
-            Session::controlling(globals, Some(measuring)).await?.client.finish(cgroup).await?
-        }
-        finished => finished?,
-    })
 }
 
 /// Standard output is the command's, so `run` speaks on standard error.
