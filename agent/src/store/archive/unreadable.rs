@@ -60,7 +60,7 @@ mod tests {
         let record = json!({
             "cgroup": "/a", "cgroup_id": id, "boot_id": "boot", "incomplete": false,
             "ended_at": Timestamp::from_second(id).unwrap(), "oom_victims": [],
-            "name": "web", "role": "pod", "pod_uid": "uid", "pod_qos": "burstable", "pod_static": false,
+            "name": "web", "role": "pod", "pod_uid": "uid", "pod_qos": "Burstable", "pod_static": false,
         });
         serde_json::from_value(record).unwrap()
     }
