@@ -1,6 +1,6 @@
 //! A kube-scheduler extender that scores nodes by their headroom.
 //!
-//! It answers from what it has already heard and never filters, so whatever fails, pods are
+//! It answers from the reports that it has and never filters, so whatever fails, pods are
 //! scheduled as they would be without it.
 
 use std::sync::Arc;
@@ -22,15 +22,15 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::error::ApiError;
-use super::survey::{Fetcher, Silence};
+use super::survey::{FetchError, Fetcher};
 use crate::config::placement::Placement;
 use crate::fleet::{Agent, Fleet};
 use crate::kernel::host;
 use crate::owner::kubernetes::requests_of;
 use crate::policy::placement::Steering;
 
-/// How many silent agents the log names at a time.
-const NAMED: usize = 10;
+/// How many failing agents the log names at a time.
+const MAX_LOGGED_FAILURES: usize = 10;
 
 /// Summing a pod's requests is quadratic in these, and anyone may send one.
 const MAX_POD_PARTS: usize = 2_000;
@@ -41,7 +41,7 @@ const UID_LENGTH: usize = 36;
 pub struct Extender {
     steering: Arc<Mutex<Steering>>,
     fetcher: Fetcher,
-    patience: Duration,
+    timeout: Duration,
 }
 
 /// kube-scheduler sends whole nodes in place of their names unless `nodeCacheCapable` is set.
@@ -73,7 +73,7 @@ struct HostPriority {
 impl Extender {
     pub fn new(config: &Placement) -> Self {
         let steering = Arc::new(Mutex::new(Steering::new(config.settings.max_age)));
-        Self { steering, fetcher: Fetcher::default(), patience: config.timeout }
+        Self { steering, fetcher: Fetcher::default(), timeout: config.timeout }
     }
 
     pub fn router(&self) -> Router {
@@ -83,8 +83,8 @@ impl Extender {
             .with_state(self.clone())
     }
 
-    /// Goes on for good.
-    pub async fn keep_up(&self, fleet: &Fleet, period: Duration) {
+    /// Never returns.
+    pub async fn watch(&self, fleet: &Fleet, period: Duration) {
         let (agents, watching) = fleet.watch_agents();
         // The scheduler has the last word, and other schedulers bind pods too.
         let arrivals = fleet.watch_arrivals().for_each(async |pod| {
@@ -110,26 +110,27 @@ impl Extender {
             let answers = join_all(agents.iter().map(|agent| self.refresh(agent))).await;
             self.steering.lock().expire(host::monotonic());
 
-            let silent = || {
+            let failures = || {
                 agents
                     .iter()
                     .zip(&answers)
                     .filter_map(|(it, answer)| Some((it, answer.as_ref().err()?)))
             };
-            let (heard, all) = (agents.len() - silent().count(), agents.len());
-            if logged.replace((heard, all)) != Some((heard, all)) {
-                tracing::info!("{heard} of {all} agents report");
-                for (agent, why) in silent().take(NAMED) {
+            let (reporting, all) = (agents.len() - failures().count(), agents.len());
+            if logged.replace((reporting, all)) != Some((reporting, all)) {
+                tracing::info!("{reporting} of {all} agents report");
+                for (agent, why) in failures().take(MAX_LOGGED_FAILURES) {
                     tracing::warn!(node = agent.node, "{}", Printable::from(&*why.to_string()));
                 }
             }
         }
     }
 
-    async fn refresh(&self, agent: &Agent) -> Result<(), Silence> {
-        let host = agent.host().ok_or(Silence::Unreachable("its pod has no address yet".into()))?;
-        let answer = timeout(self.patience, self.fetcher.direct(&host, agent.port)).await;
-        let report = answer.map_err(|_| Silence::Late(self.patience))??;
+    async fn refresh(&self, agent: &Agent) -> Result<(), FetchError> {
+        let host =
+            agent.host().ok_or(FetchError::Unreachable("its pod has no address yet".into()))?;
+        let answer = timeout(self.timeout, self.fetcher.direct(&host, agent.port)).await;
+        let report = answer.map_err(|_| FetchError::Timeout(self.timeout))??;
         self.steering.lock().report(agent.node.clone(), report, host::monotonic());
         Ok(())
     }

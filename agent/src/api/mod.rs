@@ -21,4 +21,4 @@ pub use self::public::{listen, public};
 pub use self::routes::router;
 pub use self::serve::{Allowance, serve};
 pub use self::socket::{DEFAULT_SOCKET, Socket};
-pub use self::survey::{Heard, Silence, survey};
+pub use self::survey::{FetchError, Reports, survey};

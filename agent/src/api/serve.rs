@@ -31,7 +31,7 @@ pub struct Allowance {
     pub connections: usize,
     pub body_bytes: usize,
     /// For how long a request's head may be in coming, and then its body.
-    pub patience: Duration,
+    pub read_timeout: Duration,
     /// For how long a connection may last, the response included. It then carries one request.
     pub lifetime: Option<Duration>,
 }
@@ -41,7 +41,7 @@ impl Allowance {
     pub const PUBLIC: Self = Self {
         connections: 32,
         body_bytes: 1 << 10,
-        patience: Duration::from_secs(5),
+        read_timeout: Duration::from_secs(5),
         lifetime: Some(Duration::from_secs(30)),
     };
 
@@ -50,12 +50,12 @@ impl Allowance {
     pub const SOCKET: Self = Self {
         connections: 16_384,
         body_bytes: 1 << 20,
-        patience: Duration::from_secs(30),
+        read_timeout: Duration::from_secs(30),
         lifetime: None,
     };
 }
 
-/// Goes on for good.
+/// Never returns.
 pub async fn serve(mut listener: impl Listener, router: Router, allowance: Allowance) {
     let refuse = |status, why| async move || ApiError::new(status, why);
     let router = router
@@ -65,26 +65,26 @@ pub async fn serve(mut listener: impl Listener, router: Router, allowance: Allow
         .layer(map_request_with_state(allowance, receive_body));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
-        .header_read_timeout(allowance.patience)
+        .header_read_timeout(allowance.read_timeout)
         .max_header_size(HEAD_BYTES)
         .max_buf_size(BUFFER_BYTES)
         .keep_alive(allowance.lifetime.is_none());
-    let seats = Arc::new(Semaphore::new(allowance.connections));
-    while let Ok(seat) = Arc::clone(&seats).acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(allowance.connections));
+    while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
         let (stream, _) = listener.accept().await;
         let connection =
             http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
         tokio::spawn(async move {
             // How a connection ends is the client's affair, and would let it fill the log.
             let _ = timeout(allowance.lifetime.unwrap_or(Duration::MAX), connection).await;
-            drop(seat);
+            drop(permit);
         });
     }
 }
 
 /// Takes in the whole body, so that no route waits on a client.
 async fn receive_body(
-    State(Allowance { body_bytes, patience, .. }): State<Allowance>,
+    State(Allowance { body_bytes, read_timeout, .. }): State<Allowance>,
     request: Request,
 ) -> Result<Request, ApiError> {
     let too_large = || {
@@ -95,7 +95,7 @@ async fn receive_body(
     if body.size_hint().lower() > body_bytes as u64 {
         return Err(too_large());
     }
-    match timeout(patience, Limited::new(body, body_bytes).collect()).await {
+    match timeout(read_timeout, Limited::new(body, body_bytes).collect()).await {
         Ok(Ok(body)) => Ok(Request::from_parts(head, Body::from(body.to_bytes()))),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => Err(ApiError::new(StatusCode::BAD_REQUEST, error)),
@@ -113,9 +113,9 @@ mod tests {
 
     use super::*;
 
-    const BRIEF: Duration = Duration::from_millis(50);
-    const PATIENT: Allowance =
-        Allowance { patience: Duration::from_secs(60), lifetime: None, ..Allowance::PUBLIC };
+    const SHORT_TIMEOUT: Duration = Duration::from_millis(50);
+    const LONG_TIMEOUTS: Allowance =
+        Allowance { read_timeout: Duration::from_secs(60), lifetime: None, ..Allowance::PUBLIC };
 
     async fn start(allowance: Allowance) -> SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -146,7 +146,7 @@ mod tests {
 
     #[tokio::test]
     async fn what_is_too_large_is_refused_without_waiting_for_the_rest() {
-        let address = start(Allowance { body_bytes: 4, ..PATIENT }).await;
+        let address = start(Allowance { body_bytes: 4, ..LONG_TIMEOUTS }).await;
         for (rest, status) in [
             ("content-length: 4\r\n\r\nfour", " 200 "),
             ("content-length: 5\r\n\r\n", " 413 "),
@@ -170,7 +170,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_client_that_stalls_is_cut_off() {
-        let address = start(Allowance { patience: BRIEF, ..PATIENT }).await;
+        let address = start(Allowance { read_timeout: SHORT_TIMEOUT, ..LONG_TIMEOUTS }).await;
         assert_eq!(answer(send(address, "").await).await, "");
         assert_eq!(answer(send(address, "GET /never HT").await).await, "");
         let half = send(address, &echo("content-length: 4\r\n\r\nha")).await;
@@ -179,16 +179,16 @@ mod tests {
 
     #[tokio::test]
     async fn a_connection_ends_with_its_lifetime() {
-        let address = start(Allowance { lifetime: Some(BRIEF), ..PATIENT }).await;
+        let address = start(Allowance { lifetime: Some(SHORT_TIMEOUT), ..LONG_TIMEOUTS }).await;
         assert_eq!(answer(send(address, "GET /never HTTP/1.1\r\n\r\n").await).await, "");
     }
 
     #[tokio::test]
-    async fn one_connection_too_many_waits_for_a_seat() {
-        let address = start(Allowance { connections: 1, ..PATIENT }).await;
+    async fn one_connection_too_many_waits_for_a_permit() {
+        let address = start(Allowance { connections: 1, ..LONG_TIMEOUTS }).await;
         let first = send(address, "GET /never HTTP/1.1\r\n\r\n").await;
         let second = send(address, &echo("\r\n")).await;
-        assert!(timeout(BRIEF, second.peek(&mut [0])).await.is_err());
+        assert!(timeout(SHORT_TIMEOUT, second.peek(&mut [0])).await.is_err());
         drop(first);
         assert!(answer(second).await.contains(" 200 "));
     }

@@ -50,7 +50,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let extender = Extender::new(&config);
     tokio::select! {
         () = api::serve(port, extender.router(), ALLOWANCE) => {}
-        () = extender.keep_up(&fleet, args.interval) => {}
+        () = extender.watch(&fleet, args.interval) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

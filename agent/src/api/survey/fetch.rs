@@ -19,9 +19,9 @@ const MAX_REPORT_BYTES: usize = 64 << 10;
 
 /// Why there is no report.
 #[derive(Debug, thiserror::Error)]
-pub enum Silence {
+pub enum FetchError {
     #[error("no answer within {}", humantime::format_duration(*.0))]
-    Late(Duration),
+    Timeout(Duration),
     #[error("no answer: {0}")]
     Unreachable(String),
     #[error("it answered {0}")]
@@ -29,15 +29,15 @@ pub enum Silence {
     #[error("its answer is larger than a report can be")]
     TooLarge,
     #[error("its answer is not a report: {0:.120}")]
-    Rubbish(String),
+    Malformed(String),
     #[error(transparent)]
     Kubernetes(#[from] FleetError),
 }
 
 /// The outer errors only name the layers that the cause has passed through.
-fn unreachable(error: &dyn Error) -> Silence {
+fn unreachable(error: &dyn Error) -> FetchError {
     let cause = std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error);
-    Silence::Unreachable(cause.to_string())
+    FetchError::Unreachable(cause.to_string())
 }
 
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl Default for Fetcher {
 
 impl Fetcher {
     /// `host` is as in a URL, so an IPv6 address has its brackets.
-    pub async fn direct(&self, host: &str, port: u16) -> Result<Headroom, Silence> {
+    pub async fn direct(&self, host: &str, port: u16) -> Result<Headroom, FetchError> {
         let request = Request::get(format!("http://{host}:{port}{ROUTE}")).body(Body::empty());
         let request = request.map_err(|error| unreachable(&error))?;
         read(self.0.request(request).await.map_err(|error| unreachable(&error))?).await
@@ -59,21 +59,21 @@ impl Fetcher {
 }
 
 /// Through the API server, since a pod's own address is seldom reachable from outside.
-pub async fn by_proxy(fleet: &Fleet, agent: &Agent) -> Result<Headroom, Silence> {
+pub async fn by_proxy(fleet: &Fleet, agent: &Agent) -> Result<Headroom, FetchError> {
     read(fleet.proxy(agent, ROUTE).await?).await
 }
 
-async fn read<B>(response: Response<B>) -> Result<Headroom, Silence>
+async fn read<B>(response: Response<B>) -> Result<Headroom, FetchError>
 where
     B: HttpBody<Data = Bytes, Error: Error + Send + Sync + 'static>,
 {
     if !response.status().is_success() {
-        return Err(Silence::Refused(response.status()));
+        return Err(FetchError::Refused(response.status()));
     }
     let body = match Limited::new(response.into_body(), MAX_REPORT_BYTES).collect().await {
         Ok(body) => body.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return Err(Silence::TooLarge),
+        Err(error) if error.is::<LengthLimitError>() => return Err(FetchError::TooLarge),
         Err(error) => return Err(unreachable(&*error)),
     };
-    serde_json::from_slice(&body).map_err(|error| Silence::Rubbish(error.to_string()))
+    serde_json::from_slice(&body).map_err(|error| FetchError::Malformed(error.to_string()))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cgwarden_common::model::{Nanos, Resources};
 use serde::Serialize;
 
-use crate::api::{Heard, Silence};
+use crate::api::{FetchError, Reports};
 use crate::config::placement::Placement;
 use crate::config::weight_as_number;
 use crate::policy::headroom::Headroom;
@@ -59,15 +59,15 @@ impl<'a> Answer<'a> {
     pub fn new(
         plan: &Plan,
         config: &'a Placement,
-        heard: &'a [Result<Heard, Silence>],
+        reports: &'a [Result<Reports, FetchError>],
         offers: &[SubCluster],
         requests: Resources,
         seed: u64,
     ) -> Self {
         let sub_cluster = |(index, part): (usize, &Part)| {
-            let (named, heard) = (&config.sub_clusters[index], &heard[index]);
+            let (named, reports) = (&config.sub_clusters[index], &reports[index]);
             let (mut nodes, mut left_out) = (Vec::new(), Vec::new());
-            let members = heard.iter().flat_map(|it| &it.nodes).zip(&offers[index].nodes);
+            let members = reports.iter().flat_map(|it| &it.nodes).zip(&offers[index].nodes);
             for (at, ((node, report), offer)) in members.enumerate() {
                 if let Some((&lot, &Offer { fits, pending, .. })) =
                     part.nodes.get(&at).zip(offer.as_ref())
@@ -78,7 +78,7 @@ impl<'a> Answer<'a> {
                     Ok(report) => {
                         offer.as_ref().and_then(|it| absence(it, report, plan.max_age, &requests))
                     }
-                    Err(silence) => Some(silence.to_string()),
+                    Err(error) => Some(error.to_string()),
                 };
                 left_out.extend(reason.map(|reason| LeftOut { node, reason }));
             }
@@ -89,7 +89,7 @@ impl<'a> Answer<'a> {
                 weight: weight_as_number(named.weight),
                 fits: known.map(|it| it.fits),
                 pending: known.map(|it| it.pending),
-                reason: heard.as_ref().map_or_else(ToString::to_string, |_| reason(part)),
+                reason: reports.as_ref().map_or_else(ToString::to_string, |_| reason(part)),
                 nodes,
                 left_out,
             }

@@ -11,7 +11,7 @@ use self::answer::Answer;
 use super::flags::Globals;
 use super::headroom::Each;
 use super::{Status, output, values};
-use crate::api::{Heard, Silence, survey};
+use crate::api::{FetchError, Reports, survey};
 use crate::config::Config;
 use crate::config::placement::{AgentUrl, SubCluster};
 use crate::kernel::host;
@@ -53,18 +53,18 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     );
     let ask = requests(&args.each, &config)?;
     host::allow_many_files()?;
-    let heard = survey(named, args.timeout.unwrap_or(config.placement.timeout)).await;
+    let reports = survey(named, args.timeout.unwrap_or(config.placement.timeout)).await;
 
-    let prefer = args.prefer.as_deref().map(|node| find(node, named, &heard)).transpose()?;
+    let prefer = args.prefer.as_deref().map(|node| find(node, named, &reports)).transpose()?;
     let request = Request { count: args.count.into(), overflow: args.overflow, prefer };
     let offers: Vec<_> =
-        named.iter().zip(&heard).map(|(it, heard)| offers(it, heard, &ask)).collect();
+        named.iter().zip(&reports).map(|(it, reports)| offers(it, reports, &ask)).collect();
     // A small one survives JSON readers that hold every number as a float.
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let settings = &config.placement.settings;
     let plan = placement::place(request, &offers, settings, &mut Rng::with_seed(seed));
 
-    let answer = Answer::new(&plan, &config.placement, &heard, &offers, ask, seed);
+    let answer = Answer::new(&plan, &config.placement, &reports, &offers, ask, seed);
     let printed = if globals.json { output::json_lines([&answer]) } else { print::table(&answer) };
     output::even_if_unread(printed)?;
     Ok(match answer {
@@ -87,23 +87,27 @@ fn requests(each: &Each, config: &Config) -> Result<Resources> {
 
 fn offers(
     named: &SubCluster,
-    heard: &Result<Heard, Silence>,
+    reports: &Result<Reports, FetchError>,
     ask: &Resources,
 ) -> placement::SubCluster {
-    let nodes = heard.iter().flat_map(|it| &it.nodes);
+    let nodes = reports.iter().flat_map(|it| &it.nodes);
     placement::SubCluster {
         weight: named.weight,
-        backlog: heard.as_ref().map_or(0, |it| it.backlog.all),
-        stuck: heard.as_ref().map_or(0, |it| it.backlog.stuck),
+        backlog: reports.as_ref().map_or(0, |it| it.backlog.all),
+        stuck: reports.as_ref().map_or(0, |it| it.backlog.stuck),
         nodes: nodes.map(|(_, report)| Some(Offer::new(report.as_ref().ok()?, ask))).collect(),
     }
 }
 
-fn find(typed: &str, named: &[SubCluster], heard: &[Result<Heard, Silence>]) -> Result<Preference> {
+fn find(
+    typed: &str,
+    named: &[SubCluster],
+    reports: &[Result<Reports, FetchError>],
+) -> Result<Preference> {
     let typed = typed.trim();
     let wanted = typed.parse::<AgentUrl>().map_or(typed.to_owned(), |url| url.to_string());
-    let all = heard.iter().enumerate().flat_map(|(sub_cluster, heard)| {
-        let nodes = heard.iter().flat_map(|it| it.nodes.iter().enumerate());
+    let all = reports.iter().enumerate().flat_map(|(sub_cluster, reports)| {
+        let nodes = reports.iter().flat_map(|it| it.nodes.iter().enumerate());
         nodes.map(move |(node, (name, _))| (sub_cluster, node, name))
     });
     let in_full = |sub_cluster: usize, name| format!("{}/{name}", named[sub_cluster].name);
@@ -116,7 +120,7 @@ fn find(typed: &str, named: &[SubCluster], heard: &[Result<Heard, Silence>]) -> 
         (Some((sub_cluster, _, name)), Some(_)) => {
             bail!("several nodes are named {shown}. Write it as in {}", in_full(sub_cluster, name))
         }
-        _ if heard.iter().any(Result::is_err) => Ok(Preference::Unlisted),
+        _ if reports.iter().any(Result::is_err) => Ok(Preference::Unlisted),
         _ => bail!("there is no node `{shown}`. {}", Suggestion::new(&wanted, all.map(|it| it.2))),
     }
 }
