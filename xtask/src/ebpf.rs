@@ -39,8 +39,8 @@ pub fn update() -> Result<()> {
     Ok(())
 }
 
-/// Fails if the sources have changed or, on the recorded toolchain, if they give other bytes.
-pub fn check() -> Result<()> {
+/// Fails if the sources or the object have changed since the record was made.
+pub fn check_digests() -> Result<()> {
     let sh = workspace::shell()?;
     let record = sh.read_file(RECORD).context(REBUILD)?;
     let object = sh.read_binary_file(OBJECT).context(REBUILD)?;
@@ -50,7 +50,15 @@ pub fn check() -> Result<()> {
         recorded("object", &hex::encode(Sha256::digest(&object))),
         "{OBJECT} is not the object that {RECORD} describes; {REBUILD}"
     );
+    Ok(())
+}
 
+/// Fails if the digests differ or, on the recorded toolchain, if the sources give other bytes.
+pub fn check() -> Result<()> {
+    check_digests()?;
+    let sh = workspace::shell()?;
+    let (record, object) = (sh.read_file(RECORD)?, sh.read_binary_file(OBJECT)?);
+    let recorded = |key, value: &str| record.contains(&entry(key, value));
     if recorded("rustc", &setup::rustc_version()?) && recorded("bpf-linker", Linker::VERSION) {
         let linker = Linker::get()?;
         if recorded("llvm", &linker.llvm_version) {
@@ -60,6 +68,11 @@ pub fn check() -> Result<()> {
     }
     announce(format!("The digests match. Not rebuilding: {RECORD} names another toolchain"));
     Ok(())
+}
+
+/// Whether [`clippy`] has its toolchain and has fetched its crates already.
+pub fn is_ready() -> Result<bool> {
+    Ok(CoreSources::find()?.is_some() && workspace::target_dir()?.join(TARGET).exists())
 }
 
 /// Runs clippy on the kernel programs, which are empty on any other target.

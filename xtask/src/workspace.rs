@@ -34,6 +34,18 @@ pub fn cargo(sh: &Shell) -> Cmd<'_> {
         .fold(sh.cmd("cargo").quiet(), Cmd::env_remove)
 }
 
+/// A `cargo install` of cgwarden from the git `repository`. It overwrites the binary under test.
+pub fn install<'a>(sh: &'a Shell, repository: &Path, prefix: &Path) -> Result<Cmd<'a>> {
+    Ok(cargo(sh)
+        .args(["install", "--quiet", "--locked", "cgwarden"])
+        .arg(format!("--git=file://{}", repository.display()))
+        // The dependencies are those that the tests have built. Optimising it would prove nothing.
+        .args(["--debug", "--config=profile.dev.package.cgwarden.opt-level=0", "--root"])
+        .arg(prefix)
+        .env("CARGO_TARGET_DIR", target_dir()?)
+        .env_remove("RUSTC_BOOTSTRAP"))
+}
+
 /// Cargo's target folder.
 pub fn target_dir() -> Result<PathBuf> {
     let sh = shell()?;

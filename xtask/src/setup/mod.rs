@@ -8,6 +8,7 @@ mod debian;
 mod disks;
 mod kernel;
 pub mod peers;
+mod release;
 mod toolchain;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ pub use self::apt::require;
 pub use self::conda::kubernetes_programs;
 pub use self::disks::{node_disk, systemd_disk};
 pub use self::kernel::Kernel;
+pub use self::release::release;
 pub use self::toolchain::{CoreSources, Linker, rustc_version};
 use crate::{announce, guest};
 

@@ -35,25 +35,35 @@ impl CoreSources {
     /// Where a sysroot keeps them.
     pub const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
+    /// Where they may be: in the sysroot, and in the cache.
+    fn places() -> Result<[Self; 2]> {
+        Ok([rustc_sysroot()?, cache::dir()?.join(Self::cache_name()?)]
+            .map(|prefix| Self { prefix }))
+    }
+
+    fn cache_name() -> Result<String> {
+        Ok(format!("rust-src-{}", rustc_version()?))
+    }
+
+    /// Those that are installed already.
+    pub fn find() -> Result<Option<Self>> {
+        Ok(Self::places()?.into_iter().find(Self::exist))
+    }
+
     /// Takes them from the sysroot, the cache, rustup or conda-forge, in that order.
     pub fn get() -> Result<Self> {
+        if let Some(found) = Self::find()? {
+            return Ok(found);
+        }
         let sh = workspace::shell()?;
         let version = rustc_version()?;
-        let name = format!("rust-src-{version}");
-        let own = Self { prefix: rustc_sysroot()? };
-        let cached = Self { prefix: cache::dir()?.join(&name) };
-        if own.exist() {
-            return Ok(own);
-        }
-        if cached.exist() {
-            return Ok(cached);
-        }
+        let [own, cached] = Self::places()?;
 
         announce("Installing the sources of `core` with rustup");
         if cmd!(sh, "rustup component add rust-src").quiet().output().is_ok() && own.exist() {
             return Ok(own);
         }
-        cache::entry(&name, |prefix| {
+        cache::entry(&Self::cache_name()?, |prefix| {
             announce("rustup could not; installing them from conda-forge with micromamba");
             conda::install(prefix, &[&format!("rust-src={version}")])
                 .context("the sources of `core` are missing; run `rustup component add rust-src`")

@@ -8,14 +8,14 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
-use super::{BENCH, Tally};
+use super::{BENCH, Options, Tally};
 use crate::{announce, ebpf, setup, workspace};
 
 /// Runs the unit tests and the trial install. What the guests need is fetched meanwhile.
-pub fn tests(tally: &Tally) {
+pub fn tests(options: &Options, tally: &Tally) {
     thread::scope(|scope| {
         scope.spawn(|| check(tally, "the tools", setup::everything));
-        check(tally, "unit tests", || unit_tests(tally));
+        check(tally, "unit tests", || unit_tests(options, tally));
         check(tally, "cargo install --git", install);
     });
 }
@@ -27,6 +27,24 @@ pub fn lints(tally: &Tally) {
     check(tally, "clippy", clippy);
     check(tally, "clippy on the BPF target", ebpf::clippy);
     check(tally, "the committed BPF object", ebpf::check);
+}
+
+/// Runs the checks that install nothing, and says which it leaves out.
+pub fn quick(options: &Options, tally: &Tally) {
+    check(tally, "rustfmt", rustfmt);
+    check(tally, "clippy", clippy);
+    if ebpf::is_ready().unwrap_or(false) {
+        check(tally, "clippy on the BPF target", ebpf::clippy);
+    } else {
+        announce(
+            "Left out: clippy on the BPF target, until `cargo xtask build-ebpf` or `test` has run",
+        );
+    }
+    check(tally, "the digests of the BPF object", ebpf::check_digests);
+    check(tally, "unit tests", || unit_tests(options, tally));
+    announce(
+        "Left out: the BPF rebuild, the trial install, and the native, guest and cluster tests",
+    );
 }
 
 fn check(tally: &Tally, name: &str, check: impl FnOnce() -> Result<()>) {
@@ -77,8 +95,12 @@ pub fn unit_bench(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn unit_tests(tally: &Tally) -> Result<()> {
-    let mut cargo = cargo_test()?.args(["--skip", BENCH]).stdout(Stdio::piped()).spawn()?;
+fn unit_tests(options: &Options, tally: &Tally) -> Result<()> {
+    let mut cargo = cargo_test()?
+        .args(["--skip", BENCH])
+        .envs(options.setting().split_once('='))
+        .stdout(Stdio::piped())
+        .spawn()?;
     let mut ignored = 0;
     for line in BufReader::new(cargo.stdout.take().context("cargo's output is taken")?).lines() {
         let line = line?;
@@ -116,15 +138,7 @@ fn install() -> Result<()> {
             .quiet()
             .run()?;
     }
-    workspace::cargo(&sh)
-        .args(["install", "--quiet", "--locked", "cgwarden"])
-        .arg(format!("--git=file://{}", repository.display()))
-        // The dependencies are those that the tests have built. Optimising it would prove nothing.
-        .args(["--debug", "--config=profile.dev.package.cgwarden.opt-level=0", "--root"])
-        .arg(&prefix)
-        .env("CARGO_TARGET_DIR", &target)
-        .env_remove("RUSTC_BOOTSTRAP")
-        .run()?;
+    workspace::install(&sh, &repository, &prefix)?.run()?;
 
     let cgwarden = prefix.join("bin/cgwarden");
     let version = cmd!(sh, "{cgwarden} --version").read()?;

@@ -23,6 +23,11 @@ pub fn yarn(tests: &[String]) -> Result<Option<PathBuf>> {
     any_in("yarn", tests).then(peers::yarn_jars).transpose()
 }
 
+/// Whether one of `tests` needs the last release, and so the git history.
+pub fn need_release(tests: &[String]) -> bool {
+    any_in("released", tests)
+}
+
 /// The further files of a guest that runs `tests`, by path.
 pub fn for_guest(
     tests: &[String],
@@ -39,6 +44,9 @@ pub fn for_guest(
             files.extend(libraries.map(|library| (library.clone(), library.into())));
             files.push((format!("/bin/{name}"), program));
         }
+    }
+    if need_release(tests) {
+        files.push(("/released/cgwarden".to_owned(), setup::release()?));
     }
     if any_in("package", tests) {
         let deb = match &options.deb {

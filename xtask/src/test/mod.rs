@@ -18,6 +18,7 @@ use anyhow::Result;
 pub use self::bench::Bench;
 use self::plan::{Place, Plan};
 use self::tally::Tally;
+use crate::setup;
 use crate::workspace::Binaries;
 
 /// The name of the modules that hold benchmarks, which are not tests. Each suite has one, and a
@@ -27,6 +28,9 @@ const BENCH: &str = "bench::";
 /// Which tests to run.
 #[derive(clap::Args, Default)]
 pub struct Options {
+    /// Run only the lints and the unit tests, which need no root, guest or tool
+    #[arg(long, conflicts_with_all = ["full", "places", "kernel", "deb", "filters"])]
+    quick: bool,
     /// Run every test on every guest that it applies to, with more repetitions
     #[arg(long)]
     full: bool,
@@ -89,8 +93,12 @@ const ONE_TEST: [&str; 4] = ["--include-ignored", "--nocapture", "--quiet", "--e
 /// Runs what `options` select, and closes with the count.
 pub fn run(options: &Options) -> Result<ExitCode> {
     let tally = Tally::default();
+    if options.quick {
+        checks::quick(options, &tally);
+        return Ok(tally.close());
+    }
     if !options.is_narrowed() {
-        checks::tests(&tally);
+        checks::tests(options, &tally);
     }
     if let Err(error) = on_real_kernels(options, &tally) {
         tally.record("guest and native tests", None, Err(error));
@@ -119,6 +127,12 @@ fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {
             .map(|all| Vec::from_iter(all.into_iter().filter(|name| !name.starts_with(BENCH))))
     };
     let plan = Plan::new(options, [&tests("guest")?, &tests("native")?, &tests("kubernetes")?])?;
+    if plan.guests.iter().any(|(_, tests)| fixtures::need_release(tests)) {
+        // That build takes the place of this one in the target folder, so this one is put back.
+        let release = setup::release();
+        Binaries::all()?;
+        release?;
+    }
     native::run(&plan.native, &binaries, options, tally)?;
     // The cluster takes a guest's place: with less than a CPU, its node does little but keep house.
     let cluster = || {

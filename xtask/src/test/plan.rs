@@ -1,8 +1,10 @@
 //! Decides which tests run where, from the command line and the table of guests.
 
+use std::slice;
+
 use anyhow::{Result, ensure};
 
-use super::Options;
+use super::{Options, fixtures};
 use crate::guest::{GUESTS, Guest};
 
 /// Where a test can run.
@@ -81,6 +83,9 @@ impl Plan {
         for guest in GUESTS.iter().filter(|guest| wanted(guest.name)) {
             let mut tests = matching(guest_tests);
             tests.retain(|test| runs(guest, test));
+            if !full && filters.is_empty() {
+                tests.retain(|test| !fixtures::need_release(slice::from_ref(test)));
+            }
             if !tests.is_empty() {
                 guests.push((guest, tests));
             }
@@ -128,6 +133,18 @@ mod tests {
     #[test]
     fn a_full_run_goes_everywhere_a_test_applies() {
         assert_eq!(places("swap", &[], true).unwrap(), ["v1", "hybrid"]);
+    }
+
+    #[test]
+    fn a_test_of_the_last_release_runs_only_in_a_full_run_or_by_name() {
+        let tests = ["errors::no_root", "released::upgrade"].map(String::from);
+        let is_run = |options| {
+            let plan = Plan::new(&options, [&tests, &[], &[]]).unwrap();
+            plan.guests.iter().any(|(_, share)| share.contains(&tests[1]))
+        };
+        assert!(!is_run(Options::default()));
+        assert!(is_run(Options { full: true, ..Options::default() }));
+        assert!(is_run(Options { filters: vec!["upgrade".into()], ..Options::default() }));
     }
 
     #[test]
