@@ -32,7 +32,7 @@ pub fn lifetime(record: &Record) -> Option<Nanos> {
 }
 
 /// What was amiss with its end, if anything was.
-pub fn fate(record: &Record) -> Option<String> {
+pub fn end_note(record: &Record) -> Option<String> {
     let victim = record.oom_victims.first().map(|kill| {
         let victim = Printable::from(&*kill.command);
         match (&kill.limiting_cgroup, kill.limit) {

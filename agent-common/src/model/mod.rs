@@ -3,6 +3,7 @@
 //! These types are also the JSON of the command line and the API. A reading that is not known is
 //! absent, never zero.
 
+mod field;
 mod identity;
 mod notice;
 mod path;
@@ -14,6 +15,7 @@ mod snapshot;
 mod text;
 mod units;
 
+pub use field::{Field, FieldKind, Heading, Unit, Value};
 pub use identity::{Identity, Pod, PodNames, Qos, Role, Runtime};
 pub use notice::{Notice, OomKill, Record};
 pub use path::{CgroupPath, PathError};

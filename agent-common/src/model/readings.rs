@@ -1,11 +1,14 @@
-//! What can be measured of a cgroup, in groups that each come from one source.
+//! The table of readings: what can be measured of a cgroup, in groups that each come from one source.
+//!
+//! JSON, merging, the metrics and the commands' tables all follow from these rows. A row that is
+//! added to a group must be an `Option`, or stored records would be read without that group.
 
 use std::fmt;
 use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 
+use super::field::{Field, FieldKind, FieldType, group, readings};
 use super::{Bytes, Limit, Millicores, Nanos};
 
 /// Where a reading came from.
@@ -30,25 +33,148 @@ impl fmt::Display for Source {
     }
 }
 
-/// CPU time, descendants included, also those that have been removed.
-#[skip_serializing_none]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cpu {
-    /// The time used since the cgroup was made.
-    #[serde(rename = "cpu_usage_ns")]
-    pub usage: Nanos,
-    /// The part of `usage` that the source did not count itself, but took from the cgroup files.
-    #[serde(rename = "cpu_seed_ns")]
-    pub seed: Option<Nanos>,
-    /// The rate of use over the last interval.
-    #[serde(rename = "cpu_millicores")]
-    pub rate: Option<Millicores>,
+readings! {
+    /// CPU time.
+    cpu: Cpu,
+    /// The CPU limit and throttling.
+    bandwidth: Bandwidth,
+    /// Memory.
+    memory: Memory,
+    /// User and system time.
+    cpu_split: CpuSplit,
+    /// Anonymous memory, cache and swap.
+    memory_split: MemorySplit,
+    /// Pressure stalls.
+    pressure: Pressure,
+    /// Sums over its processes.
+    processes: ProcessTotals,
+}
+
+group! {
+    /// CPU time, descendants included, also those that have been removed.
+    Cpu in cpu from "cpu_source" {
+        USAGE usage: Nanos = Counter("cpu_usage_ns", "CPU time since the cgroup was made.")
+            .metric("cgwarden_cpu_usage_seconds_total")
+            .stat(30, "CPU TIME").history(10, "CPU TIME");
+        SEED seed: Option<Nanos> =
+            Gauge("cpu_seed_ns", "The part of the CPU time that was taken from the cgroup files.");
+        RATE rate: Option<Millicores> =
+            Gauge("cpu_millicores", "The rate of use over the last interval.")
+            .stat(10, "CPU");
+    }
+    with
     /// The processes that have joined, if the source sees them all.
-    #[serde(flatten)]
-    pub arrivals: Option<Arrivals>,
-    /// Who counted.
-    #[serde(rename = "cpu_source")]
-    pub source: Source,
+    arrivals: Arrivals
+}
+
+group! {
+    /// How many processes have joined a cgroup or its descendants since the agent began to watch.
+    Arrivals in cpu.arrivals {
+        FORKS forks: u64 = Counter("process_forks", "Processes born in it.");
+        MOVES moves: u64 = Counter("process_moves", "Processes moved into it.");
+    }
+}
+
+group! {
+    /// The CPU limit and what it has cost.
+    Bandwidth in bandwidth from "throttling_source" {
+        /// An ancestor's may be tighter.
+        LIMIT limit: Limit<Millicores> =
+            Gauge("cpu_limit_millicores", "The cgroup's own CPU quota, if it has one.")
+            .metric("cgwarden_cpu_limit_cores")
+            .stat(20, "LIMIT").history(20, "LIMIT");
+        PERIODS periods: u64 = Counter("cpu_periods", "Periods in which it ran under a quota.")
+            .metric("cgwarden_cpu_periods_total").needs_quota();
+        THROTTLED_PERIODS throttled_periods: u64 =
+            Counter("cpu_throttled_periods", "Periods in which it used that up.")
+            .metric("cgwarden_cpu_throttled_periods_total").needs_quota();
+        THROTTLED throttled: Nanos = Counter("cpu_throttled_ns", "Time throttled, summed over CPUs.")
+            .metric("cgwarden_cpu_throttled_seconds_total").needs_quota()
+            .stat(40, "THROTTLED").history(30, "THROTTLED");
+    }
+}
+
+group! {
+    /// Memory, descendants included.
+    Memory in memory from "memory_source" {
+        /// From procfs it is the sum of the processes' resident sets.
+        USAGE usage: Bytes = Gauge("memory_bytes", "Memory charged, with cache and the kernel's.")
+            .metric("cgwarden_memory_usage_bytes")
+            .stat(50, "MEMORY");
+        /// That is how cAdvisor defines it.
+        WORKING_SET working_set: Option<Bytes> =
+            Gauge("working_set_bytes", "Usage less inactive file pages.")
+            .metric("cgwarden_memory_working_set_bytes")
+            .stat(70, "WORKING SET");
+        PEAK peak: Option<Bytes> = Gauge("memory_peak_bytes", "The highest usage since it was made.")
+            .metric("cgwarden_memory_peak_bytes")
+            .stat(90, "PEAK").history(40, "PEAK");
+        WINDOW_PEAK window_peak: Option<Bytes> =
+            Gauge("memory_window_peak_bytes", "The highest usage in the peak window.")
+            .metric("cgwarden_memory_window_peak_bytes")
+            .stat(80, "RECENT PEAK");
+        /// An ancestor's may be tighter.
+        LIMIT limit: Option<Limit<Bytes>> =
+            Gauge("memory_limit_bytes", "Its own memory limit, if it has one.")
+            .metric("cgwarden_memory_limit_bytes")
+            .stat(60, "LIMIT").history(50, "LIMIT");
+        /// Its metric is counted apart, since that outlives the cgroup.
+        OOM_KILLS oom_kills: Option<u64> = Counter("oom_kills", "Processes killed by the OOM killer.")
+            .stat(100, "OOM").history(60, "OOM");
+    }
+}
+
+group! {
+    /// How CPU time divides between user and kernel mode. The kernel samples this at its ticks.
+    CpuSplit in cpu_split from "cpu_split_source" {
+        USER user: Nanos = Counter("cpu_user_ns", "Time in user mode.");
+        SYSTEM system: Nanos = Counter("cpu_system_ns", "Time in the kernel.");
+    }
+}
+
+group! {
+    /// What memory is used for.
+    MemorySplit in memory_split from "memory_split_source" {
+        ANON anon: Bytes = Gauge("memory_anon_bytes", "Heaps and stacks.")
+            .metric("cgwarden_memory_anon_bytes");
+        FILE file: Bytes = Gauge("memory_file_bytes", "Page cache, shared memory included.");
+        SHMEM shmem: Bytes =
+            Gauge("memory_shmem_bytes", "tmpfs and shared memory, which cannot be dropped.");
+        SWAP swap: Option<Bytes> =
+            Gauge("memory_swap_bytes", "What is swapped out, if the kernel accounts for that.");
+    }
+}
+
+group! {
+    /// For how long tasks have waited for a resource: `some` of them, or all at once (`full`).
+    Pressure in pressure from "pressure_source" {
+        CPU_SOME cpu_some: Nanos =
+            Counter("cpu_pressure_some_ns", "Time when some task waited for a CPU.")
+            .metric("cgwarden_cpu_waiting_seconds_total");
+        /// Linux 5.10 does not count this.
+        CPU_FULL cpu_full: Option<Nanos> =
+            Counter("cpu_pressure_full_ns", "Time when all tasks waited for a CPU.");
+        MEMORY_SOME memory_some: Nanos =
+            Counter("memory_pressure_some_ns", "Time when some task lacked memory.")
+            .metric("cgwarden_memory_waiting_seconds_total");
+        MEMORY_FULL memory_full: Nanos =
+            Counter("memory_pressure_full_ns", "Time when all tasks lacked memory.")
+            .metric("cgwarden_memory_stalled_seconds_total");
+    }
+}
+
+group! {
+    /// Sums over processes.
+    ProcessTotals in processes from "processes_source" {
+        COUNT count: u64 = Gauge("processes", "How many processes there are.")
+            .stat(110, "PROCS");
+        RSS rss: Bytes = Gauge("rss_bytes", "Their resident sets, each with all that it shares.")
+            .stat(120, "RSS");
+        VIRTUAL virtual_size: Bytes = Gauge("virtual_bytes", "Their address spaces.")
+            .stat(140, "VIRTUAL");
+        PSS pss: Option<Bytes> = Gauge("pss_bytes", "Their proportional sets, which split what is shared.")
+            .stat(130, "PSS");
+    }
 }
 
 impl Cpu {
@@ -58,147 +184,12 @@ impl Cpu {
     }
 }
 
-/// How many processes have joined a cgroup or its descendants since the agent began to watch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Arrivals {
-    /// Those born in it.
-    #[serde(rename = "process_forks")]
-    pub forks: u64,
-    /// Those moved into it.
-    #[serde(rename = "process_moves")]
-    pub moves: u64,
-}
-
-/// The CPU limit and what it has cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bandwidth {
-    /// The cgroup's own quota. An ancestor's may be tighter.
-    #[serde(rename = "cpu_limit_millicores")]
-    pub limit: Limit<Millicores>,
-    /// Periods in which the cgroup ran under a quota.
-    #[serde(rename = "cpu_periods")]
-    pub periods: u64,
-    /// Periods in which it used the quota up.
-    #[serde(rename = "cpu_throttled_periods")]
-    pub throttled_periods: u64,
-    /// Time spent throttled, summed over CPUs.
-    #[serde(rename = "cpu_throttled_ns")]
-    pub throttled: Nanos,
-    /// Who counted.
-    #[serde(rename = "throttling_source")]
-    pub source: Source,
-}
-
-/// Memory, descendants included.
-#[skip_serializing_none]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Memory {
-    /// All that is charged to the cgroup, page cache and kernel memory included. From procfs it is
-    /// the sum of the processes' resident sets.
-    #[serde(rename = "memory_bytes")]
-    pub usage: Bytes,
-    /// `usage` less inactive file pages, as cAdvisor defines it.
-    #[serde(rename = "working_set_bytes")]
-    pub working_set: Option<Bytes>,
-    /// The highest `usage` since the cgroup was made.
-    #[serde(rename = "memory_peak_bytes")]
-    pub peak: Option<Bytes>,
-    /// The highest `usage` within the recent window.
-    #[serde(rename = "memory_window_peak_bytes")]
-    pub window_peak: Option<Bytes>,
-    /// The cgroup's own limit. An ancestor's may be tighter.
-    #[serde(rename = "memory_limit_bytes")]
-    pub limit: Option<Limit<Bytes>>,
-    /// Processes killed by the OOM killer.
-    pub oom_kills: Option<u64>,
-    /// Who counted.
-    #[serde(rename = "memory_source")]
-    pub source: Source,
-}
-
 impl Memory {
     /// A bare figure.
     pub const fn new(usage: Bytes, source: Source) -> Self {
         let (working_set, peak, window_peak, limit, oom_kills) = (None, None, None, None, None);
         Self { usage, working_set, peak, window_peak, limit, oom_kills, source }
     }
-}
-
-/// How CPU time divides between user and kernel mode. The kernel samples this at its ticks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CpuSplit {
-    /// Time in user mode.
-    #[serde(rename = "cpu_user_ns")]
-    pub user: Nanos,
-    /// Time in the kernel.
-    #[serde(rename = "cpu_system_ns")]
-    pub system: Nanos,
-    /// Who counted.
-    #[serde(rename = "cpu_split_source")]
-    pub source: Source,
-}
-
-/// What memory is used for.
-#[skip_serializing_none]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MemorySplit {
-    /// Heaps and stacks.
-    #[serde(rename = "memory_anon_bytes")]
-    pub anon: Bytes,
-    /// Page cache, `shmem` included.
-    #[serde(rename = "memory_file_bytes")]
-    pub file: Bytes,
-    /// tmpfs and shared memory, which unlike other cache cannot be dropped.
-    #[serde(rename = "memory_shmem_bytes")]
-    pub shmem: Bytes,
-    /// What has been swapped out, if the kernel accounts for that.
-    #[serde(rename = "memory_swap_bytes")]
-    pub swap: Option<Bytes>,
-    /// Who counted.
-    #[serde(rename = "memory_split_source")]
-    pub source: Source,
-}
-
-/// For how long tasks have waited for a resource: `some` of them, or all at once (`full`).
-#[skip_serializing_none]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pressure {
-    /// Some waited for a CPU.
-    #[serde(rename = "cpu_pressure_some_ns")]
-    pub cpu_some: Nanos,
-    /// All waited for a CPU. Linux 5.10 does not count this.
-    #[serde(rename = "cpu_pressure_full_ns")]
-    pub cpu_full: Option<Nanos>,
-    /// Some waited for memory.
-    #[serde(rename = "memory_pressure_some_ns")]
-    pub memory_some: Nanos,
-    /// All waited for memory.
-    #[serde(rename = "memory_pressure_full_ns")]
-    pub memory_full: Nanos,
-    /// Who counted.
-    #[serde(rename = "pressure_source")]
-    pub source: Source,
-}
-
-/// Sums over processes.
-#[skip_serializing_none]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ProcessTotals {
-    /// How many there are.
-    #[serde(rename = "processes")]
-    pub count: u64,
-    /// Their resident sets, in which a shared page counts once for each of them.
-    #[serde(rename = "rss_bytes")]
-    pub rss: Bytes,
-    /// Their address spaces.
-    #[serde(rename = "virtual_bytes")]
-    pub virtual_size: Bytes,
-    /// Their proportional sets, in which they split a shared page between them.
-    #[serde(rename = "pss_bytes")]
-    pub pss: Option<Bytes>,
-    /// Who counted.
-    #[serde(rename = "processes_source")]
-    pub source: Source,
 }
 
 impl Add for ProcessTotals {
@@ -215,48 +206,65 @@ impl Add for ProcessTotals {
     }
 }
 
-/// Everything measured of one cgroup. In JSON the groups are flattened into one object.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Readings {
-    /// CPU time.
-    #[serde(flatten)]
-    pub cpu: Option<Cpu>,
-    /// The CPU limit and throttling.
-    #[serde(flatten)]
-    pub bandwidth: Option<Bandwidth>,
-    /// Memory.
-    #[serde(flatten)]
-    pub memory: Option<Memory>,
-    /// User and system time.
-    #[serde(flatten)]
-    pub cpu_split: Option<CpuSplit>,
-    /// Anonymous memory, cache and swap.
-    #[serde(flatten)]
-    pub memory_split: Option<MemorySplit>,
-    /// Pressure stalls.
-    #[serde(flatten)]
-    pub pressure: Option<Pressure>,
-    /// Sums over its processes.
-    #[serde(flatten)]
-    pub processes: Option<ProcessTotals>,
-}
+#[cfg(test)]
+mod tests {
+    use super::super::Unit;
+    use super::*;
 
-impl Readings {
-    /// Takes from `other` the groups that are missing here.
-    pub fn fill_from(&mut self, other: &Self) {
-        // `Option::or` would copy each group, present or not, for every cgroup at every pass.
-        fn fill<T: Copy>(group: &mut Option<T>, other: &Option<T>) {
-            if group.is_none() && other.is_some() {
-                *group = *other;
-            }
+    /// Every reading, as the first release wrote it.
+    const RELEASED: &str = concat!(
+        r#"{"cpu_usage_ns":1,"cpu_seed_ns":2,"cpu_millicores":3,"process_forks":4,"#,
+        r#""process_moves":5,"cpu_source":"ebpf","cpu_limit_millicores":"max","cpu_periods":7,"#,
+        r#""cpu_throttled_periods":8,"cpu_throttled_ns":9,"throttling_source":"ebpf","#,
+        r#""memory_bytes":10,"working_set_bytes":11,"memory_peak_bytes":12,"#,
+        r#""memory_window_peak_bytes":13,"memory_limit_bytes":14,"oom_kills":15,"#,
+        r#""memory_source":"ebpf","cpu_user_ns":16,"cpu_system_ns":17,"#,
+        r#""cpu_split_source":"cgroupfs","memory_anon_bytes":18,"memory_file_bytes":19,"#,
+        r#""memory_shmem_bytes":20,"memory_swap_bytes":21,"memory_split_source":"cgroupfs","#,
+        r#""cpu_pressure_some_ns":22,"cpu_pressure_full_ns":23,"memory_pressure_some_ns":24,"#,
+        r#""memory_pressure_full_ns":25,"pressure_source":"cgroupfs","processes":26,"#,
+        r#""rss_bytes":27,"virtual_bytes":28,"pss_bytes":29,"processes_source":"procfs"}"#,
+    );
+
+    #[test]
+    fn released_json_is_read_and_written_as_it_was() {
+        for json in [RELEASED, r#"{"memory_bytes":1,"memory_source":"procfs"}"#] {
+            let readings: Readings = serde_json::from_str(json).unwrap();
+            assert_eq!(serde_json::to_string(&readings).unwrap(), json);
         }
-        fill(&mut self.cpu, &other.cpu);
-        fill(&mut self.bandwidth, &other.bandwidth);
-        fill(&mut self.memory, &other.memory);
-        fill(&mut self.cpu_split, &other.cpu_split);
-        fill(&mut self.memory_split, &other.memory_split);
-        fill(&mut self.pressure, &other.pressure);
-        fill(&mut self.processes, &other.processes);
+        assert_eq!(serde_json::from_str::<Readings>(RELEASED).unwrap().count(), 29);
+    }
+
+    #[test]
+    fn names_say_their_unit_and_kind() {
+        for Field { name, unit, kind, metric, .. } in Field::all() {
+            let (in_json, in_metric) = match unit {
+                Unit::Count => ("", ""),
+                Unit::Bytes => ("_bytes", "_bytes"),
+                Unit::Nanos => ("_ns", "_seconds"),
+                Unit::Millicores => ("_millicores", "_cores"),
+            };
+            assert!(name.ends_with(in_json), "{name}");
+            let Some(metric) = metric else { continue };
+            let stem = metric.strip_suffix("_total");
+            assert_eq!(stem.is_some(), *kind == FieldKind::Counter, "{metric}");
+            assert!(stem.unwrap_or(metric).ends_with(in_metric), "{metric}");
+        }
+    }
+
+    #[test]
+    fn the_columns_stand_as_released() {
+        let assert_order = |of: fn(&Field) -> _, released: &str| {
+            let mut columns = Field::columns(of).into_iter();
+            for heading in released.split(',') {
+                assert!(columns.any(|(text, _)| text == heading), "{heading} in {released}");
+            }
+        };
+        assert_order(
+            |it| it.stat,
+            "CPU,LIMIT,CPU TIME,THROTTLED,MEMORY,LIMIT,WORKING SET,RECENT PEAK,PEAK,OOM,PROCS,RSS,\
+             PSS,VIRTUAL",
+        );
+        assert_order(|it| it.history, "CPU TIME,LIMIT,THROTTLED,PEAK,LIMIT,OOM");
     }
 }

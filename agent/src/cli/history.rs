@@ -1,7 +1,7 @@
 //! `cgwarden history`.
 
 use anyhow::{Result, ensure};
-use cgwarden_common::model::{CgroupPath, Readings, Record};
+use cgwarden_common::model::{CgroupPath, Field, Record};
 use jiff::Timestamp;
 
 use super::flags::Globals;
@@ -80,34 +80,20 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 }
 
 fn print_table(records: &[Record]) -> std::io::Result<()> {
-    let columns = [
-        Text("ENDED"),
-        Text("CGROUP"),
-        Text("NAME"),
-        Number("LIFETIME"),
-        Number("CPU TIME"),
-        Number("LIMIT"),
-        Number("THROTTLED"),
-        Number("PEAK"),
-        Number("LIMIT"),
-        Number("OOM"),
-        Text("NOTE"),
-    ];
+    let fields = Field::columns(|field| field.history);
+    let mut columns = vec![Text("ENDED"), Text("CGROUP"), Text("NAME"), Number("LIFETIME")];
+    columns.extend(fields.iter().map(|(heading, _)| Number(heading)));
+    columns.push(Text("NOTE"));
     let rows = records.iter().map(|record| {
-        let Readings { cpu, bandwidth, memory, .. } = record.last.readings;
-        [
+        let mut row = vec![
             past::local_time(record.ended_at),
             record.last.cgroup.to_string(),
             output::name(&record.last),
             cell(words::lifetime(record)),
-            cell(cpu.map(|cpu| cpu.usage)),
-            cell(bandwidth.map(|bandwidth| bandwidth.limit)),
-            cell(bandwidth.map(|bandwidth| bandwidth.throttled)),
-            cell(memory.and_then(|memory| memory.peak)),
-            cell(memory.and_then(|memory| memory.limit)),
-            cell(memory.and_then(|memory| memory.oom_kills)),
-            cell(words::fate(record)),
-        ]
+        ];
+        row.extend(fields.iter().map(|(_, field)| cell(field.get(&record.last.readings))));
+        row.push(cell(words::end_note(record)));
+        row
     });
     output::table_without_blanks(columns, rows.collect())
 }

@@ -76,34 +76,37 @@ pub fn table<const N: usize>(
     columns: [Column; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    print_columns(columns, rows, [true; N])
+    print_columns(&columns, rows.into_iter().map(Vec::from), |_| true)
 }
 
 /// Like [`table`], but leaves out the columns in which every cell is absent.
-pub fn table_without_blanks<const N: usize>(
-    columns: [Column; N],
-    rows: Vec<[String; N]>,
+pub fn table_without_blanks(
+    columns: impl AsRef<[Column]>,
+    rows: Vec<impl AsRef<[String]> + Into<Vec<String>>>,
 ) -> io::Result<()> {
-    let shown =
-        std::array::from_fn(|index| index == 0 || rows.iter().any(|row| row[index] != ABSENT));
-    print_columns(columns, rows, shown)
+    let columns = columns.as_ref();
+    let is_filled = |index: usize| rows.iter().any(|row| row.as_ref()[index] != ABSENT);
+    let shown = Vec::from_iter((0..columns.len()).map(|index| index == 0 || is_filled(index)));
+    print_columns(columns, rows.into_iter().map(Into::into), |index| shown[index])
 }
 
-fn print_columns<const N: usize>(
-    columns: [Column; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-    shown: [bool; N],
+fn print_columns(
+    columns: &[Column],
+    rows: impl IntoIterator<Item = Vec<String>>,
+    is_shown: impl Fn(usize) -> bool,
 ) -> io::Result<()> {
     let mut table = comfy_table::Table::new();
     table.load_style(presets::NOTHING);
-    table.set_header(columns.map(|(Column::Text(heading) | Column::Number(heading))| heading));
+    table.set_header(
+        columns.iter().map(|(Column::Text(heading) | Column::Number(heading))| heading),
+    );
     table.add_rows(rows);
-    for ((column, kind), is_shown) in table.column_iter_mut().zip(columns).zip(shown) {
+    for (index, (column, kind)) in table.column_iter_mut().zip(columns).enumerate() {
         column.set_padding((0, 2));
         if let Column::Number(_) = kind {
             column.set_cell_alignment(CellAlignment::Right);
         }
-        if !is_shown {
+        if !is_shown(index) {
             column.set_constraint(ColumnConstraint::Hidden);
         }
     }

@@ -7,8 +7,8 @@ use jiff::tz::TimeZone;
 
 use super::cursor::Cursor;
 use super::feed::{Interest, Origin, RECORDS, Story, Update};
-use super::node::{Cgroup, Node};
 use super::outline::{Filter, Order, Outline, Row};
+use super::timeline::{Cgroup, Timeline};
 use crate::policy::ledger::QueueReport;
 use crate::store::Sort;
 
@@ -57,7 +57,7 @@ pub struct App {
     pub colour: bool,
     pub zone: TimeZone,
 
-    pub node: Node,
+    pub timeline: Timeline,
     /// Absent until the daemon has said.
     pub queues: Option<Vec<QueueReport>>,
     /// The latest to end first.
@@ -86,7 +86,7 @@ impl App {
             origin,
             colour,
             zone: TimeZone::system(),
-            node: Node::default(),
+            timeline: Timeline::default(),
             queues: None,
             records: Vec::new(),
             story: None,
@@ -117,7 +117,7 @@ impl App {
             }
             (Update::Snapshot { snapshot, thorough }, None) => {
                 self.outage = None;
-                self.relist_cgroups(|app| app.node.absorb(snapshot, thorough));
+                self.relist_cgroups(|app| app.timeline.absorb(snapshot, thorough));
             }
             (Update::Queues(queues), None) => {
                 self.queues = Some(queues);
@@ -132,7 +132,7 @@ impl App {
     }
 
     pub fn selected_cgroup(&self) -> Option<&Cgroup> {
-        self.cgroup_list.selected().map(|row| &self.node.cgroups[row.index])
+        self.cgroup_list.selected().map(|row| &self.timeline.cgroups[row.index])
     }
 
     pub fn selected_record(&self) -> Option<&Record> {
@@ -171,8 +171,8 @@ impl App {
     }
 
     pub fn select_cgroup(&mut self, cgroup: Option<&CgroupPath>) {
-        let rows = self.outline.rows(&self.node, &self.filter);
-        let is_wanted = |row: &Row| Some(&self.node.cgroups[row.index].sample.cgroup) == cgroup;
+        let rows = self.outline.rows(&self.timeline, &self.filter);
+        let is_wanted = |row: &Row| Some(&self.timeline.cgroups[row.index].sample.cgroup) == cgroup;
         self.cgroup_list.replace(rows, is_wanted);
     }
 

@@ -19,7 +19,7 @@ use crate::store::{EventQuery, HistoryQuery, StoredEvent};
 pub const RECORDS: usize = 1000;
 const EVENTS: usize = 50;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long not to repeat a question that took this long.
 fn rest(took: Duration) -> Duration {
@@ -96,7 +96,7 @@ impl Feed {
                 true => self.client.measure(&self.roots).await,
                 false => self.client.latest().await.map(|all| all.select(&self.roots)),
             };
-            send(match timeout(PATIENCE, ask()).await {
+            send(match timeout(REQUEST_TIMEOUT, ask()).await {
                 Ok(Ok(snapshot)) => {
                     if thorough {
                         rested = Instant::now() + rest(snapshot.health.drain_time.into());

@@ -83,12 +83,13 @@ fn arrange_cgroups(app: &mut App, code: KeyCode) {
             app.select_cgroup(path.and_then(|it| it.parent()).as_ref());
         }
         Char('-') if is_tree => {
-            let inner = app.node.cgroups.iter().filter(|it| it.parent.is_some());
+            let inner = app.timeline.cgroups.iter().filter(|it| it.parent.is_some());
             let parents = inner.filter(|it| it.descendants > 0);
             app.outline.folded.extend(parents.map(|it| it.sample.cgroup.clone()));
             // The cursor goes to what is still to be seen of its row.
-            let lineage: Vec<_> = app.node.lineage(row.map(|row| row.index)).collect();
-            let shown = lineage.iter().nth_back(1).map(|&it| &app.node.cgroups[it].sample.cgroup);
+            let lineage: Vec<_> = app.timeline.lineage(row.map(|row| row.index)).collect();
+            let shown =
+                lineage.iter().nth_back(1).map(|&it| &app.timeline.cgroups[it].sample.cgroup);
             app.select_cgroup(shown.cloned().as_ref());
         }
         _ => app.relist_cgroups(|App { outline, .. }| match code {
@@ -123,7 +124,8 @@ fn edit_filter(app: &mut App, edit: impl FnOnce(&mut String)) {
     app.relist_cgroups(|app| app.relist_ended(|app| edit(&mut app.filter.0)));
     app.relist_queues();
     if !app.filter.is_empty() {
-        let mut samples = app.cgroup_list.rows.iter().map(|it| &app.node.cgroups[it.index].sample);
+        let mut samples =
+            app.cgroup_list.rows.iter().map(|it| &app.timeline.cgroups[it.index].sample);
         app.cgroup_list.cursor.row = samples.position(|it| app.filter.admits(it)).unwrap_or(0);
     }
 }

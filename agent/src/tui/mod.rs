@@ -8,11 +8,11 @@ mod cursor;
 mod draw;
 mod feed;
 mod keys;
-mod node;
 mod outline;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::sync::mpsc;
 use std::{io, thread};

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use cgwarden_common::model::{CgroupPath, Printable, Sample};
 
-use super::node::{Cgroup, Node};
+use super::timeline::{Cgroup, Timeline};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Key {
@@ -102,7 +102,7 @@ pub struct Outline {
 }
 
 pub struct Row {
-    /// Its place in the [`Node`].
+    /// Its place in the [`Timeline`].
     pub index: usize,
     /// For each level down to its own, whether a sibling follows there.
     pub branches: Vec<bool>,
@@ -110,24 +110,24 @@ pub struct Row {
 }
 
 impl Outline {
-    pub fn rows(&self, node: &Node, filter: &Filter) -> Vec<Row> {
+    pub fn rows(&self, timeline: &Timeline, filter: &Filter) -> Vec<Row> {
         let admitted =
-            (0..node.cgroups.len()).filter(|&it| filter.admits(&node.cgroups[it].sample));
+            (0..timeline.cgroups.len()).filter(|&it| filter.admits(&timeline.cgroups[it].sample));
         if self.flat {
             let mut leaves: Vec<_> =
-                admitted.filter(|&it| node.cgroups[it].descendants == 0).collect();
-            self.sort(node, &mut leaves);
+                admitted.filter(|&it| timeline.cgroups[it].descendants == 0).collect();
+            self.sort(timeline, &mut leaves);
             let row = |index| Row { index, branches: Vec::new(), is_folded: false };
             return leaves.into_iter().map(row).collect();
         }
 
-        let mut is_listed = vec![false; node.cgroups.len()];
-        admitted.flat_map(|it| node.lineage(Some(it))).for_each(|it| is_listed[it] = true);
+        let mut is_listed = vec![false; timeline.cgroups.len()];
+        admitted.flat_map(|it| timeline.lineage(Some(it))).for_each(|it| is_listed[it] = true);
         let mut listed: Vec<_> = (0..is_listed.len()).filter(|&it| is_listed[it]).collect();
-        self.sort(node, &mut listed);
+        self.sort(timeline, &mut listed);
         let (mut pending, mut children) = (Vec::new(), vec![Vec::new(); is_listed.len()]);
         for index in listed.into_iter().rev() {
-            match node.cgroups[index].parent {
+            match timeline.cgroups[index].parent {
                 Some(parent) => children[parent].push(index),
                 None => pending.push((index, Vec::new())),
             }
@@ -138,7 +138,7 @@ impl Outline {
             // A fold must not hide what the filter has found.
             let is_folded = !children[index].is_empty()
                 && filter.is_empty()
-                && self.folded.contains(&node.cgroups[index].sample.cgroup);
+                && self.folded.contains(&timeline.cgroups[index].sample.cgroup);
             for (from_last, &child) in children[index].iter().enumerate().filter(|_| !is_folded) {
                 pending.push((child, [&branches[..], &[from_last > 0]].concat()));
             }
@@ -147,24 +147,24 @@ impl Outline {
         rows
     }
 
-    fn sort(&self, node: &Node, indices: &mut [usize]) {
+    fn sort(&self, timeline: &Timeline, indices: &mut [usize]) {
         let Order { key, reversed } = self.order;
         if key == Key::Name {
             let order = Order { key, reversed: !reversed };
-            order.sort(indices, |&it| Some(self.label(node, it).to_lowercase()));
+            order.sort(indices, |&it| Some(self.label(timeline, it).to_lowercase()));
         } else {
-            self.order.sort(indices, |&it| key.value(&node.cgroups[it]));
+            self.order.sort(indices, |&it| key.value(&timeline.cgroups[it]));
         }
     }
 
     /// What a cgroup is called. In the tree that leaves out what its parent's row says.
-    pub fn label(&self, node: &Node, index: usize) -> String {
-        let Cgroup { sample, parent, .. } = &node.cgroups[index];
+    pub fn label(&self, timeline: &Timeline, index: usize) -> String {
+        let Cgroup { sample, parent, .. } = &timeline.cgroups[index];
         let Some(parent) = parent.filter(|_| !self.flat) else { return full_name(sample) };
         let Some(identity) = &sample.identity else {
             return Printable(sample.cgroup.name().unwrap_or_default().as_bytes()).to_string();
         };
-        let outer = node.cgroups[parent].sample.identity.as_ref();
+        let outer = timeline.cgroups[parent].sample.identity.as_ref();
         let inner = outer.and_then(|it| identity.name.strip_prefix(&it.name)?.strip_prefix('/'));
         Printable::from(inner.unwrap_or(&identity.name)).to_string()
     }

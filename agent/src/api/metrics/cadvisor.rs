@@ -2,71 +2,64 @@
 
 use std::fmt;
 
-use super::cgroups::{Column, quota};
+use cgwarden_common::model::{Bandwidth, Cpu, CpuSplit, Field, Memory, MemorySplit, Readings};
+
+use super::cgroups::series_value;
+use super::labelled::{CgroupLabels, ExportedCgroups};
 use super::sheet::{Family, Sheet};
-use super::subject::{Subject, Subjects};
 
 /// It alone has the label `cpu`.
 const CPU_USAGE: Family = Family("container_cpu_usage_seconds_total", "CPU time used.");
 
-const COLUMNS: &[Column] = &[
-    (Family("container_cpu_user_seconds_total", "CPU time in user mode."), |it| {
-        Some(it.cpu_split?.user.into())
-    }),
-    (Family("container_cpu_system_seconds_total", "CPU time in the kernel."), |it| {
-        Some(it.cpu_split?.system.into())
-    }),
-    (Family("container_cpu_cfs_periods_total", "Periods under a quota."), |it| {
-        Some(quota(it)?.periods.into())
-    }),
-    (Family("container_cpu_cfs_throttled_periods_total", "Periods that were throttled."), |it| {
-        Some(quota(it)?.throttled_periods.into())
-    }),
-    (Family("container_cpu_cfs_throttled_seconds_total", "Time throttled."), |it| {
-        Some(quota(it)?.throttled.into())
-    }),
-    (Family("container_memory_usage_bytes", "All memory charged."), |it| {
-        Some(it.memory?.usage.into())
-    }),
-    (Family("container_memory_working_set_bytes", "Usage less inactive file pages."), |it| {
-        Some(it.memory?.working_set.into())
-    }),
-    (Family("container_memory_max_usage_bytes", "The highest usage."), |it| {
-        Some(it.memory?.peak.into())
-    }),
-    (Family("container_memory_rss", "Anonymous memory, in bytes."), |it| {
-        Some(it.memory_split?.anon.into())
-    }),
-    (Family("container_memory_cache", "Page cache, in bytes."), |it| {
-        Some(it.memory_split?.file.into())
-    }),
-    (Family("container_memory_swap", "Swap in use, in bytes."), |it| {
-        Some(it.memory_split?.swap.into())
-    }),
-    (Family("container_spec_memory_limit_bytes", "The memory limit, or 0 for none."), |it| {
-        Some(it.memory?.limit?.amount().unwrap_or_default().into())
-    }),
+/// It alone has a series for a limit that is lifted.
+const MEMORY_LIMIT: Family =
+    Family("container_spec_memory_limit_bytes", "The memory limit, or 0 for none.");
+
+/// What cAdvisor calls our readings.
+const ALIASES: &[(Field, Family)] = &[
+    (CpuSplit::USER, Family("container_cpu_user_seconds_total", "CPU time in user mode.")),
+    (CpuSplit::SYSTEM, Family("container_cpu_system_seconds_total", "CPU time in the kernel.")),
+    (Bandwidth::PERIODS, Family("container_cpu_cfs_periods_total", "Periods under a quota.")),
+    (
+        Bandwidth::THROTTLED_PERIODS,
+        Family("container_cpu_cfs_throttled_periods_total", "Periods that were throttled."),
+    ),
+    (Bandwidth::THROTTLED, Family("container_cpu_cfs_throttled_seconds_total", "Time throttled.")),
+    (Memory::USAGE, Family("container_memory_usage_bytes", "All memory charged.")),
+    (
+        Memory::WORKING_SET,
+        Family("container_memory_working_set_bytes", "Usage less inactive file pages."),
+    ),
+    (Memory::PEAK, Family("container_memory_max_usage_bytes", "The highest usage.")),
+    (MemorySplit::ANON, Family("container_memory_rss", "Anonymous memory, in bytes.")),
+    (MemorySplit::FILE, Family("container_memory_cache", "Page cache, in bytes.")),
+    (MemorySplit::SWAP, Family("container_memory_swap", "Swap in use, in bytes.")),
 ];
 
-fn labels<'a>(subject: &'a Subject) -> [(&'static str, &'a str); 6] {
+fn labels<'a>(cgroup: &'a CgroupLabels) -> [(&'static str, &'a str); 6] {
     [
-        ("container", subject.container()),
-        ("id", &subject.path),
-        ("image", subject.of_container(|it| it.names.as_ref()?.image.as_deref())),
-        ("name", subject.of_container(|it| it.container_id.as_deref())),
-        ("namespace", subject.namespace()),
-        ("pod", subject.pod()),
+        ("container", cgroup.container()),
+        ("id", &cgroup.path),
+        ("image", cgroup.of_container(|it| it.names.as_ref()?.image.as_deref())),
+        ("name", cgroup.of_container(|it| it.container_id.as_deref())),
+        ("namespace", cgroup.namespace()),
+        ("pod", cgroup.pod()),
     ]
 }
 
-pub fn write(sheet: &mut Sheet, subjects: &Subjects) -> fmt::Result {
-    let living = || subjects.living.iter().map(|(it, sample)| (labels(it), &sample.readings));
+pub fn write(sheet: &mut Sheet, cgroups: &ExportedCgroups) -> fmt::Result {
+    let living = || cgroups.living.iter().map(|(it, sample)| (labels(it), &sample.readings));
     let usage = living().map(|([container, id, image, name, namespace, pod], readings)| {
         let labels = [container, ("cpu", "total"), id, image, name, namespace, pod];
-        (labels, readings.cpu.map(|cpu| cpu.usage))
+        (labels, Cpu::USAGE.get(readings))
     });
     sheet.family(CPU_USAGE, usage)?;
-    COLUMNS.iter().try_for_each(|&(family, value)| {
-        sheet.family(family, living().map(|(labels, readings)| (labels, value(readings))))
-    })
+    for (field, family) in ALIASES {
+        sheet.family(
+            *family,
+            living().map(|(labels, readings)| (labels, series_value(field, readings))),
+        )?;
+    }
+    let limit = |readings: &Readings| Some(readings.memory?.limit?.amount().unwrap_or_default());
+    sheet.family(MEMORY_LIMIT, living().map(|(labels, readings)| (labels, limit(readings))))
 }

@@ -7,9 +7,9 @@ mod agent;
 mod cadvisor;
 mod cgroups;
 mod headroom;
+mod labelled;
 mod queues;
 mod sheet;
-mod subject;
 #[cfg(test)]
 mod tests;
 
@@ -30,8 +30,8 @@ use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use self::labelled::ExportedCgroups;
 use self::sheet::Sheet;
-use self::subject::Subjects;
 use super::HeadroomReport;
 use crate::calculator::Kind;
 use crate::config::Metrics;
@@ -83,12 +83,12 @@ impl Scrape {
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let sheet = &mut Sheet(encoder);
-        let subjects = Subjects::of(&self.snapshot, &self.ooms, self.settings.max_cgroups);
-        agent::write(sheet, self, subjects.living.len())?;
+        let exported = ExportedCgroups::of(&self.snapshot, &self.ooms, self.settings.max_cgroups);
+        agent::write(sheet, self, exported.living.len())?;
         queues::write(sheet, self.control.as_ref().map_or(&[], |it| &it.queues))?;
         self.headroom.iter().try_for_each(|report| headroom::write(sheet, report))?;
-        cgroups::write(sheet, &subjects, &self.ooms)?;
-        if self.settings.cadvisor { cadvisor::write(sheet, &subjects) } else { Ok(()) }
+        cgroups::write(sheet, &exported, &self.ooms)?;
+        if self.settings.cadvisor { cadvisor::write(sheet, &exported) } else { Ok(()) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cgwarden_common::model::{Bytes, Millicores, Nanos};
+use cgwarden_common::model::{self, Bytes, Millicores, Nanos, Unit};
 use jiff::Timestamp;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder, MetricEncoder, NoLabelSet,
@@ -87,6 +87,17 @@ values! {
     time: Nanos => Self::Real(time.0 as f64 / 1e9),
     rate: Millicores => Self::Real(rate.0 as f64 / 1e3),
     at: Timestamp => Self::Real(at.as_millisecond() as f64 / 1e3),
+}
+
+impl From<model::Value> for Value {
+    fn from(reading: model::Value) -> Self {
+        match reading {
+            model::Value::Amount(whole, Unit::Count | Unit::Bytes) => Self::Whole(whole),
+            model::Value::Amount(time, Unit::Nanos) => Nanos(time).into(),
+            model::Value::Amount(rate, Unit::Millicores) => Millicores(rate).into(),
+            model::Value::Unlimited => Self::Unknown,
+        }
+    }
 }
 
 impl<T: Into<Self>> From<Option<T>> for Value {

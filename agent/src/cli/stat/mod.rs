@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use self::processes::Family;
+use self::processes::PidTree;
 use super::flags::{Globals, Measuring};
 use super::session::Session;
 use super::{Status, output, values};
@@ -53,9 +53,9 @@ pub struct Args {
     dump: bool,
 }
 
-enum Subject {
+enum Target {
     Cgroups(Session, Vec<CgroupPath>),
-    Family(Box<Family>),
+    PidTree(Box<PidTree>),
 }
 
 #[derive(Serialize)]
@@ -70,17 +70,17 @@ struct Line<'a> {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let mut subject = Subject::of(&args, globals).await?;
-    let mut earlier = subject.measure().await?;
+    let mut target = Target::of(&args, globals).await?;
+    let mut earlier = target.measure().await?;
     let mut ticks = interval_at(Instant::now() + args.interval, args.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut warned, mut status) = (Vec::new(), Status::Unable);
 
     for report in (0..).take_while(|&report| args.count == 0 || report < args.count) {
         ticks.tick().await;
-        let mut snapshot = subject.measure().await?;
+        let mut snapshot = target.measure().await?;
         snapshot.rate_since(&earlier);
-        let dumps = add_processes(&mut snapshot, &subject, &args);
+        let dumps = add_processes(&mut snapshot, &target, &args);
         if globals.json {
             let (at, pid) = (snapshot.taken_at, args.pid);
             let line = |(index, sample)| Line { at, pid, sample, process_tree: dumps.get(index) };
@@ -110,7 +110,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     Ok(status)
 }
 
-impl Subject {
+impl Target {
     async fn of(args: &Args, globals: &Globals) -> Result<Self> {
         let Some(pid) = args.pid else {
             let session = Session::observing(globals, &args.measuring, &args.cgroups).await?;
@@ -122,13 +122,13 @@ impl Subject {
             calculator == Kind::Procfs,
             "only the procfs calculator follows a --pid, not {calculator}"
         );
-        Ok(Self::Family(Box::new(Family::of(pid, &Hierarchies::discover(&globals.scope())?)?)))
+        Ok(Self::PidTree(Box::new(PidTree::of(pid, &Hierarchies::discover(&globals.scope())?)?)))
     }
 
     async fn measure(&mut self) -> Result<Snapshot> {
         Ok(match self {
             Self::Cgroups(session, roots) => session.client.measure(roots).await?,
-            Self::Family(family) => family.measure(),
+            Self::PidTree(tree) => tree.measure(),
         })
     }
 
@@ -136,17 +136,17 @@ impl Subject {
     fn processes(&self, sample: &Sample) -> Vec<Process> {
         match self {
             Self::Cgroups(session, _) => processes::members(&session.hierarchies, &sample.cgroup),
-            Self::Family(family) => family.members.clone(),
+            Self::PidTree(tree) => tree.members.clone(),
         }
     }
 }
 
 /// Adds the sums over processes that were asked for, and returns each cgroup's dump if that was.
-fn add_processes(snapshot: &mut Snapshot, subject: &Subject, args: &Args) -> Vec<Vec<DumpRow>> {
+fn add_processes(snapshot: &mut Snapshot, target: &Target, args: &Args) -> Vec<Vec<DumpRow>> {
     if !(args.r#virtual || args.pss || args.dump) {
         return Vec::new();
     }
-    let members: Vec<_> = snapshot.cgroups.iter().map(|sample| subject.processes(sample)).collect();
+    let members: Vec<_> = snapshot.cgroups.iter().map(|sample| target.processes(sample)).collect();
     let own: Vec<ProcessTotals> = members.iter().map(|own| procfs::totals(own, args.pss)).collect();
     let mut rows = snapshot.cgroups.iter_mut().zip(own).collect::<Vec<_>>();
     let mut rest = rows.as_mut_slice();

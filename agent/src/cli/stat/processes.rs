@@ -13,13 +13,13 @@ use crate::kernel::host::Moment;
 use crate::kernel::processes::{Members, Process};
 
 /// The processes under a pid, shown under the cgroup that it was first in.
-pub struct Family {
+pub struct PidTree {
     tree: ProcessTree,
     sample: Sample,
     pub members: Vec<Process>,
 }
 
-impl Family {
+impl PidTree {
     pub fn of(pid: i32, hierarchies: &Hierarchies) -> Result<Self> {
         let root = Process::read(pid).with_context(|| format!("there is no process {pid}"))?;
         let hierarchy = hierarchies.with(Controller::CpuAcct).or(hierarchies.accounted().first());

@@ -1,6 +1,6 @@
 //! The view of the living cgroups.
 
-use cgwarden_common::model::{Bytes, Millicores, Readings};
+use cgwarden_common::model::{Bandwidth, Bytes, Memory, Millicores, Readings};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Stylize};
@@ -10,13 +10,13 @@ use super::marks::{self, bar, casualties, harm, reading};
 use super::table::Need::{Fair, High, Low, Show, Vital};
 use super::table::{self, Column, Name};
 use crate::tui::app::App;
-use crate::tui::node::{Node, Stalled};
 use crate::tui::outline::{Key, Order, Row};
+use crate::tui::timeline::{Stalled, Timeline};
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
-    let App { node, outline, cgroup_list: list, .. } = app;
+    let App { timeline, outline, cgroup_list: list, .. } = app;
     if list.rows.is_empty() {
-        let why = match (node.taken_at, node.cgroups.is_empty()) {
+        let why = match (timeline.taken_at, timeline.cgroups.is_empty()) {
             (None, _) => "Measuring…",
             (_, true) => "The cgroups that were named no longer exist.",
             (_, false) => "No cgroup matches the filter. Esc clears it.",
@@ -24,13 +24,14 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
         return table::explain(frame, area, why);
     }
     let name = |row: &Row| {
-        let hidden = row.is_folded.then(|| format!(" +{}", node.cgroups[row.index].descendants));
-        let text = outline.label(node, row.index);
+        let hidden =
+            row.is_folded.then(|| format!(" +{}", timeline.cgroups[row.index].descendants));
+        let text = outline.label(timeline, row.index);
         Name { guide: guide(&row.branches), text, remark: hidden.unwrap_or_default() }
     };
     let Order { key, reversed } = outline.order;
     let title = table::heading("NAME", (key == Key::Name).then_some(reversed));
-    table::draw(frame, area, list, (title, name), columns(node, outline.order, area));
+    table::draw(frame, area, list, (title, name), columns(timeline, outline.order, area));
 }
 
 fn guide(branches: &[bool]) -> String {
@@ -40,19 +41,20 @@ fn guide(branches: &[bool]) -> String {
 }
 
 pub fn cpu_limit(readings: &Readings) -> Option<u64> {
-    Some(readings.bandwidth?.limit.amount()?.0)
+    Bandwidth::LIMIT.amount(readings)
 }
 
 pub fn memory_limit(readings: &Readings) -> Option<u64> {
-    Some(readings.memory?.limit?.amount()?.0)
+    Memory::LIMIT.amount(readings)
 }
 
-fn columns(node: &Node, order: Order<Key>, area: Rect) -> Vec<Column<'_, Row>> {
-    let of = |row: &Row| &node.cgroups[row.index];
-    let memory = move |row: &Row| of(row).sample.readings.memory;
-    let cpu_limit = move |row: &Row| cpu_limit(&of(row).sample.readings);
-    let memory_limit = move |row: &Row| memory_limit(&of(row).sample.readings);
-    let any = |has: fn(&Readings) -> bool| node.cgroups.iter().any(|it| has(&it.sample.readings));
+fn columns(timeline: &Timeline, order: Order<Key>, area: Rect) -> Vec<Column<'_, Row>> {
+    let of = |row: &Row| &timeline.cgroups[row.index];
+    let readings = move |row: &Row| &of(row).sample.readings;
+    let cpu_limit = move |row: &Row| cpu_limit(readings(row));
+    let memory_limit = move |row: &Row| memory_limit(readings(row));
+    let any =
+        |has: fn(&Readings) -> bool| timeline.cgroups.iter().any(|it| has(&it.sample.readings));
     let (bar_width, trend_width) = (table::bar_width(area), usize::from(area.width / 11).min(30));
 
     // The column that the rows are sorted by is always shown.
@@ -63,9 +65,8 @@ fn columns(node: &Node, order: Order<Key>, area: Rect) -> Vec<Column<'_, Row>> {
     };
     let cpu_use = move |row: &Row| of(row).trends.cpu_now();
     let peak = move |row: &Row| {
-        let peak = memory(row).and_then(|it| it.window_peak);
-        let colour = marks::nearness(peak.map(|it| it.0), memory_limit(row));
-        reading(peak).fg(colour.unwrap_or(Color::Reset))
+        let colour = marks::nearness(Memory::WINDOW_PEAK.amount(readings(row)), memory_limit(row));
+        reading(Memory::WINDOW_PEAK.get(readings(row))).fg(colour.unwrap_or(Color::Reset))
     };
     let stalled = move |row: &Row| {
         let mut cell = harm(of(row).stalled.map(Stalled::worse));
@@ -98,7 +99,7 @@ fn columns(node: &Node, order: Order<Key>, area: Rect) -> Vec<Column<'_, Row>> {
             Box::new(move |row| reading(of(row).trends.memory_now())),
         ),
         Column::text("", bar_width, High, move |row| {
-            bar(memory(row).map(|it| it.usage.0), memory_limit(row), bar_width)
+            bar(Memory::USAGE.amount(readings(row)), memory_limit(row), bar_width)
         }),
         Column::number("LIMIT", 6, Fair, move |row| reading(memory_limit(row).map(Bytes))),
         sortable(Key::Peak, "PEAK", 6, Low, Box::new(peak)),
@@ -106,8 +107,8 @@ fn columns(node: &Node, order: Order<Key>, area: Rect) -> Vec<Column<'_, Row>> {
     if order.key == Key::Pressure || any(|it| it.pressure.is_some()) {
         columns.push(sortable(Key::Pressure, "PSI ", 5, Low, Box::new(stalled)));
     }
-    if order.key == Key::Kills || any(|it| it.memory.and_then(|it| it.oom_kills) > Some(0)) {
-        let kills = move |row: &Row| casualties(memory(row).and_then(|it| it.oom_kills));
+    if order.key == Key::Kills || any(|it| Memory::OOM_KILLS.amount(it) > Some(0)) {
+        let kills = move |row: &Row| casualties(Memory::OOM_KILLS.amount(readings(row)));
         let width = 3 + usize::from(order.key == Key::Kills);
         columns.push(sortable(Key::Kills, "OOM", width, Fair, Box::new(kills)));
     }

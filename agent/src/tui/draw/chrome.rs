@@ -26,7 +26,7 @@ pub fn tabs(frame: &mut Frame, area: Rect, app: &App) {
         false => format!(" {name} ").into(),
     });
     let origin = if app.origin == Origin::Daemon { "daemon " } else { "no daemon " };
-    let clock = app.node.taken_at.map(|at| marks::moment(at, None, &app.zone));
+    let clock = app.timeline.taken_at.map(|at| marks::moment(at, None, &app.zone));
     let state = [
         if app.frozen.is_some() { " FROZEN ".reversed() } else { "".into() },
         " ".into(),
@@ -37,9 +37,9 @@ pub fn tabs(frame: &mut Frame, area: Rect, app: &App) {
     sides(frame, area, left.collect(), Line::from_iter(state));
 }
 
-pub fn totals(frame: &mut Frame, area: Rect, App { node, .. }: &App) {
-    let throttled = node.cgroups.iter().filter(|it| it.throttled > Some(0.0)).count();
-    let mut counts = Line::from(format!("cgroups {}", node.cgroups.len()));
+pub fn totals(frame: &mut Frame, area: Rect, App { timeline, .. }: &App) {
+    let throttled = timeline.cgroups.iter().filter(|it| it.throttled > Some(0.0)).count();
+    let mut counts = Line::from(format!("cgroups {}", timeline.cgroups.len()));
     if throttled > 0 {
         counts.push_span(format!("  throttled {throttled}").yellow());
     }
@@ -47,11 +47,11 @@ pub fn totals(frame: &mut Frame, area: Rect, App { node, .. }: &App) {
     let figure = |figure: Span| Span::from(format!(" {:>6} ", figure.content));
     let left = [
         " CPU".fg(marks::CPU.colour).bold(),
-        figure(reading(node.total.cpu_now())),
-        marks::CPU.sparkline(&node.total.cpu, None, width),
+        figure(reading(timeline.total.cpu_now())),
+        marks::CPU.sparkline(&timeline.total.cpu, None, width),
         "  MEM".fg(marks::MEMORY.colour).bold(),
-        figure(reading(node.total.memory_now())),
-        marks::MEMORY.sparkline(&node.total.memory, None, width),
+        figure(reading(timeline.total.memory_now())),
+        marks::MEMORY.sparkline(&timeline.total.memory, None, width),
     ];
     sides(frame, area, Line::from_iter(left), counts);
 }
@@ -59,7 +59,7 @@ pub fn totals(frame: &mut Frame, area: Rect, App { node, .. }: &App) {
 pub fn alerts(app: &App) -> Text<'static> {
     let stale = app.outage.as_ref().map(|why| format!("These figures are stale: {why}"));
     let errors = stale.or(app.trouble.clone()).map(|it| format!("! {}", marks::text(&it)).red());
-    let warnings = words::warnings(&app.node.health).into_iter();
+    let warnings = words::warnings(&app.timeline.health).into_iter();
     errors
         .into_iter()
         .chain(warnings.map(|it| format!("! {}", marks::text(&it)).yellow()))

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use cgwarden_common::model::{Bytes, Millicores, Readings, Sample};
+use cgwarden_common::model::{
+    Bytes, Cpu, CpuSplit, Field, Memory, MemorySplit, Millicores, Readings, Sample,
+};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -15,7 +17,7 @@ use super::marks::{self, harm};
 use crate::store::StoredEvent;
 use crate::tui::app::{App, View};
 use crate::tui::feed::Story;
-use crate::tui::node::Cgroup;
+use crate::tui::timeline::Cgroup;
 use crate::words;
 
 type Fact = Option<Vec<Span<'static>>>;
@@ -73,7 +75,7 @@ fn line<const N: usize>(facts: [Fact; N]) -> Line<'static> {
 fn about(sample: &Sample, story: Option<&Story>, app: &App) -> Vec<Line<'static>> {
     let identity = sample.identity.as_deref();
     let record = app.selected_record().filter(|_| app.view == View::Ended);
-    let moment = |at| marks::moment(at, app.node.taken_at, &app.zone);
+    let moment = |at| marks::moment(at, app.timeline.taken_at, &app.zone);
     let mut lines = vec![line([
         fact("name", identity.map(|it| &it.name)),
         fact("id", Some(sample.cgroup_id)),
@@ -82,7 +84,7 @@ fn about(sample: &Sample, story: Option<&Story>, app: &App) -> Vec<Line<'static>
         fact("source", words::sources(&sample.readings)),
         fact("image", identity.and_then(|it| it.names.as_ref()?.image.as_ref())),
     ])];
-    lines.extend(record.and_then(words::fate).map(|fate| fate.yellow().into()));
+    lines.extend(record.and_then(words::end_note).map(|note| note.yellow().into()));
     if let Some(managed) = story.and_then(|it| it.managed.as_ref()).filter(|_| record.is_none()) {
         lines.push(line([
             fact("queue", Some(&managed.queue)),
@@ -111,9 +113,9 @@ fn cpu(readings: &Readings, living: Option<&Cgroup>) -> Text<'static> {
             share("stalled", living.and_then(|it| Some(it.stalled?.cpu))),
         ]),
         line([
-            fact("total", readings.cpu.map(|it| it.usage)),
-            fact("user", readings.cpu_split.map(|it| it.user)),
-            fact("sys", readings.cpu_split.map(|it| it.system)),
+            fact("total", Cpu::USAGE.get(readings)),
+            fact("user", CpuSplit::USER.get(readings)),
+            fact("sys", CpuSplit::SYSTEM.get(readings)),
         ]),
         line([
             share("throttled", living.and_then(|it| it.throttled)),
@@ -126,28 +128,27 @@ fn cpu(readings: &Readings, living: Option<&Cgroup>) -> Text<'static> {
 }
 
 fn memory(readings: &Readings, living: Option<&Cgroup>) -> Text<'static> {
-    let (memory, split) = (readings.memory, readings.memory_split);
     let limit = memory_limit(readings).map(Bytes);
-    let now = memory.filter(|_| living.is_some());
+    let now = |field: Field| field.get(readings).filter(|_| living.is_some());
     Text::from(vec![
         line([
             Some(vec!["MEM".fg(marks::MEMORY.colour).bold()]),
-            match now {
-                Some(now) => fact("now", against(Some(now.usage), limit)),
+            match now(Memory::USAGE) {
+                Some(usage) => fact("now", against(Some(usage), limit)),
                 None => fact("limit", limit),
             },
             share("stalled", living.and_then(|it| Some(it.stalled?.memory))),
         ]),
         line([
-            fact("peak", memory.and_then(|it| it.peak)),
-            fact("lately", now.and_then(|it| it.window_peak)),
-            fact("OOM", memory.and_then(|it| it.oom_kills)),
+            fact("peak", Memory::PEAK.get(readings)),
+            fact("lately", now(Memory::WINDOW_PEAK)),
+            fact("OOM", Memory::OOM_KILLS.get(readings)),
         ]),
         line([
-            fact("anon", split.map(|it| it.anon)),
-            fact("file", split.map(|it| it.file)),
-            fact("swap", split.and_then(|it| it.swap).filter(|swap| swap.0 > 0)),
-            fact("working", now.and_then(|it| it.working_set)),
+            fact("anon", MemorySplit::ANON.get(readings)),
+            fact("file", MemorySplit::FILE.get(readings)),
+            fact("swap", MemorySplit::SWAP.amount(readings).filter(|&swap| swap > 0).map(Bytes)),
+            fact("working", now(Memory::WORKING_SET)),
         ]),
     ])
 }
@@ -159,7 +160,7 @@ fn event(event: &StoredEvent, app: &App) -> Line<'static> {
         "launched" | "resized" | "finished" => kind.green(),
         _ => kind.yellow(),
     };
-    let at = marks::moment(event.at, app.node.taken_at, &app.zone);
+    let at = marks::moment(event.at, app.timeline.taken_at, &app.zone);
     // A descendant's event must say whose it is, and not every reason does.
     let own = app.selected().map(|it| &it.cgroup);
     let other = event.cgroup.as_ref().filter(|it| Some(*it) != own).map(ToString::to_string);

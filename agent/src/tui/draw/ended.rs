@@ -1,6 +1,6 @@
 //! The view of the cgroups that have ended.
 
-use cgwarden_common::model::Bytes;
+use cgwarden_common::model::{Bytes, Cpu, Memory};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
@@ -11,12 +11,12 @@ use super::table::Need::{Fair, High, Low, Show, Vital};
 use super::table::{self, Column, Name};
 use crate::store::Sort;
 use crate::tui::app::App;
-use crate::tui::node::share;
 use crate::tui::outline::{Order, full_name};
+use crate::tui::timeline::share;
 use crate::words;
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
-    let App { records, ended_list: list, ended_order, zone, node, .. } = app;
+    let App { records, ended_list: list, ended_order, zone, timeline, .. } = app;
     if list.rows.is_empty() {
         let why = match records.is_empty() {
             true => "No cgroup is known to have ended. Each appears here as it does.",
@@ -25,8 +25,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
         return table::explain(frame, area, why);
     }
     let of = |index: &usize| &records[*index];
-    let readings = |index: &usize| of(index).last.readings;
-    let peak = |index: &usize| readings(index).memory?.peak;
+    let readings = |index: &usize| &of(index).last.readings;
     let throttled = |index: &usize| {
         let limited = readings(index).bandwidth.filter(|it| it.limit.amount().is_some());
         limited.map(|it| share(it.throttled_periods, it.periods))
@@ -38,25 +37,25 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
 
     let columns = vec![
         Column::number(heading("ENDED", Sort::End), 8, need(Sort::End, High), |it| {
-            marks::moment(of(it).ended_at, node.taken_at, zone).into()
+            marks::moment(of(it).ended_at, timeline.taken_at, zone).into()
         }),
         Column::number(heading("LIVED", Sort::Lifetime), 7, need(Sort::Lifetime, Fair), |it| {
             reading(words::lifetime(of(it)))
         }),
         Column::number(heading("CPU", Sort::Cpu), 7, Vital, |it| {
-            reading(readings(it).cpu.map(|cpu| cpu.usage))
+            reading(Cpu::USAGE.get(readings(it)))
         }),
         Column::number("THR", 4, Low, |it| harm(throttled(it))),
-        Column::number(heading("PEAK", Sort::Memory), 6, Vital, |it| reading(peak(it))),
+        Column::number(heading("PEAK", Sort::Memory), 6, Vital, |it| {
+            reading(Memory::PEAK.get(readings(it)))
+        }),
         Column::text("", bar_width, Fair, |it| {
-            bar(peak(it).map(|it| it.0), memory_limit(&readings(it)), bar_width)
+            bar(Memory::PEAK.amount(readings(it)), memory_limit(readings(it)), bar_width)
         }),
-        Column::number("LIMIT", 6, Fair, |it| reading(memory_limit(&readings(it)).map(Bytes))),
-        Column::number("OOM", 3, High, |it| {
-            casualties(readings(it).memory.and_then(|memory| memory.oom_kills))
-        }),
+        Column::number("LIMIT", 6, Fair, |it| reading(memory_limit(readings(it)).map(Bytes))),
+        Column::number("OOM", 3, High, |it| casualties(Memory::OOM_KILLS.amount(readings(it)))),
         Column::text("NOTE", note_width, Show, |it| {
-            marks::shorten(&words::fate(of(it)).unwrap_or_default(), note_width).yellow().into()
+            marks::shorten(&words::end_note(of(it)).unwrap_or_default(), note_width).yellow().into()
         }),
     ];
     let name = |index: &usize| {

@@ -9,7 +9,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders};
 
-use crate::tui::node::{Trend, share};
+use crate::tui::timeline::{Trend, share};
 
 /// How a resource is drawn.
 #[derive(Clone, Copy)]

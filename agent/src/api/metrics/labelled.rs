@@ -9,20 +9,20 @@ use rustc_hash::FxHashMap;
 use super::sheet::Labels;
 use crate::runtime::OomCount;
 
-pub struct Subjects<'a> {
-    pub living: Vec<(Subject<'a>, &'a Sample)>,
+pub struct ExportedCgroups<'a> {
+    pub living: Vec<(CgroupLabels<'a>, &'a Sample)>,
     /// The role that each path would have if it lay in no other.
     roles: FxHashMap<&'a OsStr, &'static str>,
 }
 
 /// A cgroup's labels. What it lacks is empty.
-pub struct Subject<'a> {
+pub struct CgroupLabels<'a> {
     pub path: Cow<'a, str>,
     role: &'static str,
     pub identity: Option<&'a Identity>,
 }
 
-impl<'a> Subjects<'a> {
+impl<'a> ExportedCgroups<'a> {
     /// Of more than `most` cgroups, those with a name come first, and then the least deep.
     pub fn of(snapshot: &'a Snapshot, ooms: &'a [OomCount], most: usize) -> Self {
         let mut samples: Vec<_> = snapshot.cgroups.iter().collect();
@@ -34,24 +34,28 @@ impl<'a> Subjects<'a> {
             samples.truncate(most);
         }
         // A count that outlives its cgroup stays nested in one that does the same.
-        let struck = ooms.iter().map(|it| (&it.cgroup, &it.identity));
-        let roles = (struck.chain(samples.iter().map(|it| (&it.cgroup, &it.identity))))
+        let killed = ooms.iter().map(|it| (&it.cgroup, &it.identity));
+        let roles = (killed.chain(samples.iter().map(|it| (&it.cgroup, &it.identity))))
             .filter_map(|(path, it)| Some((path.as_path().as_os_str(), role(it.as_ref()?))));
         let unlabelled = Self { living: Vec::new(), roles: roles.collect() };
-        let label = |it: &'a Sample| (unlabelled.subject(&it.cgroup, it.identity.as_deref()), it);
+        let label = |it: &'a Sample| (unlabelled.labels_of(&it.cgroup, it.identity.as_deref()), it);
         Self { living: samples.into_iter().map(label).collect(), ..unlabelled }
     }
 
     /// Readings cover descendants, so only the outermost cgroup of a role keeps it. That way a sum
     /// over a role counts each thing once.
-    pub fn subject<'b>(&self, path: &'b CgroupPath, identity: Option<&'b Identity>) -> Subject<'b> {
+    pub fn labels_of<'b>(
+        &self,
+        path: &'b CgroupPath,
+        identity: Option<&'b Identity>,
+    ) -> CgroupLabels<'b> {
         let mut outer = path.as_path().ancestors().skip(1).map(|it| self.roles.get(it.as_os_str()));
         let role = match identity.map_or("", role) {
             role @ ("" | "slice") => role,
             role if outer.any(|it| it == Some(&role)) => "nested",
             role => role,
         };
-        Subject { path: spell(path), role, identity }
+        CgroupLabels { path: spell(path), role, identity }
     }
 }
 
@@ -74,7 +78,7 @@ fn spell(path: &CgroupPath) -> Cow<'_, str> {
     path.as_path().to_str().map_or_else(escaped, Cow::Borrowed)
 }
 
-impl Subject<'_> {
+impl CgroupLabels<'_> {
     pub fn labels(&self) -> Labels<'_, 6> {
         self.labels_with(&self.path, self.identity.map_or("", |it| &it.name))
     }

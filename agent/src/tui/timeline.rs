@@ -13,7 +13,7 @@ const TREND: usize = 120;
 const SHORTEST_INTERVAL: Nanos = Nanos(50_000_000);
 
 #[derive(Default)]
-pub struct Node {
+pub struct Timeline {
     /// In tree order.
     pub cgroups: Vec<Cgroup>,
     /// The sums over the outermost cgroups that have a reading.
@@ -72,7 +72,7 @@ impl Trends {
     }
 }
 
-impl Node {
+impl Timeline {
     pub fn absorb(&mut self, snapshot: Snapshot, thorough: bool) {
         let (now, is_first) = (snapshot.monotonic, self.taken_at.is_none());
         let interval = now.saturating_sub(self.monotonic);
