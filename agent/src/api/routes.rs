@@ -41,7 +41,11 @@ async fn snapshot(
     State(Agent { observer, .. }): State<Agent>,
     Query(query): Query<SnapshotQuery>,
 ) -> Result<Json<Arc<Snapshot>>, ApiError> {
-    let snapshot = if query.fresh { observer.fresh().await? } else { observer.latest() };
+    let snapshot = match (query.fresh, query.cgroups.is_empty()) {
+        (false, _) => observer.latest(),
+        (true, true) => observer.fresh().await?,
+        (true, false) => observer.fresh_within(&query.cgroups).await?,
+    };
     Ok(Json(if query.cgroups.is_empty() {
         snapshot
     } else {

@@ -10,15 +10,14 @@ use rustix::process::{Resource, getrlimit};
 
 use super::listing::Listing;
 use super::timer::Timer;
-use super::{Accounting, Calculator, CalculatorError, Observation, Pass};
-use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
+use super::{Accounting, Calculator, CalculatorError, Observation, Pass, is_within_any};
+use crate::kernel::cgroupfs::{Hierarchies, Hierarchy, Meter, ROOT_ID};
 
 pub struct Cgroupfs {
     hierarchies: Hierarchies,
     max_cgroups: u32,
     known: FxHashMap<Key, Polled>,
     slow_lane: Timer,
-    thorough: bool,
 }
 
 struct Polled {
@@ -37,18 +36,22 @@ impl Cgroupfs {
             max_cgroups: accounting.max_cgroups,
             known: FxHashMap::default(),
             slow_lane,
-            thorough: false,
         }
     }
 }
 
 impl Polled {
+    fn new(hierarchy: &Hierarchy, path: CgroupPath) -> Self {
+        let meter = Meter::new(hierarchy, &path);
+        Self { path, meter, readings: Readings::default(), fell_short: false }
+    }
+
     /// Files vanish when a cgroup is removed after the walk, and its record needs the readings
     /// from before. They also vanish with a controller, so the second time they are believed.
     fn refresh(&mut self, is_root: bool, everything: bool) {
         let earlier = self.readings;
         self.read(is_root, everything || self.fell_short);
-        self.fell_short = !self.fell_short && known(&self.readings) < known(&earlier);
+        self.fell_short = !self.fell_short && self.readings.count() < earlier.count();
         if self.fell_short {
             self.readings = earlier;
         }
@@ -80,31 +83,35 @@ impl Polled {
     }
 }
 
-/// How many of the readings that have a file of their own are there.
-fn known(readings: &Readings) -> usize {
-    let Readings { cpu, bandwidth, memory, cpu_split, memory_split, pressure, .. } = readings;
-    let groups = [
-        cpu.is_some(),
-        bandwidth.is_some(),
-        cpu_split.is_some(),
-        memory_split.is_some(),
-        pressure.is_some(),
-    ];
-    let memory = memory.map(|it| {
-        [
-            true,
-            it.working_set.is_some(),
-            it.peak.is_some(),
-            it.limit.is_some(),
-            it.oom_kills.is_some(),
-        ]
-    });
-    groups.into_iter().chain(memory.into_iter().flatten()).filter(|&is_known| is_known).count()
-}
+impl Cgroupfs {
+    /// Reads all the files of `root` and its descendants, unless the list may be full: then only a
+    /// whole pass can tell which are on it.
+    fn poll_subtree(&mut self, root: &CgroupPath) -> Option<Pass> {
+        if root == self.hierarchies.subtree() || !root.is_within(self.hierarchies.subtree()) {
+            return None;
+        }
+        let mut pass = Pass { only: Some(root.clone()), ..Pass::default() };
+        for (slot, hierarchy) in (0..).zip(self.hierarchies.accounted()) {
+            let found = hierarchy.walk(root);
+            if self.known.len() + found.len() > self.max_cgroups as usize {
+                return None;
+            }
+            for (path, id) in found.into_iter().filter(|(path, _)| !path.is_too_deep()) {
+                let key = Key::new(slot, id);
+                let known = self.known.remove(&key).filter(|polled| polled.path == path);
+                let mut polled = known.unwrap_or_else(|| Polled::new(hierarchy, path.clone()));
+                polled.refresh(false, true);
+                // Only a whole pass knows how many descriptors are spare.
+                polled.meter.close();
+                pass.observations.push(Observation::polled(key, path, polled.readings));
+                self.known.insert(key, polled);
+            }
+        }
+        Some(pass)
+    }
 
-impl Calculator for Cgroupfs {
-    fn pass(&mut self) -> Result<Pass, CalculatorError> {
-        let everything = self.slow_lane.take() | std::mem::take(&mut self.thorough);
+    fn poll_all(&mut self, asked: &[CgroupPath]) -> Pass {
+        let is_slow = self.slow_lane.take();
         // Files stay open while that leaves half of the descriptors for everything else.
         let mut spare_files =
             getrlimit(Resource::Nofile).current.map_or(usize::MAX, |n| n as usize / 2);
@@ -122,13 +129,8 @@ impl Calculator for Cgroupfs {
                 let mut polled = earlier
                     .remove(&key)
                     .filter(|polled| polled.path == path)
-                    .unwrap_or_else(|| Polled {
-                        meter: Meter::new(hierarchy, &path),
-                        path,
-                        readings: Readings::default(),
-                        fell_short: false,
-                    });
-                polled.refresh(id == ROOT_ID, everything);
+                    .unwrap_or_else(|| Polled::new(hierarchy, path));
+                polled.refresh(id == ROOT_ID, is_slow || is_within_any(&polled.path, asked));
                 match spare_files.checked_sub(polled.meter.open_files()) {
                     Some(left) => spare_files = left,
                     None => polled.meter.close(),
@@ -141,10 +143,24 @@ impl Calculator for Cgroupfs {
                 self.known.insert(key, polled);
             }
         }
-        Ok(pass)
+        pass
+    }
+}
+
+impl Calculator for Cgroupfs {
+    fn pass(&mut self) -> Result<Pass, CalculatorError> {
+        Ok(self.poll_all(&[]))
     }
 
-    fn be_thorough(&mut self) {
-        self.thorough = true;
+    fn pass_for(&mut self, roots: &[CgroupPath]) -> Result<Pass, CalculatorError> {
+        match roots {
+            // One that is missing may have been renamed, which only a whole pass can tell.
+            [root] if self.hierarchies.contains(root) => self.final_pass(root),
+            _ => Ok(self.poll_all(roots)),
+        }
+    }
+
+    fn final_pass(&mut self, cgroup: &CgroupPath) -> Result<Pass, CalculatorError> {
+        Ok(self.poll_subtree(cgroup).unwrap_or_else(|| self.poll_all(std::slice::from_ref(cgroup))))
     }
 }

@@ -21,7 +21,7 @@ use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Health, Nanos, Notice, Readings};
 
 use self::cgroupfs::Cgroupfs;
-pub use self::ebpf::Ebpf;
+pub use self::ebpf::{Ebpf, REMOVAL_GRACE};
 use self::hybrid::Hybrid;
 use self::procfs::Procfs;
 pub use self::tracker::{Births, CgroupTracker};
@@ -40,10 +40,18 @@ pub trait Calculator: Send {
     /// Measures every cgroup.
     fn pass(&mut self) -> Result<Pass, CalculatorError>;
 
-    /// Someone is waiting for the next pass, so it should leave nothing for later.
-    fn be_thorough(&mut self) {}
+    /// Someone is waiting for the readings within `roots`, so none of those is left for later.
+    fn pass_for(&mut self, _roots: &[CgroupPath]) -> Result<Pass, CalculatorError> {
+        self.pass()
+    }
 
-    /// Thresholds on memory, if it can watch them.
+    /// Measures an empty cgroup that is about to be removed, or has just been, and if possible
+    /// nothing else.
+    fn final_pass(&mut self, cgroup: &CgroupPath) -> Result<Pass, CalculatorError> {
+        self.pass_for(std::slice::from_ref(cgroup))
+    }
+
+    /// Thresholds on memory, once for each load of the programs. [`Self::wakeup`] is then new too.
     fn take_alarms(&mut self) -> Option<Alarms> {
         None
     }
@@ -71,11 +79,17 @@ pub fn open(
     })
 }
 
+fn is_within_any(cgroup: &CgroupPath, roots: &[CgroupPath]) -> bool {
+    roots.iter().any(|root| cgroup.is_within(root))
+}
+
 /// The result of measuring once.
 #[derive(Debug, Default)]
 pub struct Pass {
     /// Within a hierarchy, older cgroups come first. A cgroup that is missing has gone unseen.
     pub observations: Vec<Observation>,
+    /// If it covers only this cgroup and its descendants. It then says nothing of `health`.
+    pub only: Option<CgroupPath>,
     pub notices: Vec<Notice>,
     pub health: Health,
     /// When the CPU times were read, if that was all at once and may be well before the pass ended.

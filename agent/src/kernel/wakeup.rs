@@ -15,14 +15,20 @@ impl Wakeup {
     /// It comes with a runtime for the thread that will wait. Without a descriptor it never fires.
     pub fn with_runtime(fd: Option<BorrowedFd<'_>>) -> io::Result<(Self, Runtime)> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let Some(fd) = fd else { return Ok((Self(None), runtime)) };
         let context = runtime.enter();
+        let wakeup = Self::new(fd)?;
+        drop(context);
+        Ok((wakeup, runtime))
+    }
+
+    /// To be called within the runtime that will wait.
+    pub fn new(fd: Option<BorrowedFd<'_>>) -> io::Result<Self> {
+        let Some(fd) = fd else { return Ok(Self(None)) };
         // SAFETY: the descriptor is owned, and never lent out mutably.
         let registered = unsafe {
             AsyncFd::register_with_interest(fd.try_clone_to_owned()?, Interest::READABLE)
         };
-        drop(context);
-        Ok((Self(Some(registered?)), runtime))
+        Ok(Self(Some(registered?)))
     }
 
     /// Fires once for each edge, so the caller must then take all that is waiting.

@@ -6,17 +6,21 @@ use cgwarden_common::model::{
 };
 use jiff::Timestamp;
 
-use super::tree::{Node, Tree};
+use super::tree::{Tree, TreeEntry};
 use crate::calculator::{Life, Observation};
 use crate::kernel::bpf::{Event, until_nul};
 use crate::kernel::cgroupfs::{Controller, Hierarchy};
 use crate::kernel::host::{memory_limit, pages};
 
-pub fn fill(Observation { readings, life, .. }: &mut Observation, node: &Node, of: &Hierarchy) {
-    let (reading, counts_time) = (&node.reading, of.has(Controller::CpuAcct));
+pub fn fill(
+    Observation { readings, life, .. }: &mut Observation,
+    entry: &TreeEntry,
+    of: &Hierarchy,
+) {
+    let (reading, counts_time) = (&entry.reading, of.has(Controller::CpuAcct));
     // The root has the controllers, but nothing is charged to them or limited by them.
     let has = |part| reading.flags & part != 0 && reading.parent != reading.key;
-    readings.cpu = cpu(node).filter(|_| counts_time);
+    readings.cpu = cpu(entry).filter(|_| counts_time);
     readings.memory = has(has::MEMORY).then(|| memory(reading));
     readings.bandwidth = has(has::BANDWIDTH).then(|| bandwidth(reading));
     // It went before it had both an account and a seed, so its CPU time will never be known.
@@ -25,8 +29,8 @@ pub fn fill(Observation { readings, life, .. }: &mut Observation, node: &Node, o
     }
 }
 
-fn cpu(node: &Node) -> Option<Cpu> {
-    let (seed, total) = (node.seed?, node.total);
+fn cpu(entry: &TreeEntry) -> Option<Cpu> {
+    let (seed, total) = (entry.seed?, entry.total);
     Some(Cpu {
         seed: Some(seed),
         arrivals: total

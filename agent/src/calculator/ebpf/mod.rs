@@ -5,11 +5,13 @@ mod tree;
 
 use std::os::fd::BorrowedFd;
 
-use cgwarden_common::model::{Health, Nanos, Notice};
+use cgwarden_common::maps::Key;
+use cgwarden_common::model::{CgroupPath, Health, Nanos, Notice};
 
+pub use self::tree::REMOVAL_GRACE;
 use self::tree::Tree;
 use super::digest::Digest;
-use super::{Accounting, Calculator, CalculatorError, Pass};
+use super::{Accounting, Calculator, CalculatorError, Life, Pass};
 use crate::kernel::bpf::{Alarms, BpfError, Event, Features, Losses, Programs, Sizes};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, Meter};
 use crate::kernel::host::{self, Moment};
@@ -30,6 +32,9 @@ pub struct Ebpf {
     /// Events that wait for the next pass, by which their cgroups will have paths.
     reports: Vec<(Nanos, Event)>,
     has_news: bool,
+    /// How many events had been lost when the last whole pass began. With no more lost, the tree
+    /// knows of every cgroup. A rename voids it.
+    lost_before_sweep: Option<u64>,
     lost_events: Digest,
     lost_accounts: Digest,
     /// Until the first sweep no new cgroup finds its parent's account, which is no loss.
@@ -39,7 +44,7 @@ pub struct Ebpf {
 impl Ebpf {
     pub fn load(hierarchies: &Hierarchies, accounting: &Accounting) -> Result<Self, BpfError> {
         let accounted = hierarchies.accounted();
-        let root = cgwarden_common::model::CgroupPath::root();
+        let root = CgroupPath::root();
         let capacity = accounting.map_capacity.unwrap_or_else(|| {
             let existing: usize =
                 accounted.iter().map(|hierarchy| hierarchy.walk(&root).len()).sum();
@@ -59,6 +64,7 @@ impl Ebpf {
             tree: Tree::new(mount_ids),
             reports: Vec::new(),
             has_news: false,
+            lost_before_sweep: None,
             lost_events: Digest::default(),
             lost_accounts: Digest::default(),
             early_orphans: None,
@@ -75,11 +81,18 @@ impl Ebpf {
 
     fn take_events(&mut self) {
         for (at, event) in self.programs.events() {
-            self.has_news |= !matches!(event, Event::Reclaim(_));
+            self.has_news |= match &event {
+                Event::Created(row) | Event::Removed(row) => !self.tree.is_of_run(&row.reading),
+                Event::Renamed(_) | Event::Victim(_) => true,
+                Event::Reclaim(_) => false,
+            };
             match event {
                 Event::Created(row) => self.tree.created(row, at),
                 Event::Removed(row) => self.tree.removed(row, at),
-                Event::Renamed(row) => self.tree.renamed(row),
+                Event::Renamed(row) => {
+                    self.tree.renamed(row);
+                    self.lost_before_sweep = None;
+                }
                 Event::Reclaim(_) | Event::Victim(_) => self.reports.push((at, event)),
             }
         }
@@ -98,18 +111,18 @@ impl Ebpf {
     /// Reads every account's CPU time and rolls it up. Returns how many accounts there are.
     fn count(&mut self) -> Result<u64, BpfError> {
         let mut accounts = 0;
-        let mut strangers = Vec::new();
+        let mut unknown = Vec::new();
         self.programs.cpu_times(|key, time| {
             accounts += 1;
             if !self.tree.set_own_time(key, time) {
-                strangers.push((key, time));
+                unknown.push((key, time));
             }
         })?;
         // These were made a moment ago, or came and went while the ring was full.
-        if !strangers.is_empty() {
+        if !unknown.is_empty() {
             self.take_events();
         }
-        for (key, time) in strangers {
+        for (key, time) in unknown {
             if let Some(account) = self.programs.account(key) {
                 self.tree.adopt(key, &account, time);
             }
@@ -149,6 +162,82 @@ impl Ebpf {
         Ok(())
     }
 
+    fn whole_pass(&mut self) -> Result<Pass, BpfError> {
+        self.sweep(self.early_orphans.is_none())?;
+        let early_orphans = match self.early_orphans {
+            Some(count) => count,
+            None => *self.early_orphans.insert(self.programs.losses()?.orphans),
+        };
+        if self.tree.lacks_names() {
+            self.sweep(true)?;
+        }
+        for key in self.tree.settle(host::monotonic()) {
+            self.close_account(key);
+        }
+        let accounts = self.count()?;
+        let counted_at = Some(Moment::now());
+        let unlisted = self.tree.locate(self.hierarchies.subtree(), self.max_cgroups);
+        self.seed()?;
+
+        let now = Moment::now();
+        let mut losses = self.programs.losses()?;
+        losses.accounts += losses.orphans - early_orphans;
+        let mut notices = self.report_losses(losses);
+        notices.extend(
+            self.reports
+                .drain(..)
+                .filter_map(|(at, event)| convert::notice(&event, now.wall_at(at), &self.tree)),
+        );
+        let accounted = self.hierarchies.accounted();
+        let observations =
+            self.tree.report(|entry, seen| convert::fill(seen, entry, &accounted[seen.key.slot()]));
+
+        let mut health = Health::default();
+        health.lost_events = losses.events;
+        health.map_full = losses.accounts + self.tree.never_fitted();
+        health.cgroups_unlisted = unlisted;
+        health.map_entries = Some(accounts);
+        health.map_capacity = Some(self.capacity.into());
+        Ok(Pass { observations, only: None, notices, health, counted_at })
+    }
+
+    /// A pass over `root` and its descendants, from their events and accounts, with no sweep. There
+    /// is none when those may not tell everything.
+    pub(super) fn pass_within(&mut self, root: &CgroupPath) -> Result<Option<Pass>, BpfError> {
+        self.take_events();
+        // A victim counts towards its ancestors too.
+        let has_victim = self.reports.iter().any(|(_, event)| matches!(event, Event::Victim(_)));
+        if has_victim || self.lost_before_sweep != Some(self.programs.losses()?.events) {
+            return Ok(None);
+        }
+        self.tree.locate(self.hierarchies.subtree(), self.max_cgroups);
+        let Some(subtree) = self.tree.subtree(root) else { return Ok(None) };
+        for key in self.tree.settle_subtree(&subtree, host::monotonic()) {
+            self.close_account(key);
+        }
+        let programs = &self.programs;
+        self.tree.count_subtree(&subtree, |key| {
+            Some((programs.cpu_time(key)?, programs.account(key)?.arrivals))
+        });
+        let observations = self.tree.report_subtree(subtree, |entry, seen| {
+            let hierarchy = &self.hierarchies.accounted()[seen.key.slot()];
+            convert::fill(seen, entry, hierarchy);
+            // Only a sweep would bring these up to date. The removal's own reading replaces them.
+            if seen.life == Life::Live {
+                let mut meter = Meter::new(hierarchy, &seen.path);
+                seen.readings.memory = meter.memory();
+                seen.readings.bandwidth = meter.bandwidth();
+            }
+        });
+        Ok(Some(Pass { observations, only: Some(root.clone()), ..Pass::default() }))
+    }
+
+    fn close_account(&mut self, key: Key) {
+        if let Some(time) = self.programs.close(key) {
+            self.tree.set_own_time(key, time);
+        }
+    }
+
     fn report_losses(&mut self, losses: Losses) -> Vec<Notice> {
         let events = self.lost_events.news(losses.events);
         let accounts = self.lost_accounts.news(losses.accounts);
@@ -170,44 +259,16 @@ impl Calculator for Ebpf {
     fn pass(&mut self) -> Result<Pass, CalculatorError> {
         self.take_events();
         self.has_news = false;
-        self.sweep(self.early_orphans.is_none())?;
-        let early_orphans = match self.early_orphans {
-            Some(count) => count,
-            None => *self.early_orphans.insert(self.programs.losses()?.orphans),
-        };
-        if self.tree.lacks_names() {
-            self.sweep(true)?;
+        self.lost_before_sweep = Some(self.programs.losses()?.events);
+        let pass = self.whole_pass();
+        if pass.is_err() {
+            self.lost_before_sweep = None;
         }
-        for key in self.tree.settle(host::monotonic()) {
-            if let Some(time) = self.programs.close(key) {
-                self.tree.set_own_time(key, time);
-            }
-        }
-        let accounts = self.count()?;
-        let counted_at = Some(Moment::now());
-        let unlisted = self.tree.locate(self.hierarchies.subtree(), self.max_cgroups);
-        self.seed()?;
+        Ok(pass?)
+    }
 
-        let now = Moment::now();
-        let mut losses = self.programs.losses()?;
-        losses.accounts += losses.orphans - early_orphans;
-        let mut notices = self.report_losses(losses);
-        notices.extend(
-            self.reports
-                .drain(..)
-                .filter_map(|(at, event)| convert::notice(&event, now.wall_at(at), &self.tree)),
-        );
-        let accounted = self.hierarchies.accounted();
-        let observations =
-            self.tree.report(|node, seen| convert::fill(seen, node, &accounted[seen.key.slot()]));
-
-        let mut health = Health::default();
-        health.lost_events = losses.events;
-        health.map_full = losses.accounts + self.tree.never_fitted();
-        health.cgroups_unlisted = unlisted;
-        health.map_entries = Some(accounts);
-        health.map_capacity = Some(self.capacity.into());
-        Ok(Pass { observations, notices, health, counted_at })
+    fn final_pass(&mut self, cgroup: &CgroupPath) -> Result<Pass, CalculatorError> {
+        self.pass_within(cgroup)?.map_or_else(|| self.pass(), Ok)
     }
 
     fn take_alarms(&mut self) -> Option<Alarms> {

@@ -1,7 +1,7 @@
 //! What the files add to one cgroup's readings from eBPF, and which of those they replace.
 
 use cgwarden_common::model::{
-    Bytes, CgroupPath, Cpu, Memory, Nanos, Notice, Readings, SelfCheck, Source,
+    Arrivals, Bytes, CgroupPath, Cpu, Memory, Nanos, Notice, Readings, SelfCheck, Source,
 };
 
 use super::audit::{Audit, Evidence};
@@ -16,6 +16,11 @@ pub struct Lane {
     distrusts_memory: bool,
     /// The CPU time last reported, with what eBPF had counted by then.
     reported: Option<(Cpu, Option<Nanos>)>,
+    /// The throttled time last reported. On v2 the files round it down.
+    throttled: Nanos,
+    /// The arrivals last reported, and those of them that earlier loads of the programs counted.
+    arrivals: Option<Arrivals>,
+    earlier_arrivals: Option<Arrivals>,
     /// The last reading of memory from the files, once they are trusted in place of eBPF.
     memory: Option<Memory>,
     details: Readings,
@@ -31,9 +36,29 @@ impl Lane {
             distrusts_cpu: false,
             distrusts_memory: false,
             reported: None,
+            throttled: Nanos(0),
+            arrivals: None,
+            earlier_arrivals: None,
             memory: None,
             details: Readings::default(),
             details_as_of: None,
+        }
+    }
+
+    /// Forgets what held only for programs that have gone. The next ones seed and count afresh.
+    pub fn restart(&mut self) {
+        self.audit = Audit::default();
+        self.reported = self.reported.map(|(cpu, _)| (cpu, None));
+        // As for a cgroup that went unseen, one move stands for the arrivals that nobody counted.
+        self.earlier_arrivals = self.arrivals.map(|it| Arrivals { moves: it.moves + 1, ..it });
+        self.details_as_of = None;
+    }
+
+    /// To be called with each reading of a live cgroup by eBPF, before anything else.
+    pub fn begin_audit(&mut self, seen: &Observation, hierarchy: &Hierarchy) {
+        if let Some(cpu) = seen.readings.cpu {
+            let is_seeded = seen.born.is_none() || cpu.seed != Some(Nanos(0));
+            self.audit.begin(cpu, is_seeded, || Meter::new(hierarchy, &seen.path).cpu_time());
         }
     }
 
@@ -81,10 +106,6 @@ impl Lane {
         let meter = || Meter::new(hierarchy, &self.path);
         let readings = &mut seen.readings;
         let counted = readings.cpu;
-        if let Some(cpu) = counted {
-            let is_seeded = seen.born.is_none() || cpu.seed != Some(Nanos(0));
-            self.audit.begin(cpu, is_seeded, || meter().cpu_time());
-        }
         if self.distrusts_cpu || (counted.is_none() && hierarchy.has(Controller::CpuAcct)) {
             let arrivals = counted.and_then(|cpu| cpu.arrivals);
             let from_files = meter()
@@ -107,16 +128,40 @@ impl Lane {
         self.reported = seen.readings.cpu.map(|cpu| (cpu, counted.map(|counted| counted.usage)));
     }
 
+    /// Takes a reading from the files, while they stand in for eBPF altogether.
+    pub fn follow_files(&mut self, seen: &mut Observation) {
+        self.keep_monotonic(seen);
+        self.reported = seen.readings.cpu.map(|cpu| (cpu, None)).or(self.reported);
+    }
+
     /// A change of source must not make a counter fall, which would read as a reset.
-    pub fn keep_monotonic(&self, seen: &mut Observation) {
+    fn keep_monotonic(&mut self, seen: &mut Observation) {
         if let (Some(cpu), Some((reported, _))) = (&mut seen.readings.cpu, self.reported) {
             cpu.usage = cpu.usage.max(reported.usage);
+        }
+        if let Some(bandwidth) = &mut seen.readings.bandwidth {
+            // More than rounding means that the controller was enabled anew, and counts from zero.
+            if self.throttled.saturating_sub(bandwidth.throttled) < Nanos::from_micros(1) {
+                bandwidth.throttled = bandwidth.throttled.max(self.throttled);
+            }
+            self.throttled = bandwidth.throttled;
+        }
+    }
+
+    /// Adds to the arrivals that eBPF has counted those from before it was loaded again.
+    pub fn add_earlier_arrivals(&mut self, seen: &mut Observation) {
+        if let Some(arrivals) = seen.readings.cpu.as_mut().and_then(|cpu| cpu.arrivals.as_mut()) {
+            if let Some(earlier) = self.earlier_arrivals {
+                arrivals.forks += earlier.forks;
+                arrivals.moves += earlier.moves;
+            }
+            self.arrivals = Some(*arrivals);
         }
     }
 
     /// A removed cgroup has no files, so one that relied on them ends on their last word, plus what
     /// eBPF has counted since.
-    pub fn finish(&self, seen: &mut Observation) {
+    pub fn finish(&mut self, seen: &mut Observation) {
         let counted = seen.readings.cpu.map(|cpu| cpu.usage);
         let needs_files = self.distrusts_cpu || counted.is_none();
         let on_files = self.reported.filter(|(last, _)| needs_files && last.source != Source::Ebpf);

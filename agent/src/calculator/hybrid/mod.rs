@@ -1,181 +1,285 @@
 //! The default calculator: eBPF, completed from the cgroup files and checked against them.
 //!
 //! Whatever eBPF cannot count, or is caught counting wrongly, moves to the files: one reading of one
-//! cgroup, or everything.
+//! cgroup, or everything until the programs can be loaded again.
 
 mod audit;
+mod carry;
+mod fallback;
 mod lane;
 mod split;
 mod spot_check;
 
 use std::os::fd::BorrowedFd;
+use std::time::Instant;
 
 use cgwarden_common::maps::Key;
-use cgwarden_common::model::{Notice, SelfCheck};
+use cgwarden_common::model::{CgroupPath, Nanos, SelfCheck};
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use self::audit::Evidence;
+use self::carry::Carry;
+use self::fallback::Fallback;
 use self::lane::Lane;
 use self::split::Splits;
 use self::spot_check::SpotCheck;
 use super::cgroupfs::Cgroupfs;
 use super::timer::Timer;
-use super::{Accounting, Calculator, CalculatorError, Ebpf, Life, Pass};
+use super::{Accounting, Calculator, CalculatorError, Ebpf, Life, Pass, is_within_any};
 use crate::kernel::bpf::{Alarms, BpfError};
 use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
-use crate::kernel::host;
+use crate::kernel::{host, residency};
 
 /// How many cgroups each turn of the slow lane checks against their files.
 const AUDIT_SAMPLE: usize = 16;
 
+type Audits = FxHashMap<Key, Evidence>;
+
 pub struct Hybrid {
     hierarchies: Hierarchies,
-    ebpf: Result<Ebpf, Fallback>,
+    accounting: Accounting,
+    ebpf: Option<Ebpf>,
+    fallback: Fallback,
+    carry: Carry,
     files: Cgroupfs,
     /// They are large, and lie in about the order in which each pass visits them.
     lanes: IndexMap<Key, Lane, FxBuildHasher>,
     splits: Splits,
     spot_check: SpotCheck,
     slow_lane: Timer,
-    thorough: bool,
     /// The last cgroup that the rotating sample took.
     audited_up_to: Key,
     findings: SelfCheck,
 }
 
-/// Why eBPF is not in use.
-struct Fallback {
-    reason: String,
-    is_announced: bool,
-}
-
-impl Fallback {
-    fn because(error: impl ToString) -> Self {
-        Self { reason: error.to_string(), is_announced: false }
-    }
-}
-
 impl Hybrid {
     pub fn new(hierarchies: &Hierarchies, accounting: &Accounting) -> Self {
-        Self {
+        let mut hybrid = Self {
             hierarchies: hierarchies.clone(),
-            ebpf: Ebpf::load(hierarchies, accounting).map_err(Fallback::because),
+            accounting: accounting.clone(),
+            ebpf: None,
+            fallback: Fallback::default(),
+            carry: Carry::default(),
             files: Cgroupfs::new(hierarchies, accounting),
             lanes: IndexMap::default(),
             splits: Splits::new(accounting.fresh_split.clone()),
             spot_check: SpotCheck::default(),
             slow_lane: Timer::new(accounting.detail_interval),
-            thorough: false,
             audited_up_to: Key::NONE,
             findings: SelfCheck::default(),
-        }
-    }
-
-    /// Reads the files of the cgroups whose turn it is to be checked.
-    fn open_audits(&mut self, all: bool) -> FxHashMap<Key, Evidence> {
-        let mut keys: Vec<_> =
-            self.lanes.keys().copied().filter(|key| key.id() != ROOT_ID).collect();
-        if !all {
-            keys.sort_unstable_by_key(|&key| (key <= self.audited_up_to, key));
-            keys.truncate(AUDIT_SAMPLE);
-            self.audited_up_to = keys.last().copied().unwrap_or(Key::NONE);
-        }
-        let accounted = self.hierarchies.accounted();
-        let read = |key: Key| {
-            Evidence::read(&mut Meter::new(&accounted[key.slot()], &self.lanes[&key].path))
         };
-        keys.into_iter().map(|key| (key, read(key))).collect()
+        hybrid.load();
+        hybrid
     }
 
-    fn pass_with_ebpf(&mut self) -> Result<Option<Pass>, CalculatorError> {
-        let (is_slow, thorough) = (self.slow_lane.take(), std::mem::take(&mut self.thorough));
-        let mut audits = FxHashMap::default();
-        if is_slow || thorough {
-            // Where real-time tasks go untraced, any cgroup may be wrong at any time.
-            audits = self.open_audits(thorough || !host::traces_real_time());
+    fn load(&mut self) {
+        match Ebpf::load(&self.hierarchies, &self.accounting) {
+            Ok(ebpf) => {
+                self.ebpf = Some(ebpf);
+                // This closes the files, and forgets readings that would be stale at the next failure.
+                self.files = Cgroupfs::new(&self.hierarchies, &self.accounting);
+            }
+            Err(error) => self.fallback.fail(&error, Instant::now()),
         }
-        let witnessed = is_slow.then(|| self.spot_check.scan_again(&self.hierarchies)).flatten();
-        let Ok(ebpf) = &mut self.ebpf else { return Ok(None) };
-        let mut pass = ebpf.pass()?;
+    }
 
+    fn unload(&mut self, error: &BpfError) {
+        self.ebpf = None;
+        self.fallback.fail(error, Instant::now());
+        self.carry.restart();
+        self.lanes.values_mut().for_each(Lane::restart);
+        self.splits.restart();
+        self.spot_check = SpotCheck::default();
+        self.slow_lane = Timer::new(self.accounting.detail_interval);
+    }
+
+    /// Makes a pass with eBPF, or else with the files.
+    fn measure(
+        &mut self,
+        with_ebpf: impl FnOnce(&mut Self) -> Result<Option<Pass>, CalculatorError>,
+        with_files: impl FnOnce(&mut Cgroupfs) -> Result<Pass, CalculatorError>,
+    ) -> Result<Pass, CalculatorError> {
+        if self.ebpf.is_none() && self.fallback.is_retry_due(Instant::now()) {
+            self.load();
+            residency::trim_heap();
+        }
+        if self.ebpf.is_some() {
+            match with_ebpf(self) {
+                Ok(Some(pass)) => return Ok(pass),
+                Ok(None) => {}
+                Err(passing @ CalculatorError::Bpf(BpfError::SweepLost)) => return Err(passing),
+                Err(CalculatorError::Bpf(error)) => self.unload(&error),
+            }
+        }
+        let mut pass = with_files(&mut self.files)?;
+        for seen in &mut pass.observations {
+            self.carry.shift_root(seen);
+            self.lanes.entry(seen.key).or_insert_with(|| Lane::new(seen)).follow_files(seen);
+        }
+        pass.health.cgroups_on_files = pass.observations.len() as u64;
+        self.fallback.note_files(&mut pass);
+        self.close(&mut pass);
+        Ok(pass)
+    }
+
+    /// What every whole pass ends with, whatever its source.
+    fn close(&mut self, pass: &mut Pass) {
+        if pass.only.is_some() {
+            return;
+        }
+        self.carry.add_losses(&mut pass.health);
+        // Some have gone unseen.
+        if self.lanes.len() > pass.observations.len() {
+            let observed: FxHashSet<_> = pass.observations.iter().map(|seen| seen.key).collect();
+            self.lanes.retain(|key, _| observed.contains(key));
+        }
+    }
+
+    fn evidence(&self, key: Key, path: &CgroupPath) -> (Key, Evidence) {
+        (key, Evidence::read(&mut Meter::new(&self.hierarchies.accounted()[key.slot()], path)))
+    }
+
+    /// Reads the files of the cgroups that are asked for, and of those whose turn it is.
+    fn open_audits(&mut self, asked: &[CgroupPath], is_slow: bool) -> Audits {
+        let lanes = || self.lanes.iter().filter(|(key, _)| key.id() != ROOT_ID);
+        let mut keys = Vec::new();
+        if is_slow {
+            keys.extend(lanes().map(|(&key, _)| key));
+            // Where real-time tasks go untraced, any cgroup may be wrong at any time.
+            if host::traces_real_time() {
+                keys.sort_unstable_by_key(|&key| (key <= self.audited_up_to, key));
+                keys.truncate(AUDIT_SAMPLE);
+                self.audited_up_to = keys.last().copied().unwrap_or(Key::NONE);
+            }
+        }
+        if !asked.is_empty() {
+            let within = lanes().filter(|(_, lane)| is_within_any(&lane.path, asked));
+            keys.extend(within.map(|(&key, _)| key));
+        }
+        keys.into_iter().map(|key| self.evidence(key, &self.lanes[&key].path)).collect()
+    }
+
+    /// Checks what eBPF has read, and completes it from the files. Returns those that have ended.
+    fn complete(
+        &mut self,
+        pass: &mut Pass,
+        audits: &Audits,
+        asked: &[CgroupPath],
+        is_slow: bool,
+    ) -> Vec<Key> {
         let mut ended = Vec::new();
-        for observation in &mut pass.observations {
-            let hierarchy = &self.hierarchies.accounted()[observation.key.slot()];
-            let lane = self.lanes.entry(observation.key).or_insert_with(|| Lane::new(observation));
-            if observation.life != Life::Live {
-                lane.finish(observation);
-                ended.extend(matches!(observation.life, Life::Ended(_)).then_some(observation.key));
+        for seen in &mut pass.observations {
+            let hierarchy = &self.hierarchies.accounted()[seen.key.slot()];
+            let lane = self.lanes.entry(seen.key).or_insert_with(|| Lane::new(seen));
+            lane.add_earlier_arrivals(seen);
+            if seen.life != Life::Live {
+                lane.finish(seen);
+                ended.extend(matches!(seen.life, Life::Ended(_)).then_some(seen.key));
                 continue;
             }
-            if let Some(before) = audits.get(&observation.key) {
-                let after = Evidence::read(&mut Meter::new(hierarchy, &observation.path));
-                pass.notices.extend(lane.audit(*before, observation, after, &mut self.findings));
+            lane.begin_audit(seen, hierarchy);
+            if let Some(before) = audits.get(&seen.key) {
+                let after = Evidence::read(&mut Meter::new(hierarchy, &seen.path));
+                pass.notices.extend(lane.audit(*before, seen, after, &mut self.findings));
             }
-            lane.complete(observation, hierarchy, is_slow || thorough);
-            pass.health.cgroups_on_files += u64::from(lane::is_on_files(observation));
+            self.carry.shift_root(seen);
+            lane.complete(seen, hierarchy, is_slow || is_within_any(&seen.path, asked));
+            pass.health.cgroups_on_files += u64::from(lane::is_on_files(seen));
         }
-        // By now the readings say which cgroups are on the files.
-        if is_slow {
-            let judge = |seen| self.spot_check.judge(seen, &pass.observations, &mut self.findings);
-            pass.notices.extend(witnessed.and_then(judge));
-            self.spot_check.pick_next(&self.hierarchies, &pass.observations);
-        }
-        self.splits.refresh(ebpf, &self.hierarchies, &mut pass, is_slow)?;
+        ended
+    }
+
+    fn forget(&mut self, ended: Vec<Key>) {
         for key in ended {
             self.lanes.swap_remove(&key);
             self.spot_check.forget(key);
         }
+    }
+
+    fn root_files(&self) -> Vec<(Key, Nanos)> {
+        let root = CgroupPath::root();
+        let slots = (0..).zip(self.hierarchies.accounted());
+        slots
+            .filter_map(|(slot, it)| {
+                Some((Key::new(slot, ROOT_ID), Meter::new(it, &root).cpu_time()?))
+            })
+            .collect()
+    }
+
+    fn whole_pass(&mut self, asked: &[CgroupPath]) -> Result<Option<Pass>, CalculatorError> {
+        let is_slow = self.slow_lane.take();
+        let audits = self.open_audits(asked, is_slow);
+        let lower_bound = is_slow.then(|| self.spot_check.scan_again(&self.hierarchies)).flatten();
+        let Some(mut pass) = self.ebpf.as_mut().map(Ebpf::pass).transpose()? else {
+            return Ok(None);
+        };
+        let root_files = if is_slow { self.root_files() } else { Vec::new() };
+        let ended = self.complete(&mut pass, &audits, asked, is_slow);
+        for (root, file) in root_files {
+            let seen = pass.observations.iter().find(|seen| seen.key == root);
+            if let Some(cpu) = seen.and_then(|seen| seen.readings.cpu) {
+                self.carry.compare_root(root, cpu.usage, file);
+            }
+        }
+        // By now the readings say which cgroups are on the files.
+        if is_slow {
+            let judge = |seen| self.spot_check.judge(seen, &pass.observations, &mut self.findings);
+            pass.notices.extend(lower_bound.and_then(judge));
+            self.spot_check.pick_next(&self.hierarchies, &pass.observations);
+        }
+        self.refresh_splits(&mut pass, is_slow)?;
+        self.forget(ended);
         pass.health.self_check = Some(self.findings);
+        self.fallback.note_ebpf(&mut pass);
+        self.close(&mut pass);
         Ok(Some(pass))
     }
 
-    fn pass_with_files(&mut self) -> Result<Pass, CalculatorError> {
-        let mut pass = self.files.pass()?;
-        for observation in &mut pass.observations {
-            if let Some(lane) = self.lanes.get_mut(&observation.key) {
-                lane.keep_monotonic(observation);
-            }
+    fn pass_within(&mut self, root: &CgroupPath) -> Result<Option<Pass>, CalculatorError> {
+        let asked = std::slice::from_ref(root);
+        // It may be too young to have a lane.
+        let mut audits = Audits::default();
+        for (slot, hierarchy) in (0..).zip(self.hierarchies.accounted()) {
+            let found = hierarchy.walk(root).into_iter();
+            audits.extend(found.map(|(path, id)| self.evidence(Key::new(slot, id), &path)));
         }
-        pass.health.cgroups_on_files = pass.observations.len() as u64;
-        if let Err(Fallback { reason, is_announced }) = &mut self.ebpf {
-            pass.health.fallback = Some(reason.clone());
-            if !std::mem::replace(is_announced, true) {
-                let reason = format!("polling the cgroup files in place of eBPF: {reason}");
-                pass.notices.push(Notice::Degraded { cgroup: None, reason });
-            }
-        }
-        Ok(pass)
+        let Some(ebpf) = &mut self.ebpf else { return Ok(None) };
+        let Some(mut pass) = ebpf.pass_within(root)? else { return self.whole_pass(asked) };
+        let ended = self.complete(&mut pass, &audits, asked, false);
+        self.refresh_splits(&mut pass, false)?;
+        self.forget(ended);
+        Ok(Some(pass))
+    }
+
+    fn refresh_splits(&mut self, pass: &mut Pass, reanchor: bool) -> Result<(), BpfError> {
+        let Some(ebpf) = &mut self.ebpf else { return Ok(()) };
+        self.splits.refresh(ebpf, &self.hierarchies, pass, reanchor)
     }
 }
 
 impl Calculator for Hybrid {
     fn pass(&mut self) -> Result<Pass, CalculatorError> {
-        if self.ebpf.is_ok() {
-            match self.pass_with_ebpf() {
-                Ok(Some(pass)) => return Ok(pass),
-                Ok(None) => {}
-                Err(passing @ CalculatorError::Bpf(BpfError::SweepLost)) => return Err(passing),
-                Err(lasting) => self.ebpf = Err(Fallback::because(lasting)),
-            }
-        }
-        self.pass_with_files()
+        self.pass_for(&[])
     }
 
-    fn be_thorough(&mut self) {
-        self.thorough = true;
-        self.files.be_thorough();
+    fn pass_for(&mut self, roots: &[CgroupPath]) -> Result<Pass, CalculatorError> {
+        self.measure(|hybrid| hybrid.whole_pass(roots), |files| files.pass_for(roots))
+    }
+
+    fn final_pass(&mut self, cgroup: &CgroupPath) -> Result<Pass, CalculatorError> {
+        self.measure(|hybrid| hybrid.pass_within(cgroup), |files| files.final_pass(cgroup))
     }
 
     fn take_alarms(&mut self) -> Option<Alarms> {
-        self.ebpf.as_mut().ok()?.take_alarms()
+        self.ebpf.as_mut()?.take_alarms()
     }
 
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {
-        self.ebpf.as_ref().ok()?.wakeup()
+        self.ebpf.as_ref()?.wakeup()
     }
 
     fn has_news(&mut self) -> bool {
-        self.ebpf.as_mut().is_ok_and(Calculator::has_news)
+        self.ebpf.as_mut().is_some_and(Calculator::has_news)
     }
 }

@@ -33,6 +33,11 @@ impl Splits {
         Self { patterns, states: FxHashMap::default(), refused: 0, refusals: Digest::default() }
     }
 
+    /// Forgets what was followed in programs that have gone.
+    pub fn restart(&mut self) {
+        self.states.clear();
+    }
+
     /// Only the outermost match is followed, as only it is sized by a rule.
     fn asks(&self, cgroup: &CgroupPath) -> bool {
         let matches = |path: &CgroupPath| self.patterns.iter().any(|pattern| pattern.matches(path));
@@ -104,11 +109,11 @@ fn advance(anchor: &MemorySplit, then: &Split, now: &Split) -> MemorySplit {
         let change = host::pages(pages.unsigned_abs());
         if pages < 0 { amount.saturating_sub(change) } else { amount + change }
     };
-    MemorySplit {
-        anon: moved(anchor.anon, 0),
-        file: moved(anchor.file, 1),
-        shmem: moved(anchor.shmem, 2),
-        swap: anchor.swap.map(|swap| moved(swap, 3)),
-        source: Source::Ebpf,
-    }
+    let mut split = *anchor;
+    split.anon = moved(anchor.anon, 0);
+    split.file = moved(anchor.file, 1);
+    split.shmem = moved(anchor.shmem, 2);
+    split.swap = anchor.swap.map(|swap| moved(swap, 3));
+    split.source = Source::Ebpf;
+    split
 }

@@ -12,21 +12,21 @@ use crate::kernel::processes::{Members, Process};
 
 #[derive(Default)]
 pub struct SpotCheck {
-    current: Option<Suspect>,
+    current: Option<Checked>,
     /// The cgroups whose drift has been reported.
     reported: FxHashSet<Key>,
 }
 
 /// A cgroup, its reading by eBPF, and its own processes just after that.
-struct Suspect {
+struct Checked {
     key: Key,
     path: CgroupPath,
     cpu: Cpu,
     processes: Vec<Process>,
 }
 
-/// The least that a suspect's processes have used since.
-pub struct Testimony {
+/// The least that the checked processes have used since.
+pub struct LowerBound {
     key: Key,
     cpu_before: Cpu,
     at_least: Nanos,
@@ -34,7 +34,7 @@ pub struct Testimony {
 
 impl SpotCheck {
     pub fn pick_next(&mut self, hierarchies: &Hierarchies, observations: &[Observation]) {
-        let last = self.current.take().map_or(Key::NONE, |suspect| suspect.key);
+        let last = self.current.take().map_or(Key::NONE, |checked| checked.key);
         let candidates =
             observations.iter().filter(|seen| seen.life == Life::Live && seen.key.id() != ROOT_ID);
         let candidates = candidates.filter_map(|seen| Some((seen, counted_by_ebpf(seen)?)));
@@ -42,38 +42,40 @@ impl SpotCheck {
             candidates.min_by_key(|(seen, _)| (seen.key <= last, seen.key)).map(|(seen, cpu)| {
                 let processes =
                     Members::read(&hierarchies.accounted()[seen.key.slot()], &seen.path).processes;
-                Suspect { key: seen.key, path: seen.path.clone(), cpu, processes }
+                Checked { key: seen.key, path: seen.path.clone(), cpu, processes }
             });
     }
 
     /// To be called just before eBPF is read.
-    pub fn scan_again(&self, hierarchies: &Hierarchies) -> Option<Testimony> {
-        let suspect = self.current.as_ref().filter(|suspect| !suspect.processes.is_empty())?;
+    pub fn scan_again(&self, hierarchies: &Hierarchies) -> Option<LowerBound> {
+        let checked = self.current.as_ref().filter(|checked| !checked.processes.is_empty())?;
         let now =
-            Members::read(&hierarchies.accounted()[suspect.key.slot()], &suspect.path).processes;
+            Members::read(&hierarchies.accounted()[checked.key.slot()], &checked.path).processes;
         let before: FxHashMap<_, _> =
-            suspect.processes.iter().map(|p| (p.id, p.cpu_time())).collect();
+            checked.processes.iter().map(|p| (p.id, p.cpu_time())).collect();
         // User and system time are each rounded to a tick.
         let growth = |now: &Process| {
             Some(now.cpu_time().saturating_sub(*before.get(&now.id)? + host::ticks(2)))
         };
-        Some(Testimony {
-            key: suspect.key,
-            cpu_before: suspect.cpu,
+        Some(LowerBound {
+            key: checked.key,
+            cpu_before: checked.cpu,
             at_least: now.iter().filter_map(growth).sum(),
         })
     }
 
     pub fn judge(
         &mut self,
-        Testimony { key, cpu_before, at_least }: Testimony,
+        LowerBound { key, cpu_before, at_least }: LowerBound,
         observations: &[Observation],
         findings: &mut SelfCheck,
     ) -> Option<Notice> {
         let seen = observations.iter().find(|seen| seen.key == key)?;
         let cpu = counted_by_ebpf(seen)?;
         // A member that was moved in may have been away.
-        (cpu.arrivals?.moves == cpu_before.arrivals?.moves).then_some(())?;
+        if cpu.arrivals?.moves != cpu_before.arrivals?.moves {
+            return None;
+        }
         findings.procfs_checks += 1;
         let drift = at_least.saturating_sub(cpu.usage.saturating_sub(cpu_before.usage));
         findings.procfs_drift = findings.procfs_drift.max(drift);

@@ -100,8 +100,11 @@ impl Cgroup {
     /// Ends the parts that this pass has not reported, on their last readings.
     pub fn end_unobserved(&mut self, now: Nanos) {
         for part in self.parts.iter_mut().filter(|part| !part.observed) {
-            part.life =
-                Life::Ended(part.life.removal().unwrap_or(Removal { at: now, witnessed: false }));
+            part.life = Life::Ended(match part.life {
+                Life::Live => Removal { at: now, witnessed: false },
+                Life::Ending(removal) => Removal { witnessed: false, ..removal },
+                Life::Ended(removal) => removal,
+            });
         }
     }
 

@@ -4,6 +4,7 @@
 mod life;
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,9 +65,10 @@ impl CgroupTracker {
         self.pods = pods;
     }
 
-    /// Takes in a pass that ended at `now`. Returns what exists, and what has happened.
+    /// Takes in a pass that ended at `now`. Returns what exists within the part that it covered, and
+    /// what has happened.
     pub fn absorb(&mut self, pass: Pass, now: Moment) -> (Snapshot, Vec<Notice>) {
-        let Pass { observations, mut notices, health, .. } = pass;
+        let Pass { observations, only, mut notices, health, .. } = pass;
         if let Some(reason) = words::unlisted(&health)
             && self.unlisted_reports.take()
         {
@@ -87,7 +89,7 @@ impl CgroupTracker {
             }
         }
         if survivors < self.by_key.len() {
-            self.end_unobserved(now.monotonic);
+            self.end_unobserved(only.as_ref(), now.monotonic);
         }
         for observation in newcomers {
             self.admit(observation, now);
@@ -98,8 +100,9 @@ impl CgroupTracker {
             }
         }
 
-        let mut samples = Vec::with_capacity(self.cgroups.len());
-        self.by_path.retain(|_, holders| {
+        let mut samples = Vec::with_capacity(observations.len().min(self.cgroups.len()));
+        let mut vacated = Vec::new();
+        for (path, holders) in covered(&mut self.by_path, only.as_ref()) {
             holders.retain(|&index| {
                 let cgroup = &mut self.cgroups[index];
                 let mut last = Vec::new();
@@ -117,16 +120,22 @@ impl CgroupTracker {
                 }
                 true
             });
-            !holders.is_empty()
-        });
+            if holders.is_empty() {
+                vacated.push(path.clone());
+            }
+        }
+        for path in vacated {
+            self.by_path.remove(&path);
+        }
         (
             Snapshot { taken_at: now.wall, monotonic: now.monotonic, cgroups: samples, health },
             notices,
         )
     }
 
-    fn end_unobserved(&mut self, now: Nanos) {
-        for (_, cgroup) in &mut self.cgroups {
+    fn end_unobserved(&mut self, only: Option<&CgroupPath>, now: Nanos) {
+        for &mut index in covered(&mut self.by_path, only).flat_map(|(_, holders)| holders) {
+            let cgroup = &mut self.cgroups[index];
             cgroup.end_unobserved(now);
             for key in cgroup.shed_replaced() {
                 self.by_key.remove(&key);
@@ -162,6 +171,16 @@ impl CgroupTracker {
             }
         }
     }
+}
+
+/// The paths within `only`, or all, in tree order.
+fn covered<'a>(
+    by_path: &'a mut BTreeMap<CgroupPath, Vec<usize>>,
+    only: Option<&CgroupPath>,
+) -> impl Iterator<Item = (&'a CgroupPath, &'a mut Vec<usize>)> {
+    let from = only.map_or(Bound::Unbounded, Bound::Included);
+    let rest = by_path.range_mut::<CgroupPath, _>((from, Bound::Unbounded));
+    rest.take_while(move |(path, _)| only.is_none_or(|root| path.is_within(root)))
 }
 
 #[cfg(test)]
@@ -274,6 +293,34 @@ mod tests {
         assert!(
             tracker.cgroups.is_empty() && tracker.by_key.is_empty() && tracker.by_path.is_empty()
         );
+    }
+
+    #[test]
+    fn a_pass_over_one_subtree_ends_nothing_outside_it() {
+        let mut tracker = tracker();
+        let paths = ["/a", "/b", "/b/gone", "/c"];
+        let all = (5..).zip(paths).map(|(id, path)| seen(0, id, path, 1, Life::Live));
+        absorb(&mut tracker, SECOND, all.collect());
+        let (observations, only) = (vec![seen(0, 6, "/b", 1, Life::Live)], "/b".parse().ok());
+
+        let (snapshot, notices) =
+            tracker.absorb(Pass { observations, only, ..Pass::default() }, Moment::now());
+
+        assert_eq!(Vec::from_iter(snapshot.cgroups.iter().map(|it| it.cgroup_id)), [6]);
+        assert!(
+            matches!(&notices[..], [Notice::Ended(it)] if it.last.cgroup_id == 7),
+            "{notices:?}"
+        );
+        assert_eq!(tracker.by_path.len(), 3);
+    }
+
+    #[test]
+    fn a_cgroup_that_vanishes_before_its_last_reading_leaves_an_incomplete_record() {
+        let mut tracker = tracker();
+        let ending = Life::Ending(Removal { at: Nanos(9), witnessed: true });
+        absorb(&mut tracker, SECOND, vec![seen(0, 5, "/a", 1, ending)]);
+        let (_, records) = absorb(&mut tracker, 2 * SECOND, Vec::new());
+        assert_eq!((records[0].incomplete, records[0].ended_at.as_nanosecond()), (true, 9));
     }
 
     #[test]

@@ -84,7 +84,9 @@ impl<'a> Types<'a> {
             let [_, start, types_at, types_length, strings_at, strings_length] =
                 header.map(|word| u32::from_ne_bytes(word) as usize);
             let section = |at: usize, length: usize| btf.get(start + at..)?.get(..length);
-            btf.starts_with(&MAGIC.to_ne_bytes()).then_some(())?;
+            if !btf.starts_with(&MAGIC.to_ne_bytes()) {
+                return None;
+            }
             Some((section(types_at, types_length)?, section(strings_at, strings_length)?))
         };
         let (types, strings) =
@@ -164,7 +166,9 @@ impl<'a> Types<'a> {
 
     /// Looks into anonymous structs and unions too, as C does.
     fn member_of(&self, outer: Type<'a>, name: &str, depth: usize) -> Option<(u32, Type<'a>)> {
-        matches!(outer.kind, kind::STRUCT | kind::UNION).then_some(())?;
+        if !matches!(outer.kind, kind::STRUCT | kind::UNION) {
+            return None;
+        }
         // A bitfield has its width in the top byte, and no offset in bytes.
         let mut whole = outer.entries().filter(|&[_, _, bits]| bits >> 24 == 0 && bits % 8 == 0);
         whole.find_map(|[member, id, bits]| {

@@ -33,6 +33,13 @@ pub enum BpfError {
     SweepLost,
 }
 
+impl BpfError {
+    /// Whether only another kernel can help.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self, Self::BadBtf(_) | Self::Unsupported(_))
+    }
+}
+
 /// Says what was being attempted when a call to aya or the kernel failed.
 pub(super) trait Attempt<T> {
     fn attempting(self, action: &str) -> Result<T, BpfError>;

@@ -1,6 +1,8 @@
 //! Loads the embedded object into the running kernel and attaches its programs.
 
+use aya::maps::MapType;
 use aya::programs::{BtfTracePoint, RawTracePoint};
+use aya::sys::is_map_supported;
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel, include_bytes_aligned};
 use cgwarden_common::maps::ABSENT;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -38,6 +40,11 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
         Btf::parse(&raw, Endianness::default()).map_err(|e| BpfError::BadBtf(e.to_string()))?;
 
     let _unlocked = UnlimitedMemlock::raise();
+    // aya probes the kernel once in a process, and takes any failure for a missing feature. No
+    // later load would work if it did so while the system call is failing.
+    is_map_supported(MapType::Array)
+        .attempting("create a BPF map")
+        .map_err(UnlimitedMemlock::explain)?;
     let mut ebpf = EbpfLoader::new()
         .btf(Some(&btf))
         .verifier_log_level(VerifierLogLevel::STATS)

@@ -150,18 +150,24 @@ impl Programs {
             .attempting("read the CPU counters")
     }
 
+    /// The CPU time of one account's own tasks.
+    pub fn cpu_time(&self, key: Key) -> Option<Nanos> {
+        let per_cpu = self.cpu_time.get(&bytemuck::cast(key), 0).ok()?;
+        Some(Nanos(batch::sum(&per_cpu)[0]))
+    }
+
     pub fn account(&self, key: Key) -> Option<Account> {
         self.accounts.get(&bytemuck::cast(key), 0).ok().map(bytemuck::cast)
     }
 
     /// Deletes an account and returns its last CPU time. Later time goes to its parent.
     pub fn close(&mut self, key: Key) -> Option<Nanos> {
+        let last = self.cpu_time(key);
         let key = bytemuck::cast(key);
-        let last = self.cpu_time.get(&key, 0).ok();
         // Both fail only if there was no account.
         let _ = self.cpu_time.remove(&key);
         let _ = self.accounts.remove(&key);
-        last.map(|per_cpu| Nanos(batch::sum(&per_cpu)[0]))
+        last
     }
 
     /// Starts to follow the split of a cgroup and its descendants. Says whether there was room.

@@ -1,21 +1,15 @@
 //! Clearing away a container of `run`, and accounting for it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use cgwarden_common::model::{CgroupPath, Notice, Record, Sample};
-use jiff::Timestamp;
+use cgwarden_common::model::{CgroupPath, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
 use super::{ManageError, Manager, Role};
-use crate::runtime::{Notices, Observer};
+use crate::runtime::Observer;
 use crate::store::{Container, Event, EventKind};
-
-/// How long to wait for a removed cgroup's final record.
-const RECORD_TIME: Duration = Duration::from_secs(10);
 
 /// The last word on a container of `run`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,40 +50,19 @@ impl Manager {
         })
         .await??;
 
-        let snapshot = observer.fresh().await;
-        let notices = observer.notices();
-        let (setup, path) = (Arc::clone(&self.setup), cgroup.clone());
-        spawn_blocking(move || setup.hierarchies.remove(&path)).await??;
-        if let Some(node) = self.node.get() {
-            node.forget_if_gone(&cgroup).await;
-        }
-        let (last, seen) = match snapshot?.get(&cgroup) {
-            Some(last) => {
-                // A calculator that polls learns of the removal only by looking.
-                observer.fresh().await?;
-                (
-                    last.clone(),
-                    timeout(RECORD_TIME, final_record(notices, last)).await.ok().flatten(),
-                )
+        let remove = async {
+            let (setup, path) = (Arc::clone(&self.setup), cgroup.clone());
+            spawn_blocking(move || setup.hierarchies.remove(&path)).await??;
+            if let Some(node) = self.node.get() {
+                node.forget_if_gone(&cgroup).await;
             }
-            // It came when as many cgroups were listed as may be.
-            None => (Sample::new(cgroup.clone(), container.cgroup_id.unwrap_or_default()), None),
+            Ok::<_, ManageError>(())
         };
+        let record =
+            observer.final_record(&cgroup, container.cgroup_id.unwrap_or_default(), remove).await?;
         let scaling = container.spec.conduct.autoscale;
 
         let summarise = move || {
-            let record = match seen {
-                Some(record) if !record.incomplete => record,
-                // Its removal went unseen, but it was empty by the time of the last reading.
-                Some(record) => Record { last, incomplete: false, ..record },
-                None => Record {
-                    last,
-                    boot_id: store.boot_id().to_owned(),
-                    ended_at: Timestamp::now(),
-                    incomplete: true,
-                    oom_victims: Vec::new(),
-                },
-            };
             let own_limit = record
                 .oom_victims
                 .iter()
@@ -113,18 +86,5 @@ impl Manager {
             summary
         };
         Ok(spawn_blocking(summarise).await?)
-    }
-}
-
-/// Waits for the record of a cgroup that has been removed.
-async fn final_record(mut notices: Notices, of: &Sample) -> Option<Record> {
-    loop {
-        for notice in notices.next().await?.iter() {
-            if let Notice::Ended(record) = notice
-                && (&record.last.cgroup, record.last.cgroup_id) == (&of.cgroup, of.cgroup_id)
-            {
-                return Some(Record::clone(record));
-            }
-        }
     }
 }

@@ -3,6 +3,7 @@
 mod drain;
 mod peers;
 mod rescue;
+mod run;
 
 /// Emulated CPUs take turns, and each counts the other's turn as its own time.
 fn keep_to_one_cpu() -> impl Drop {

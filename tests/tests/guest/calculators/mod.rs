@@ -1,7 +1,9 @@
 //! The calculators other than `ebpf`.
 
+mod cost;
 mod default;
 mod procfs;
+mod reload;
 
 use cgwarden_tests::{Cgroup, Daemon, MIB, number, stat, unprivileged};
 

@@ -30,8 +30,8 @@ fn report(tree: &mut Tree, now: Nanos) -> Vec<(String, Option<u64>)> {
     tree.settle(now);
     tree.roll_up();
     tree.locate(&CgroupPath::root(), u32::MAX);
-    let observations = tree.report(|node, seen| {
-        seen.readings.cpu = node.seed.map(|seed| Cpu::new(seed + node.total.time, Source::Ebpf));
+    let observations = tree.report(|entry, seen| {
+        seen.readings.cpu = entry.seed.map(|seed| Cpu::new(seed + entry.total.time, Source::Ebpf));
     });
     observations
         .iter()
@@ -66,10 +66,10 @@ fn time_that_arrives_after_removal_is_kept_by_the_record_and_the_parent() {
     report(&mut tree, Nanos(31));
     tree.set_own_time(key(3), Nanos(9));
     assert_eq!(
-        report(&mut tree, Nanos(30) + GRACE)[1..],
+        report(&mut tree, Nanos(30) + REMOVAL_GRACE)[1..],
         times([("/a", Some(9)), ("/a/b", Some(9))])
     );
-    assert_eq!(report(&mut tree, Nanos(31) + GRACE)[1..], times([("/a", Some(9))]));
+    assert_eq!(report(&mut tree, Nanos(31) + REMOVAL_GRACE)[1..], times([("/a", Some(9))]));
 }
 
 #[test]
@@ -80,8 +80,8 @@ fn a_parent_and_child_that_end_together_are_counted_once() {
     tree.set_own_time(key(3), Nanos(7));
     tree.removed(row(3, 2, "b", 20), Nanos(30));
     tree.removed(row(2, 1, "a", 10), Nanos(30));
-    report(&mut tree, Nanos(30) + GRACE);
-    assert_eq!(report(&mut tree, Nanos(31) + GRACE), times([("/", Some(12))]));
+    report(&mut tree, Nanos(30) + REMOVAL_GRACE);
+    assert_eq!(report(&mut tree, Nanos(31) + REMOVAL_GRACE), times([("/", Some(12))]));
 }
 
 #[test]
@@ -93,10 +93,10 @@ fn a_cgroup_whose_events_were_all_lost_still_counts_towards_its_parent() {
         tree.swept(live);
     }
     tree.end_sweep(Nanos(30));
-    assert_eq!(tree.settle(Nanos(30) + GRACE), [key(4)]);
+    assert_eq!(tree.settle(Nanos(30) + REMOVAL_GRACE), [key(4)]);
     for _ in 0..2 {
         assert_eq!(
-            report(&mut tree, Nanos(30) + GRACE)[1..],
+            report(&mut tree, Nanos(30) + REMOVAL_GRACE)[1..],
             times([("/a", Some(6)), ("/a/b", Some(6))])
         );
     }
@@ -119,8 +119,8 @@ fn a_tree_at_rest_notices_every_kind_of_change() {
         report(&mut tree, Nanos(30));
         assert!(tree.is_at_rest);
         change(&mut tree);
-        report(&mut tree, Nanos(40) + GRACE);
-        report(&mut tree, Nanos(50) + GRACE).into_iter().map(|it| it.0).collect::<Vec<_>>()
+        report(&mut tree, Nanos(40) + REMOVAL_GRACE);
+        report(&mut tree, Nanos(50) + REMOVAL_GRACE).into_iter().map(|it| it.0).collect::<Vec<_>>()
     };
     let missed_by_a_sweep = |tree: &mut Tree| {
         tree.begin_sweep();
@@ -131,4 +131,24 @@ fn a_tree_at_rest_notices_every_kind_of_change() {
     assert_eq!(paths_after(|it| it.removed(row(3, 2, "b", 20), Nanos(40))), ["/", "/a"]);
     assert_eq!(paths_after(|it| it.renamed(row(2, 1, "z", 10))), ["/", "/z", "/z/b"]);
     assert_eq!(paths_after(|it| it.swept(row(4, 1, "c", 0))), ["/", "/a", "/a/b", "/c"]);
+}
+
+#[test]
+fn a_cgroup_that_ends_in_a_pass_of_its_own_leaves_its_time_to_its_parent_once() {
+    let mut tree = tree();
+    tree.created(row(4, 3, "c", 25), Nanos(25));
+    tree.set_own_time(key(2), Nanos(5));
+    report(&mut tree, Nanos(26));
+    tree.removed(row(4, 3, "c", 25), Nanos(30));
+    tree.removed(row(3, 2, "b", 20), Nanos(30));
+
+    let subtree = tree.subtree(&"/a/b".parse().unwrap()).unwrap();
+    assert_eq!(tree.settle_subtree(&subtree, Nanos(30) + REMOVAL_GRACE), [key(4), key(3)]);
+    tree.count_subtree(&subtree, |key| Some((Nanos(key.id() * 100), Default::default())));
+    let last = tree.report_subtree(subtree, |entry, seen| {
+        seen.readings.cpu = Some(Cpu::new(entry.total.time, Source::Ebpf));
+    });
+
+    assert_eq!(Vec::from_iter(last.iter().map(|it| it.readings.cpu.unwrap().usage.0)), [700, 400]);
+    assert_eq!(report(&mut tree, Nanos(u64::MAX)), times([("/", None), ("/a", Some(705))]));
 }

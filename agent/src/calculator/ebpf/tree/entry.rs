@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::ops::Add;
 
 use cgwarden_common::maps::{Reading, has};
-use cgwarden_common::model::{CgroupPath, Nanos};
+use cgwarden_common::model::{CgroupPath, Nanos, Readings};
 
-use crate::calculator::Life;
+use crate::calculator::{Life, Observation};
 
 /// The counters that are rolled up the hierarchy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub enum Place {
 }
 
 #[derive(Debug)]
-pub struct Node {
+pub struct TreeEntry {
     /// The latest reading, but with the highest peak since the last report.
     pub reading: Reading,
     /// The CPU time from before its account, once that is known.
@@ -69,9 +69,9 @@ pub struct Node {
     pub(super) last_sweep: u64,
 }
 
-impl Node {
+impl TreeEntry {
     pub(super) fn new(reading: Reading, last_sweep: u64) -> Self {
-        let mut node = Self {
+        let mut entry = Self {
             reading,
             seed: None,
             total: Tally::default(),
@@ -83,8 +83,8 @@ impl Node {
             life: Life::Live,
             last_sweep,
         };
-        node.note_birth(&reading);
-        node
+        entry.note_birth(&reading);
+        entry
     }
 
     /// An account as old as its cgroup has missed nothing, and needs no seed.
@@ -111,6 +111,23 @@ impl Node {
         lacks_nothing && self.life == Life::Live && self.name.is_some()
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self.life, Life::Ended(_))
+    }
+
+    /// One without readings, if it is in scope.
+    #[inline]
+    pub(super) fn observation(&self) -> Option<Observation> {
+        let (key, path) = (self.reading.key, self.path_in_scope()?.clone());
+        Some(Observation {
+            key,
+            path,
+            born: self.born,
+            life: self.life,
+            readings: Readings::default(),
+        })
+    }
+
     pub(super) fn has_account(&self) -> bool {
         self.reading.flags & has::ACCOUNT != 0
     }
@@ -130,7 +147,7 @@ impl Node {
     }
 
     /// What it leaves to its parent. If its arrivals are not all known, one stands for them.
-    pub(super) fn bequest(&self) -> Tally {
+    pub(super) fn handover(&self) -> Tally {
         let witnessed = self.life.removal().is_some_and(|removal| removal.witnessed);
         let unseen = !(witnessed && self.total.sees_all_arrivals && self.seed.is_some());
         Tally { moves: self.total.moves + u64::from(unseen), sees_all_arrivals: true, ..self.total }
