@@ -1,1 +1,93 @@
-pub use crate::store::{Event, EventKind};
+//! What the agent did, declined to do or saw, each with its reason.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cgwarden_common::model::{CgroupPath, OomKill, Printable};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum EventKind {
+    Launched,
+    Finished,
+    Resized,
+    Queued,
+    Cancelled,
+    Adopted,
+    Released,
+    Drift,
+    Unrescued,
+    Refused,
+    Failed,
+    DryRun,
+    Recovered,
+    Paused,
+    Resumed,
+    OomKill,
+    Killed,
+    Enforcement,
+    Degraded,
+    Gap,
+}
+
+/// How many events of each kind this process has logged, with room for more kinds.
+static LOGGED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+
+impl EventKind {
+    /// Every kind, with how often it has happened in this process.
+    pub fn tally() -> impl Iterator<Item = (Self, u64)> {
+        let count = |kind| LOGGED[kind as usize].load(Ordering::Relaxed);
+        Self::value_variants().iter().map(move |&kind| (kind, count(kind)))
+    }
+}
+
+impl fmt::Display for EventKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub kind: EventKind,
+    /// The cgroup concerned, unless it is the whole node.
+    pub cgroup: Option<CgroupPath>,
+    /// What and why, for people.
+    pub reason: String,
+    /// The numbers behind it.
+    pub readings: Value,
+}
+
+impl Event {
+    pub fn of_kill(kill: &OomKill) -> Self {
+        let victim = Printable::from(&*kill.command);
+        let mut reason = format!("the OOM killer killed {victim} (pid {})", kill.pid);
+        if let Some(limit) = kill.limit {
+            let cgroup =
+                kill.limiting_cgroup.as_ref().map_or("a cgroup".into(), ToString::to_string);
+            reason += &format!(", as {cgroup} reached its limit of {limit}");
+        }
+        let cgroup = Some(kill.cgroup.clone());
+        Self { kind: EventKind::OomKill, cgroup, reason, readings: json!(kill) }
+    }
+
+    /// Logs and counts it, which is done once for each event.
+    pub fn log(&self) {
+        self.count();
+        self.print();
+    }
+
+    pub fn count(&self) {
+        LOGGED[self.kind as usize].fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// This blocks while nobody reads the log.
+    pub fn print(&self) {
+        let cgroup = self.cgroup.as_ref().map(tracing::field::display);
+        tracing::info!(kind = self.kind.to_string(), cgroup, "{}", self.reason);
+    }
+}

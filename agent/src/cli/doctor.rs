@@ -25,7 +25,7 @@ enum Finding {
     Ok,
     /// Something works less well than it could.
     Note,
-    /// Accounting through eBPF cannot work, or the daemon does not answer.
+    /// Accounting through eBPF cannot work, or the daemon does not answer or control.
     Fail,
 }
 
@@ -187,6 +187,9 @@ async fn daemon(globals: &Globals) -> Check {
         Err(error) => Err(error),
     };
     match about {
+        Ok(about) if !about.problems.is_empty() => {
+            check("daemon", Finding::Fail, about.problems.join("; "))
+        }
         Ok(about) if about.dry_run => {
             check("daemon", Finding::Note, "it runs with --dry-run, and so enforces nothing")
         }

@@ -7,7 +7,8 @@ use cgwarden_common::model::{CgroupPath, Printable};
 
 use super::flags::Globals;
 use super::{Status, output, past, values};
-use crate::store::{EventKind, EventQuery, StoredEvent};
+use crate::event::EventKind;
+use crate::store::{EventQuery, StoredEvent};
 
 /// Any process may store an event, so a follower asks again rather than wait to be told.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);

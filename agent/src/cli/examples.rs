@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, ValueEnum};
 
 use super::Cli;
 use crate::config::Config;
-use crate::store::EventKind;
+use crate::event::EventKind;
 
 /// Parses each use of `cgwarden` in a line of shell, and returns how many there are.
 #[track_caller]

@@ -129,8 +129,8 @@ impl Controller {
         let ContainerState { spec, version, previous, .. } = container.state();
         let (wanted, named) = if request.action == Action::Undo {
             // What something else has written since is taken back too.
-            let drifted = container.drift().iter().map(|(of, _)| of).collect();
-            let named = previous.as_ref().map(|it| it.size.only(&drifted)).unwrap_or_default();
+            let limits = previous.as_ref().map(|it| it.size.limits.clone()).unwrap_or_default();
+            let named = Size { limits, ..Size::default() };
             (previous.clone().ok_or(Refusal::NothingToUndo), named)
         } else {
             let (named, config) = (request.change.named(), &self.config);

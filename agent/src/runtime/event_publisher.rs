@@ -10,10 +10,11 @@ use cgwarden_common::model::{Identity, Role};
 use jiff::Timestamp;
 
 use super::{AgentError, ControlHandle};
+use crate::event::EventKind;
 use crate::identity;
 use crate::owner::kubernetes::{Cluster, PodEvent};
 use crate::policy::Backoff;
-use crate::store::{EventKind, EventQuery, Store, StoredEvent};
+use crate::store::{EventQuery, Store, StoredEvent};
 
 const BOOKMARK: &str = "kubernetes";
 

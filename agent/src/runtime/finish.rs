@@ -1,23 +1,16 @@
 //! Clearing away a container of `run`, and accounting for it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use cgwarden_common::model::{CgroupPath, Notice, Record, Sample};
-use jiff::Timestamp;
+use cgwarden_common::model::{CgroupPath, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
 use super::store_writer::LazyStore;
-use super::{AgentError, ControlHandle, Notices, Observer};
+use super::{AgentError, ControlHandle, Observer};
 use crate::control::{CgroupKey, ContainerState, Input, Role};
 use crate::event::{Event, EventKind};
-use crate::kernel::host;
-
-/// How long to wait for a removed cgroup's final record.
-const RECORD_TIME: Duration = Duration::from_secs(10);
 
 /// The last word on a container of `run`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,39 +61,17 @@ impl ControlHandle {
         let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
         let leftovers = spawn_blocking(move || setup.hierarchies.kill(&path)).await??;
 
-        let snapshot = observer.fresh().await;
-        let notices = observer.notices();
-        let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
-        spawn_blocking(move || setup.hierarchies.remove(&path)).await??;
-        self.send(Input::Gone(key));
-        let (last, seen) = match snapshot?.get(&cgroup) {
-            Some(last) => {
-                // A calculator that polls learns of the removal only by looking.
-                observer.fresh().await?;
-                (
-                    last.clone(),
-                    timeout(RECORD_TIME, final_record(notices, last)).await.ok().flatten(),
-                )
-            }
-            // It came when as many cgroups were listed as may be.
-            None => (Sample::new(cgroup.clone(), container.cgroup_id.unwrap_or_default()), None),
+        let cgroup_id = key.id;
+        let remove = async {
+            let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
+            spawn_blocking(move || setup.hierarchies.remove(&path)).await??;
+            self.send(Input::Gone(key));
+            Ok::<_, AgentError>(())
         };
+        let record = observer.final_record(&cgroup, cgroup_id, remove).await?;
         let scaling = container.spec.policy.autoscale;
 
-        let boot_id = host::boot_id()?;
         let summarise = move |store: &mut LazyStore| {
-            let record = match seen {
-                Some(record) if !record.incomplete => record,
-                // Its removal went unseen, but it was empty by the time of the last reading.
-                Some(record) => Record { last, incomplete: false, ..record },
-                None => Record {
-                    last,
-                    boot_id,
-                    ended_at: Timestamp::now(),
-                    incomplete: true,
-                    oom_victims: Vec::new(),
-                },
-            };
             let own_limit = record
                 .oom_victims
                 .iter()
@@ -130,18 +101,5 @@ impl ControlHandle {
             summary
         };
         self.writer.run(summarise).await
-    }
-}
-
-/// Waits for the record of a cgroup that has been removed.
-async fn final_record(mut notices: Notices, of: &Sample) -> Option<Record> {
-    loop {
-        for notice in notices.next().await?.iter() {
-            if let Notice::Ended(record) = notice
-                && (&record.last.cgroup, record.last.cgroup_id) == (&of.cgroup, of.cgroup_id)
-            {
-                return Some(Record::clone(record));
-            }
-        }
     }
 }

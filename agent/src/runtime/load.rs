@@ -52,7 +52,11 @@ fn find(setup: &Setup, cgroup: &CgroupPath, state: &ContainerState, is_pending: 
     let id = match state.cgroup_id {
         // A launcher in another pid namespace looks dead too, and then asks anew.
         None if is_pending => {
-            return if state.launcher.is_some_and(has_ended) { Found::Gone } else { Found::Awaited };
+            return if state.launcher.is_some_and(has_ended) {
+                Found::Gone
+            } else {
+                Found::Awaited
+            };
         }
         None => all.require(cgroup).ok().filter(|_| !(may_clear && remove_if_empty(all, cgroup))),
         Some(id) => {

@@ -75,8 +75,8 @@ mod tests {
     use jiff::Timestamp;
     use serde_json::json;
 
-    use super::super::{Event, EventKind};
     use super::*;
+    use crate::event::{Event, EventKind};
 
     fn open(dir: &Path) -> Store {
         Store::open(dir, "boot").unwrap()

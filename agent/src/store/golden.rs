@@ -1,13 +1,14 @@
 //! Every released format of the store opens whole. `fixtures` has each, with the script that made it.
 
 use std::fs;
+use std::time::Duration;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Container, DATABASE, EventQuery, HistoryQuery, Origin, Store};
-use crate::owner::Writes;
+use super::{DATABASE, EventQuery, HistoryQuery, Store};
+use crate::control::Origin;
+use crate::policy::enforcement::Enforcement;
 
 const BOOT: &str = "ca52318c-268f-4d46-9ffa-ff1f032dc650";
 const MIB: u64 = 1 << 20;
@@ -90,37 +91,42 @@ fn exactly(amounts: &Value) -> Value {
 #[test]
 fn v1_keeps_its_containers() {
     let (store, _dir) = v1();
-    let mut all = store.containers().unwrap();
-    all.sort_by_key(|(_, container)| container.cgroup_id);
+    let found = store.containers().unwrap();
+    assert_eq!(found.set_aside, [""; 0]);
+    let mut all =
+        Vec::from_iter(found.rows.into_iter().map(|(at, it)| (at, it.container.unwrap())));
+    all.sort_by_key(|(_, (container, _))| container.cgroup_id);
 
-    let summary = all.iter().map(|(path, it)| json!([path, it.cgroup_id, it.origin, it.version]));
+    let summary = all
+        .iter()
+        .map(|(path, (it, _))| json!([path, it.cgroup_id, format!("{:?}", it.origin), it.version]));
     assert_eq!(
         Value::from_iter(summary),
         json!([
-            ["/scaled", 27, "rule", 1],
-            ["/polled", 72, "rule", 1],
-            ["/manual", 117, "resize", 2],
-            ["/waiter", 162, "resize", 1],
-            ["/cut", 207, "resize", 1],
-            ["/cgwarden/job", 387, "run", 1],
+            ["/scaled", 27, "Rule", 1],
+            ["/polled", 72, "Rule", 1],
+            ["/manual", 117, "Resize", 2],
+            ["/waiter", 162, "Resize", 1],
+            ["/cut", 207, "Resize", 1],
+            ["/cgwarden/job", 387, "Run", 1],
         ])
     );
-    let [scaled, polled, manual, waiter, _, job] = [0, 1, 2, 3, 4, 5].map(|at| &all[at].1);
+    let [scaled, polled, manual, waiter, _, job] = [0, 1, 2, 3, 4, 5].map(|at| &all[at].1.0);
 
     assert_eq!(
         json!(scaled.spec.size),
         json!({ "requests": {}, "limits": { "cpu_millicores": 500, "memory_bytes": 64 * MIB } })
     );
     assert_eq!(
-        json!(scaled.spec.conduct.autoscale),
+        json!(scaled.spec.policy.autoscale),
         json!({
             "min": { "memory_bytes": 32 * MIB }, "max": { "memory_bytes": 256 * MIB },
             "window_ns": 3_600_000_000_000_u64,
         })
     );
     assert_eq!(
-        json!(polled.spec.conduct.enforcement),
-        json!({ "mode": "poll", "grace": { "secs": 3, "nanos": 0 }, "virtual_ratio": 2100 })
+        polled.spec.policy.enforcement,
+        Enforcement::Poll { grace: Duration::from_secs(3), virtual_ratio: "2.1".parse().ok() }
     );
     assert_eq!(
         json!(manual.spec.size),
@@ -133,9 +139,9 @@ fn v1_keeps_its_containers() {
         json!(manual.previous.as_ref().unwrap().size),
         exactly(&json!({ "cpu_millicores": 1000, "memory_bytes": 100 * MIB }))
     );
-    let pending = waiter.pending.as_ref().unwrap();
+    let pending = &all[3].1.1.as_ref().unwrap().target;
     assert_eq!((pending.version, pending.priority, pending.origin), (2, 3, Origin::Resize));
-    assert_eq!(json!(pending.target.size), exactly(&json!({ "memory_bytes": 900 * MIB })));
+    assert_eq!(json!(pending.spec.size), exactly(&json!({ "memory_bytes": 900 * MIB })));
     assert_eq!(json!(waiter.spec.size), exactly(&json!({ "memory_bytes": 16 * MIB })));
     assert_eq!((job.launcher, job.spec.queue.as_str()), (Some(216), "etl"));
     assert_eq!(
@@ -146,22 +152,19 @@ fn v1_keeps_its_containers() {
 
 #[test]
 fn v1_keeps_its_interrupted_resize() {
-    #[derive(Deserialize)]
-    struct Intent {
-        container: Container,
-        writes: Writes,
-    }
     let (store, _dir) = v1();
-    let intents = store.intents::<Intent>().unwrap();
+    let rows = store.containers().unwrap().rows;
+    let journal =
+        Vec::from_iter(rows.iter().filter_map(|(at, it)| Some((at, it.journal.as_ref()?))));
 
-    let [(cgroup, Intent { container, writes })] = &intents[..] else { panic!("expected one") };
+    let [(cgroup, entry)] = journal[..] else { panic!("expected one") };
+    let container = &entry.after;
     assert_eq!((&*cgroup.to_string(), container.version), ("/cut", 2));
     assert_eq!(
         json!(container.spec.size),
         exactly(&json!({ "cpu_millicores": 2000, "memory_bytes": 32 * MIB }))
     );
-    let writes = json!(writes);
-    let steps = writes["steps"].as_array().unwrap().iter();
+    let steps = entry.writes.0["steps"].as_array().unwrap().iter();
     assert_eq!(
         Value::from_iter(steps.map(|step| json!([step["file"], step["from"], step["to"]]))),
         json!([

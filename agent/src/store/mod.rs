@@ -29,7 +29,7 @@ use serde::de::DeserializeOwned;
 pub use self::archive::Archive;
 pub use self::checkpoints::Checkpoint;
 pub use self::containers::Containers;
-pub use self::events::{Event, EventKind, EventPage, EventQuery, StoredEvent};
+pub use self::events::{EventPage, EventQuery, StoredEvent};
 pub use self::lock::Lock;
 pub use self::records::{History, HistoryQuery, Sort};
 

@@ -7,8 +7,8 @@ use cgwarden_common::model::{Health, SelfCheck};
 use super::Scrape;
 use super::sheet::{Family, Sheet};
 use crate::calculator::Kind;
+use crate::event::EventKind;
 use crate::kernel::host;
-use crate::store::EventKind;
 
 pub fn write(sheet: &mut Sheet, scrape: &Scrape, exported: usize) -> fmt::Result {
     let Scrape { snapshot, control, calculator, .. } = scrape;

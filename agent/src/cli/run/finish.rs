@@ -10,7 +10,7 @@ use crate::api::{Client, ClientError};
 use crate::cli::flags::{Globals, Measuring};
 use crate::cli::session::Session;
 use crate::kernel::signals::Relay;
-use crate::runtime::manager::Summary;
+use crate::runtime::Summary;
 
 /// How long the daemon still has after a signal, which may have been meant for the command.
 const SIGNAL_GRACE: Duration = Duration::from_secs(2);

@@ -2,6 +2,7 @@
 
 mod ending;
 mod finish;
+mod launch;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -13,11 +14,11 @@ use cgwarden_common::model::{CgroupPath, Printable, Resources};
 
 use self::ending::Ending;
 use self::finish::finish;
+use self::launch::launch;
 use super::flags::{Globals, Measuring};
 use super::session::Session;
-use super::sizing::{Sizing, explaining_delay, require_accepted};
+use super::sizing::{Sizing, require_accepted};
 use super::{output, values};
-use crate::api::ClientError;
 use crate::control::{Autoscale, Launch, Name};
 use crate::kernel::signals::Relay;
 
@@ -90,9 +91,11 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
         resume: false,
         dry_run: args.dry_run,
     };
-    let decision =
-        explaining_delay(&session.client, &cgroup, session.client.launch(&request)).await?;
+    let decision = launch(&session.client, &cgroup, request).await?;
     require_accepted(&decision, args.dry_run)?;
+    if let Some(warning) = &decision.warning {
+        output::remark(format_args!("cgwarden: warning: {warning}"));
+    }
     if args.dry_run {
         report(&decision, globals)?;
         return Ok(0);

@@ -13,6 +13,7 @@ use super::world::Fault;
 use super::{MIB, World, path, seconds};
 use crate::config::Config;
 use crate::control::{Action, Autoscale, Input, Launch, Outcome, Resize, Role, SizeRequest};
+use crate::event::Event;
 use crate::policy::queue::Class;
 
 /// The last is made only by a launch.
@@ -264,7 +265,13 @@ proptest! {
             }
             world
         });
-        let decisions = |world: &World| Vec::from_iter(world.log.iter().map(|it| (it.cgroup.clone(), it.readings["to"].clone())));
+        // The order between cgroups depends on how long their writes take.
+        let decisions = |world: &World| {
+            let decision = |it: &Event| (it.cgroup.clone(), it.readings["to"].clone());
+            let mut all = Vec::from_iter(world.log.iter().map(decision));
+            all.sort_by(|a, b| a.0.cmp(&b.0));
+            all
+        };
         prop_assert_eq!(decisions(&real), decisions(&dry));
         prop_assert!(dry.kernel.cgroups.values().all(|it| it.limits.is_empty() && it.brake.is_none()));
         prop_assert!(dry.store.rows.is_empty());

@@ -3,8 +3,8 @@
 use cgwarden_common::model::Notice;
 use serde_json::json;
 
+use crate::event::{Event, EventKind};
 use crate::runtime::Notices;
-use crate::store::{Event, EventKind};
 
 /// How many notices may wait for a store that cannot be written.
 const MAX_WAITING: usize = 20_000;

@@ -9,10 +9,11 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
 use super::backlog::{Backlog, event};
+use crate::event::Event;
 use crate::policy::Backoff;
 use crate::policy::pod::Pods;
 use crate::runtime::Notices;
-use crate::store::{Event, Store, StoreError};
+use crate::store::{Store, StoreError};
 
 /// How often the readings of the living are brought up to date.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);

@@ -54,7 +54,8 @@ mod tests {
     use jiff::Timestamp;
     use serde_json::json;
 
-    use crate::store::{Archive, DATABASE, Event, EventKind, EventQuery, HistoryQuery, Store};
+    use crate::event::{Event, EventKind};
+    use crate::store::{Archive, DATABASE, EventQuery, HistoryQuery, Store};
 
     fn record(id: i64) -> Record {
         let record = json!({

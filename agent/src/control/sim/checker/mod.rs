@@ -115,14 +115,14 @@ impl Checker {
             let before = self.charged_before.as_ref().map_or(u64::MAX, |it| it.amount(&of));
             assert!(total.amount(&of) <= most.max(before), "1: {total} is granted of {capacity}");
         }
-        let outermost = controller.containers.iter().filter(|(cgroup, _)| {
-            cgroup.parent().is_none_or(|parent| !controller.containers.contains_key(&parent))
-        });
-        let mut sum = 0;
-        for (_, container) in outermost {
+        let held = |cgroup: &CgroupPath| {
+            let container = controller.containers.get(cgroup)?;
             let specs = container.grants().map(|(_, spec)| spec).chain([container.spec()]);
-            sum += specs.map(|spec| spec.promised().amount(&Resource::Memory)).max().unwrap_or(0);
-        }
+            specs.filter_map(|spec| spec.promised().get(&Resource::Memory)).max()
+        };
+        let is_outermost =
+            |cgroup: &&CgroupPath| cgroup.parent().and_then(|it| held(&it)).is_none();
+        let sum: u64 = controller.containers.keys().filter(is_outermost).filter_map(held).sum();
         if controller.pods.allocatable().is_empty() {
             assert_eq!(
                 total.amount(&Resource::Memory),
