@@ -195,6 +195,11 @@ impl Container {
         matches!(self.phase, Phase::Applying(_) | Phase::RollingBack(_) | Phase::Undoing { .. })
     }
 
+    /// Whether a person has chosen its size, or waits to.
+    pub fn is_manual(&self) -> bool {
+        self.state.origin.is_manual() || self.waiting().is_some_and(|it| it.origin().is_manual())
+    }
+
     /// Whether another request may start.
     pub fn is_ready(&self) -> bool {
         matches!(self.phase, Phase::Idle | Phase::Unsettled(_)) && self.proposal.is_none()

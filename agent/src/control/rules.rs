@@ -231,8 +231,8 @@ impl Controller {
             });
             self.keep_ruled(cgroup, ruled);
         }
-        for (key, origin) in self.unselected(snapshot) {
-            if origin.is_manual() {
+        for key in self.unselected(snapshot) {
+            if self.containers[&key.path].is_manual() {
                 let same =
                     known.remove(&key.path).filter(|it| it.id == key.id && it.rule.is_none());
                 let ruled = same.unwrap_or_else(|| {
@@ -267,17 +267,17 @@ impl Controller {
     }
 
     /// The containers that still have something of a rule which no longer selects them.
-    fn unselected(&self, snapshot: &Snapshot) -> Vec<(CgroupKey, Origin)> {
+    fn unselected(&self, snapshot: &Snapshot) -> Vec<CgroupKey> {
         let unselected = self.containers.iter().filter(|(cgroup, container)| {
-            let ContainerState { origin, launcher, spec, .. } = container.state();
+            let ContainerState { launcher, spec, .. } = container.state();
             container.is_sized()
                 && launcher.is_none()
-                && (!origin.is_manual() || spec.policy != AutoPolicy::default())
+                && (!container.is_manual() || spec.policy != AutoPolicy::default())
                 && !self.rules.cgroups.contains_key(cgroup)
                 && snapshot.get(cgroup).is_some()
                 && !self.capabilities(cgroup).keeps_size
         });
-        unselected.filter_map(|(cgroup, it)| Some((it.key(cgroup)?, it.state().origin))).collect()
+        unselected.filter_map(|(cgroup, it)| it.key(cgroup)).collect()
     }
 
     pub(super) fn start_rule_requests(&mut self) {

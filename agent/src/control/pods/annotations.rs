@@ -132,7 +132,7 @@ impl Controller {
             );
         }
         let (wanted, container) = (wanted.ok().flatten(), self.containers.get(cgroup));
-        if wanted.is_none() && container.is_none_or(|it| !it.state().origin.is_manual()) {
+        if wanted.is_none() && container.is_none_or(|it| !it.is_manual()) {
             if container.is_some_and(|it| it.is_sized() && it.is_idle()) {
                 self.release(cgroup, "no annotation opts it in any more");
             }

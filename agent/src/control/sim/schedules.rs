@@ -272,7 +272,8 @@ proptest! {
             all.sort_by(|a, b| a.0.cmp(&b.0));
             all
         };
-        prop_assert_eq!(decisions(&real), decisions(&dry));
+        let told = |world: &World| Vec::from_iter(world.log.iter().map(|it| &*it.reason)).join("\n");
+        prop_assert!(decisions(&real) == decisions(&dry), "real:\n{}\ndry:\n{}", told(&real), told(&dry));
         prop_assert!(dry.kernel.cgroups.values().all(|it| it.limits.is_empty() && it.brake.is_none()));
         prop_assert!(dry.store.rows.is_empty());
     }

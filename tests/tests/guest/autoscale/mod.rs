@@ -1,6 +1,7 @@
 //! Limits that move by themselves.
 
 mod cpu;
+pub mod hindered;
 mod neighbours;
 mod rescue;
 
@@ -14,10 +15,10 @@ fn scaled(preamble: &str, rule: &str) -> (Daemon, Cgroup) {
     (daemon, cgroup)
 }
 
-/// The same on v2, for memory from 64 MiB up to `ceiling`, once its cushion is in place.
-fn cushioned(preamble: &str, ceiling: &str) -> (Daemon, Cgroup) {
+/// The same on v2, for memory from 64 MiB up to `ceiling`, once its brake is in place.
+fn braked(preamble: &str, ceiling: &str) -> (Daemon, Cgroup) {
     let (daemon, cgroup) =
         scaled(preamble, &format!("limits.memory = '64Mi'\nautoscale.max.memory = '{ceiling}'"));
-    eventually("it has a cushion", || cgroup.read("memory.high") != "max");
+    eventually("it has a brake", || cgroup.read("memory.high") != "max");
     (daemon, cgroup)
 }

@@ -44,7 +44,7 @@ mod v2 {
 
     use cgwarden_tests::{Process, Signal, command, machine, number, poll_for, repetitions};
 
-    use super::super::cushioned;
+    use super::super::braked;
     use super::*;
 
     const SPRINT: &str = "--set memory=64Mi -- workload spike --mib 400 --hold 1ms";
@@ -75,7 +75,7 @@ mod v2 {
 
     #[test]
     fn a_leak_is_killed_at_its_ceiling_and_what_levels_off_below_is_not_throttled() {
-        let (mut daemon, cgroup) = cushioned("", "128Mi");
+        let (mut daemon, cgroup) = braked("", "128Mi");
 
         let level = cgroup.start("workload hold --mib 122");
         eventually("nothing holds it back", || cgroup.read("memory.high") == "max");
@@ -89,7 +89,7 @@ mod v2 {
 
     #[test]
     fn clean_cache_is_no_reason_to_grow_and_tmpfs_is() {
-        let (_daemon, cgroup) = cushioned("", "256Mi");
+        let (_daemon, cgroup) = braked("", "256Mi");
         cgwarden_tests::run("dd if=/dev/zero of=/data/big bs=1M count=100 conv=fsync").succeeds();
         std::fs::write("/proc/sys/vm/drop_caches", "1").unwrap();
 
@@ -103,7 +103,7 @@ mod v2 {
 
     #[test]
     fn with_no_room_in_the_ledger_the_stall_ends_and_the_reason_is_given() {
-        let (mut daemon, cgroup) = cushioned("node.capacity.memory = '80Mi'", "256Mi");
+        let (mut daemon, cgroup) = braked("node.capacity.memory = '80Mi'", "256Mi");
 
         cgroup.run("workload hog").exits(137);
 
@@ -118,7 +118,7 @@ mod v2 {
         );
         home.adopt(daemon.pid());
         let cgroup = Cgroup::create("/scaled");
-        eventually("it has a cushion", || cgroup.read("memory.high") != "max");
+        eventually("it has a brake", || cgroup.read("memory.high") != "max");
         daemon.signal(Signal::STOP);
         let holder = cgroup.spawn("workload hold --mib 60");
         eventually("it is held back", || cgroup.field("memory.events", "high") > 0);
@@ -133,7 +133,7 @@ mod v2 {
 
     #[test]
     fn no_throttle_outlasts_a_daemon_that_hangs_or_is_paused() {
-        let (mut daemon, cgroup) = cushioned("", "1Gi");
+        let (mut daemon, cgroup) = braked("", "1Gi");
         let is_throttled = || cgroup.read("memory.high") != "max";
 
         daemon.signal(Signal::STOP);
@@ -165,10 +165,10 @@ mod v2 {
             "sh -c 'mkdir -p /data/state && mount --bind /data/state /var/lib/cgwarden'",
         )
         .succeeds();
-        let (mut daemon, cgroup) = cushioned("", "512Mi");
+        let (mut daemon, cgroup) = braked("", "512Mi");
         cgwarden("pause").succeeds();
         cgwarden("resume").succeeds();
-        eventually("it has a cushion", || cgroup.read("memory.high") != "max");
+        eventually("it has a brake", || cgroup.read("memory.high") != "max");
 
         cgwarden_tests::run("fsfreeze --freeze /data").succeeds();
         let holder = cgroup.spawn("workload hold --mib 200");

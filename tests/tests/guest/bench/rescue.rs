@@ -11,10 +11,12 @@ use cgwarden_tests::bench::Target::AtMost;
 use cgwarden_tests::bench::{Series, require};
 use cgwarden_tests::{Cgroup, Daemon, MIB, cgwarden};
 
+use crate::autoscale::hindered::{self, Frozen};
+
 const ROUNDS: usize = 40;
 
 /// What a rescue cannot beat: a thread that is woken by one which goes on touching memory, and writes
-/// a file that it holds open. It has the autoscaler's priority.
+/// a file that it holds open. It has the control loop's priority.
 fn wake_and_write(times: u64) -> Vec<Duration> {
     let cgroup = Cgroup::new("bare");
     let limit = File::options().write(true).open(cgroup.file("memory.max")).unwrap();
@@ -49,6 +51,31 @@ fn from_threshold_to_raised_limit() -> ExitCode {
         .succeeds();
         bare.extend(wake_and_write(5));
     }
+    judge(bare)
+}
+
+#[test]
+fn while_another_container_is_being_armed_and_the_disk_is_frozen() -> ExitCode {
+    let parent = Cgroup::create("/scaled");
+    let (slow, jobs) = (parent.child("slow"), parent.children(ROUNDS));
+    hindered::move_to_data(&slow, "memory.high");
+    let _daemon = hindered::daemon_on_data("node.capacity.memory = '64Gi'");
+    jobs.iter().chain([&slow]).for_each(hindered::await_brake);
+
+    let frozen = Frozen::new();
+    let _holder = hindered::grow(&slow);
+    let mut bare = Vec::new();
+    for job in &jobs {
+        job.run("workload spike --mib 400 --hold 1ms").succeeds();
+        bare.extend(wake_and_write(5));
+    }
+    drop(frozen);
+    // Its event is stored after all the others.
+    cgwarden("pause").succeeds();
+    judge(bare)
+}
+
+fn judge(bare: Vec<Duration>) -> ExitCode {
     let events = cgwarden("events --kind resized --json").succeeds().json();
     let ours = events.iter().filter_map(|event| event["readings"]["alarm_to_limit_ns"].as_u64());
 

@@ -1,7 +1,7 @@
 //! The modes in which the daemon kills, and its word on which is in force.
 
+mod in_force;
 mod poll;
-mod standing;
 mod v2;
 
 use cgwarden_tests::{Cgroup, Daemon, cgwarden, events, eventually, eventually_some};

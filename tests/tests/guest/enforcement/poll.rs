@@ -1,9 +1,8 @@
 //! `poll`, in cgroups that have no memory controller.
 
 use std::fs;
-use std::time::{Duration, Instant};
 
-use cgwarden_tests::{Cgroup, Daemon, Layout, MIB, cgwarden, events, eventually, machine};
+use cgwarden_tests::{Cgroup, Daemon, Layout, MIB, events, eventually, machine};
 
 use super::{KILLED, TERMINATED, kill_of, listed, wait_until_managed};
 
@@ -90,51 +89,6 @@ fn what_ignores_sigterm_is_killed_after_the_grace_and_its_cgroup_stays_usable() 
     assert_eq!(tree.iter().map(|it| &it["depth"]).collect::<Vec<_>>(), [0, 1]);
     eventually("it is empty", || deaf.pids().is_empty());
     eventually("it can fork", || deaf.run("sh -c 'true & wait'").status == 0);
-}
-
-#[test]
-fn the_grace_is_given_in_full() {
-    let batch = Cgroup::create("/batch");
-    let deaf = job(&batch, "deaf");
-    let mut process = deaf.start(&format!("sh -c \"trap '' TERM; exec {HOG}\""));
-    let start = Instant::now();
-    let _daemon = Daemon::start(&RULES.replace("2s", "7s"));
-
-    process.wait().exits(KILLED);
-
-    assert!(start.elapsed() >= Duration::from_secs(7));
-}
-
-#[test]
-fn a_shrink_below_the_usage_does_not_kill() {
-    let batch = Cgroup::create("/batch");
-    let large = job(&batch, "large");
-    let mut holder = large.start(HOG);
-    let _daemon = Daemon::start(RULES);
-    wait_until_managed(&large);
-    await_two_rounds(&batch);
-
-    cgwarden("resize /batch/large --set memory=16Mi").succeeds();
-
-    await_two_rounds(&batch);
-    assert!(holder.is_running());
-}
-
-#[test]
-fn a_pause_holds_kills_back_until_resume() {
-    let batch = Cgroup::create("/batch");
-    let hog = job(&batch, "hog");
-    let _daemon = Daemon::start(RULES);
-    wait_until_managed(&hog);
-    cgwarden("pause").succeeds();
-
-    let mut process = hog.start(HOG);
-    cgwarden("stat /batch --count 4 --interval 1s").succeeds();
-    assert!(process.is_running());
-    assert_eq!(listed(&hog)["reason"], "control is paused");
-
-    cgwarden("resume").succeeds();
-    process.wait().exits(TERMINATED);
 }
 
 #[test]

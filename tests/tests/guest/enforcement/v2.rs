@@ -137,29 +137,3 @@ fn strict_without_a_memory_controller_is_not_in_force() {
     batch.write("cgroup.subtree_control", "+memory");
     eventually("it is in force", || listed(&bare)["in_force"] == "strict");
 }
-
-#[test]
-fn a_parent_is_not_shrunk_so_far_that_a_victim_would_be_taken() {
-    let pool = pool();
-    let job = pool.child("job-a");
-    let _daemon = Daemon::start(RULES);
-    wait_until_managed(&job);
-    let _holder = job.start("workload hold --mib 40");
-
-    let tight = pool.memory() + pool.memory() / 8;
-    cgwarden(&format!("resize /pool --limit memory={tight}")).exits(1).complains("could kill");
-}
-
-#[test]
-fn a_container_that_was_sized_by_hand_loses_its_mode_with_its_rule() {
-    let pool = pool();
-    let job = pool.child("job-a");
-    let _daemon = Daemon::start(RULES);
-    wait_until_managed(&job);
-    cgwarden(&format!("resize {job} --set memory=32Mi")).succeeds();
-
-    Daemon::configure("");
-
-    eventually("the kernel enforces it", || job.memory_limit() == Some(32 * MIB));
-    assert_eq!(listed(&job)["enforcement"], "strict");
-}

@@ -4,11 +4,12 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use cgwarden_tests::{
-    Cgroup, Daemon, MIB, Process, Signal, cgwarden, command, eventually, repetitions, run, stat,
+    Cgroup, Daemon, MIB, Process, Signal, cgwarden, command, events, eventually, repetitions, run,
+    stat,
 };
 use serde_json::json;
 
-use super::charged;
+use super::{charged, line_up, start};
 
 /// Size `n` has its own value in each of the files that a resize writes.
 fn ask_for(cgroup: &Cgroup, n: u64) -> io::Result<bool> {
@@ -77,7 +78,7 @@ mod v2 {
             }
             assert_eq!(charged(), sizes.iter().map(|n| 16 + n).sum::<u64>());
         }
-        let count = |fate| daemon.log().matches(fate).count();
+        let count = |ending| daemon.log().matches(ending).count();
         println!(
             "{resizes} resizes; of those cut short, {} undone and {} complete",
             count("been undone"),
@@ -130,24 +131,6 @@ fn a_full_disk_refuses_changes_keeps_the_accounting_and_loses_nothing() {
 }
 
 #[test]
-fn a_pending_resize_outlasts_a_disk_that_is_full_when_its_turn_comes() {
-    fs::create_dir_all("/var/lib/cgwarden").unwrap();
-    run("mount -t tmpfs -o size=4m tmpfs /var/lib/cgwarden").succeeds();
-    let _daemon = Daemon::start("node.capacity.memory = '64Mi'");
-    let [cgroup, blocker] = ["waiter", "blocker"].map(Cgroup::new);
-    cgwarden(&format!("resize {blocker} --set memory=64Mi")).succeeds();
-    cgwarden(&format!("resize {cgroup} --set memory=32Mi")).exits(3);
-    run("dd if=/dev/zero of=/var/lib/cgwarden/ballast bs=4k").exits(1);
-
-    drop(blocker);
-    eventually("it has been granted", || charged() == 32);
-    assert_eq!(cgroup.memory_limit(), None);
-
-    fs::remove_file("/var/lib/cgwarden/ballast").unwrap();
-    eventually("it is applied", || cgroup.memory_limit() == Some(32 * MIB));
-}
-
-#[test]
 fn a_damaged_state_file_is_left_alone_and_the_accounting_goes_on() {
     const STATE: &str = "/var/lib/cgwarden/state.db";
     let cgroup = Cgroup::new("damaged");
@@ -165,4 +148,83 @@ fn a_damaged_state_file_is_left_alone_and_the_accounting_goes_on() {
 
     fs::rename(STATE, format!("{STATE}.damaged")).unwrap();
     cgwarden(&format!("resize {cgroup} --set memory=64Mi")).succeeds();
+}
+
+#[test]
+fn a_pause_on_a_full_disk_holds_at_once_and_is_stored_when_there_is_room() {
+    fs::create_dir_all("/var/lib/cgwarden").unwrap();
+    run("mount -t tmpfs -o size=4m tmpfs /var/lib/cgwarden").succeeds();
+    let mut daemon = Daemon::start("");
+    let cgroup = Cgroup::new("full");
+    let resize = || cgwarden(&format!("resize {cgroup} --set memory=32Mi"));
+    run("dd if=/dev/zero of=/var/lib/cgwarden/ballast bs=4k").exits(1);
+
+    for _ in 0..2 {
+        cgwarden("pause").exits(2).complains("Free some space");
+    }
+    resize().complains("paused");
+
+    fs::remove_file("/var/lib/cgwarden/ballast").unwrap();
+    eventually("it is stored", || !events("--kind paused").is_empty());
+    daemon.kill();
+    daemon.restart();
+    resize().exits(1).complains("paused");
+}
+
+#[test]
+fn a_row_that_cannot_be_read_is_named_and_stops_no_control() {
+    const STATE: &str = "/var/lib/cgwarden/state.db";
+    let [bad, good] = ["bad", "good"].map(Cgroup::new);
+    cgwarden(&format!("resize {bad} --set memory=32Mi")).succeeds();
+    let mut state = fs::read(STATE).unwrap();
+    for at in 0..state.len() {
+        if state[at..].starts_with(br#""origin""#) {
+            state[at + 1] = b'x';
+        }
+    }
+    fs::write(STATE, state).unwrap();
+
+    let _daemon = Daemon::start("");
+
+    cgwarden(&format!("resize {good} --set memory=48Mi")).succeeds();
+    cgwarden("doctor").exits(1).prints(&format!("the row of {bad} in `containers`"));
+    cgwarden("pause").succeeds();
+    assert_eq!((bad.memory_limit(), charged()), (Some(32 * MIB), 48));
+}
+
+#[test]
+fn launches_wait_on_in_their_order_through_a_stop_and_a_crash() {
+    let mut daemon = Daemon::start("node.capacity.memory = '64Mi'");
+    let mut running = start("holder", "--set memory=64Mi");
+    let line = ["c", "a", "b"].map(|name| line_up(name, "--set memory=64Mi"));
+
+    daemon.restart();
+    daemon.kill();
+    daemon.restart();
+
+    for next in line {
+        running.stop(Signal::TERM).exits(143);
+        running = next.ready();
+    }
+}
+
+#[test]
+fn a_command_waits_for_a_daemon_that_is_starting() {
+    Daemon::configure("");
+    let cgroup = Cgroup::new("early");
+    let mut daemon = Process::spawn(command("cgwarden daemon"));
+    let lock = format!(" {} ", daemon.pid());
+    daemon.wait_until("it has the state folder", |_| {
+        fs::read_to_string("/proc/locks").unwrap().contains(&lock)
+    });
+    daemon.signal(Signal::STOP);
+    assert!(UnixStream::connect(Daemon::SOCKET).is_err());
+
+    let mut resize = Process::spawn(command(&format!("cgwarden resize {cgroup} --set cpu=1")));
+    // It must find the daemon still starting, and says nothing when it does.
+    thread::sleep(Duration::from_secs(2));
+    daemon.signal(Signal::CONT);
+
+    resize.wait().succeeds();
+    daemon.wait_until("the daemon has done it", |it| it.stderr().contains("resized"));
 }

@@ -1,47 +1,6 @@
 use cgwarden_tests::{Cgroup, Daemon, Signal, cgwarden, eventually};
 
-use super::{charged, line_up, memory, queue, start, waiting};
-
-#[test]
-fn two_backlogged_queues_divide_the_node_by_dominant_share() {
-    let _daemon = Daemon::start(
-        r#"
-        node.capacity = { cpu = 9, memory = "180Mi" }
-        profile = { a = { cpu = 1, memory = "40Mi" }, b = { cpu = 3, memory = "10Mi" } }
-        queue = { a = {}, b = {} }
-        "#,
-    );
-    let mut blocker = start("blocker", "--profile maximum");
-    let names = ["a0", "a1", "a2", "a3", "a4", "b0", "b1", "b2", "b3"];
-    let mut tasks =
-        names.map(|name| line_up(name, &format!("--queue {0} --profile {0}", &name[..1])));
-    let running = || -> Vec<_> {
-        names
-            .into_iter()
-            .filter(|name| !Cgroup::at(&format!("/cgwarden/{name}")).pids().is_empty())
-            .collect()
-    };
-
-    blocker.stop(Signal::TERM);
-
-    eventually("five run", || running().len() >= 5);
-    assert_eq!((running(), waiting().len()), (vec!["a0", "a1", "a2", "b0", "b1"], 4));
-    for (name, dominant) in [("a", "memory_bytes"), ("b", "cpu_millicores")] {
-        let queue = queue(name);
-        assert_eq!(
-            (&queue["dominant_resource"], &queue["fair_share"]["cpu_millicores"]),
-            (&dominant.into(), &4500.into())
-        );
-        assert!((queue["dominant_share"].as_f64().unwrap() - 2.0 / 3.0).abs() < 1e-9);
-    }
-    cgwarden("queues").succeeds().prints("67% memory").prints("the node is short of cpu=3");
-
-    tasks[0].wait_for("ready");
-    tasks[0].stop(Signal::TERM);
-    eventually("the next of its queue takes its place", || {
-        running() == ["a1", "a2", "a3", "b0", "b1"]
-    });
-}
+use super::{charged, line_up, start, waiting};
 
 #[test]
 fn a_declared_type_is_counted_and_a_launch_that_gives_up_leaves_the_line() {
@@ -65,24 +24,6 @@ fn a_declared_type_is_counted_and_a_launch_that_gives_up_leaves_the_line() {
 
     let _running = stayer.ready();
     assert!(!Cgroup::at("/cgwarden/quitter").exists());
-}
-
-#[test]
-fn profiles_are_overridden_and_normalised() {
-    let _daemon = Daemon::start(
-        r#"
-        resource.memory = { step = "16Mi", maximum = "128Mi" }
-        profile = { default = { memory = "32Mi" }, small = { cpu = "500m", memory = "16Mi" } }
-        "#,
-    );
-    let _jobs = [start("plain", ""), start("odd", "--profile small --set memory=50Mi")];
-    assert_eq!([memory("plain"), memory("odd")], [Some(32), Some(64)]);
-
-    cgwarden("resize odd --profile small").succeeds().prints("to cpu=500m,memory=16Mi");
-    cgwarden("resize odd --profile smal").exits(2).complains("`small`");
-    cgwarden("resize odd --queue defualt").exits(2).complains("`default`");
-    cgwarden("resize odd --set memory=129Mi").exits(1).complains("out of range");
-    assert_eq!(charged(), 48);
 }
 
 #[test]

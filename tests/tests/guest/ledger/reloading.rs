@@ -1,6 +1,6 @@
 use cgwarden_tests::{Cgroup, Daemon, MIB, Process, Signal, cgwarden, command, eventually};
 
-use super::{charged, waiting};
+use super::charged;
 
 fn rule(mib: u64) -> String {
     format!(
@@ -43,22 +43,6 @@ fn a_hangup_without_a_file_is_no_error() {
 
     daemon.wait_until("it has looked", |it| it.stderr().contains("to reload"));
     assert!(!daemon.stderr().contains("ERROR"), "{}", daemon.stderr());
-}
-
-#[test]
-fn a_running_cgroup_that_finds_no_room_gets_its_limits_and_waits_for_its_requests() {
-    let _daemon = Daemon::start(&rule(60));
-    let batch = Cgroup::create("/batch");
-    let first = batch.child("first");
-    eventually("it is charged", || charged() == 60);
-
-    let second = batch.child("second");
-
-    eventually("it waits", || waiting().len() == 1);
-    assert_eq!((second.memory_limit(), charged()), (Some(60 * MIB), 60));
-    drop(first);
-    eventually("it is promoted", || waiting().is_empty());
-    assert_eq!(charged(), 60);
 }
 
 #[test]

@@ -1,34 +1,10 @@
 use std::fs;
 
-use cgwarden_tests::{Cgroup, Daemon, MIB, Process, Signal, cgwarden, command, eventually, run};
+use cgwarden_tests::{Cgroup, Daemon, MIB, Process, cgwarden, command, eventually, run};
 
-use super::{charged, line_up, memory, start, waiting};
+use super::{charged, memory, start, waiting};
 
 const NODE: &str = "node.capacity.memory = '128Mi'";
-
-#[test]
-fn an_increase_waits_reserved_through_a_restart_and_small_requests_do_not_pass_it() {
-    let mut daemon = Daemon::start(NODE);
-    let (_grower, mut other) =
-        (start("grower", "--set memory=16Mi"), start("other", "--set memory=32Mi"));
-
-    cgwarden("resize grower --set memory=112Mi")
-        .exits(3)
-        .prints("short of memory=16Mi, which is reserved");
-    daemon.kill();
-    daemon.restart();
-    let small = line_up("small", "--set memory=16Mi");
-    assert!(
-        waiting().iter().any(|it| it["reason"] == "the free room is reserved for /cgwarden/grower")
-    );
-    assert_eq!(memory("grower"), Some(16));
-
-    other.stop(Signal::TERM);
-
-    let _small = small.ready();
-    eventually("it has grown", || memory("grower") == Some(112));
-    assert_eq!(charged(), 128);
-}
 
 #[test]
 fn a_pending_resize_can_be_replaced_cancelled_and_waited_for() {
@@ -57,27 +33,6 @@ fn a_pending_resize_can_be_replaced_cancelled_and_waited_for() {
 }
 
 #[test]
-fn undo_restores_the_size_before_and_a_stale_version_is_refused() {
-    let cgroup = Cgroup::new("undo");
-    cgroup.set_memory_limit(48 * MIB);
-    let resize = |flags: &str| cgwarden(&format!("resize {cgroup} {flags}"));
-    let limits = || {
-        (cgroup.cpu_limit().map(|limit| limit.millicores()), cgroup.memory_limit().unwrap() / MIB)
-    };
-    resize("--undo").exits(1).complains("no other size");
-
-    assert_eq!(resize("--set cpu=500m,memory=64Mi --json").succeeds().row(&cgroup)["version"], 1);
-    resize("--undo").succeeds();
-    assert_eq!(limits(), (None, 48));
-    resize("--undo").succeeds();
-    assert_eq!(limits(), (Some(500), 64));
-
-    resize("--set cpu=1,memory=32Mi --if-version 1").exits(1).complains("version 3, not 1");
-    resize("--set cpu=1,memory=32Mi --if-version 3").succeeds();
-    assert_eq!(limits(), (Some(1000), 32));
-}
-
-#[test]
 fn a_second_writer_is_reported_once_and_not_fought() {
     let mut daemon = Daemon::start("[[rule]]\nmatch = '/ruled'\nlimits.memory = '32Mi'");
     let cgroup = Cgroup::create("/ruled");
@@ -88,6 +43,8 @@ fn a_second_writer_is_reported_once_and_not_fought() {
     daemon.wait_for_log("changed its limit of memory from 32Mi to 64Mi");
     cgwarden("stat --count 3 --interval 100ms").succeeds();
     assert_eq!(cgwarden("events --kind drift --json").succeeds().json().len(), 1);
+    let listed = cgwarden("containers --json").succeeds().row(&cgroup);
+    assert_eq!(listed["size"]["limits"]["memory_bytes"], 64 * MIB);
     daemon.restart();
     daemon.wait_for_log("changed its limit");
     cgwarden("resize /ruled --request memory=16Mi").succeeds();

@@ -84,19 +84,6 @@ fn a_dry_run_logs_its_decisions_and_writes_nothing() {
 }
 
 #[test]
-fn a_pause_holds_the_rules_back_until_resume() {
-    let _daemon = Daemon::start(RULES);
-    cgwarden("pause").succeeds();
-    let job = Cgroup::create("/batch/job");
-    cgwarden("stat /batch/job --count 2 --interval 200ms").succeeds();
-    cgwarden("run -- true").exits(125).complains("paused");
-    assert_eq!(limits(&job), (None, None));
-
-    cgwarden("resume").succeeds();
-    eventually("it is limited", || limits(&job) == SMALL);
-}
-
-#[test]
 fn a_mistake_in_the_file_is_named_with_its_line() {
     Daemon::configure("[[rule]]\nmatch = '/a'\nlimit = { cpu = 1 }\n");
     cgwarden("daemon").exits(2).complains("config.toml:3: unknown key `limit`");

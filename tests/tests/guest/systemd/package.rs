@@ -98,20 +98,27 @@ fn a_user_s_hog_is_killed() {
 /// This leaves the daemon dead, so that no successor can take the credit.
 fn a_container_is_rescued_and_no_throttle_outlasts_the_unit() {
     let scaled = Cgroup::create("/scaled");
-    eventually("it has a cushion", || scaled.read("memory.high") != "max");
+    eventually("it has a brake", || scaled.read("memory.high") != "max");
     let _holder = scaled.start("workload hold --mib 80");
     assert_eq!(scaled.oom_kills(), 0);
 
-    eventually("it has a cushion again", || scaled.read("memory.high") != "max");
+    eventually("it has a brake again", || scaled.read("memory.high") != "max");
     override_unit("[Service]\nRestart=no");
     run("systemctl kill --signal KILL cgwarden").succeeds();
     eventually("the guardian lifts it", || scaled.read("memory.high") == "max");
+}
+
+fn the_watchdog_is_fed() {
+    let fed_at = || run("systemctl show --value --property WatchdogTimestampMonotonic cgwarden");
+    let before = fed_at().succeeds().stdout;
+    eventually("it is fed again", || fed_at().stdout != before);
 }
 
 fn the_manual_s_override_observes_without_root() {
     let manual = include_str!("../../../../docs/install.md");
     override_unit(manual.split("```ini").nth(1).unwrap().split("```").next().unwrap());
     run("systemctl restart cgwarden").succeeds();
+    assert_eq!(Daemon::fetch("/v1/agent").0, 200, "the unit was ready before its socket");
     await_readiness();
 
     let metrics = Metrics::scrape();
@@ -131,6 +138,7 @@ fn the_deb_installs_a_unit_under_which_every_feature_works() {
     a_user_s_cgroup_is_resized_and_a_command_is_run();
 
     let before = main_pid();
+    the_watchdog_is_fed();
     Daemon::configure("[[rules]]");
     run("systemctl reload cgwarden").exits(1);
     Daemon::configure(RULES);

@@ -120,8 +120,12 @@ impl Checker {
             let specs = container.grants().map(|(_, spec)| spec).chain([container.spec()]);
             specs.filter_map(|spec| spec.promised().get(&Resource::Memory)).max()
         };
-        let is_outermost =
-            |cgroup: &&CgroupPath| cgroup.parent().and_then(|it| held(&it)).is_none();
+        let pays = |cgroup: CgroupPath| {
+            controller
+                .state_of(&cgroup)
+                .is_some_and(|it| it.spec.promised().amount(&Resource::Memory) > 0)
+        };
+        let is_outermost = |cgroup: &&CgroupPath| !cgroup.parent().is_some_and(pays);
         let sum: u64 = controller.containers.keys().filter(is_outermost).filter_map(held).sum();
         if controller.pods.allocatable().is_empty() {
             assert_eq!(

@@ -29,6 +29,8 @@ struct Promise {
     pids: Option<u64>,
     told: Told,
     is_written: bool,
+    /// An event has said why it no longer waits, perhaps just before the reply that it does.
+    is_given_up: bool,
 }
 
 #[derive(Default)]
@@ -52,9 +54,10 @@ impl Promises {
                 let pids =
                     pids_in(&resize.size.size).filter(|&pids| self.with_pids(pids).is_none());
                 let (cgroup, action) = (cgroup.clone(), resize.action);
+                let (told, is_written, is_given_up) = (Told::Nothing, false, false);
                 self.resizes.insert(
                     *caller,
-                    Promise { cgroup, action, pids, told: Told::Nothing, is_written: false },
+                    Promise { cgroup, action, pids, told, is_written, is_given_up },
                 );
             }
             Input::Pause(caller, paused) => {
@@ -91,13 +94,10 @@ impl Promises {
                     Err(_) => {}
                 }
             }
-            // An event says why a pending request is given up.
             Effect::Log(event) if matches!(event.kind, EventKind::Refused | EventKind::Failed) => {
                 let pids = Size::deserialize(&event.readings["to"]).ok().as_ref().and_then(pids_in);
-                if let Some(promise) =
-                    pids.and_then(|it| self.with_pids(it)).filter(|it| it.told == Told::Pending)
-                {
-                    promise.told = Told::Nothing;
+                if let Some(promise) = pids.and_then(|it| self.with_pids(it)) {
+                    promise.is_given_up = true;
                 }
             }
             _ => {}
@@ -187,7 +187,9 @@ impl Promises {
             assert_eq!(has, knows, "2: the kernel and the controller differ on {promise:?}");
             match promise.told {
                 Told::Applied => assert!(has, "2: it is lost: {promise:?}"),
-                Told::Pending => assert!(has || awaits, "2: it is lost: {promise:?}"),
+                Told::Pending => {
+                    assert!(has || awaits || promise.is_given_up, "2: it is lost: {promise:?}")
+                }
                 Told::Nothing | Told::Never => {}
             }
         }

@@ -48,4 +48,10 @@ fn the_daemon_keeps_its_pages_and_is_the_oom_killer_s_last_choice() {
     let status = read("status");
     let locked = status.lines().find_map(|line| line.strip_prefix("VmLck:")).unwrap();
     assert_ne!(locked.trim(), "0 kB");
+    let smaps = read("smaps");
+    let code =
+        || smaps.lines().skip_while(|it| !(it.contains(" r-xp ") && it.ends_with("cgwarden")));
+    let [size, resident] =
+        ["Size:", "Rss:"].map(|key| code().find_map(|it| it.strip_prefix(key)).unwrap().trim());
+    assert_eq!(resident, size, "some of its code would have to be read from a disk");
 }
