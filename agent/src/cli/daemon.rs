@@ -124,6 +124,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     }
     control.stop().await;
     recording.finish().await;
+    control.close_store();
     tracing::info!("stopped");
     Ok(Status::Yes)
 }

@@ -45,7 +45,8 @@ impl Each {
 pub async fn run(Args { each, measuring }: Args, globals: &Globals) -> Result<Status> {
     let set = (!each.set.is_empty()).then(|| each.overrides().to_string());
     let query = HeadroomQuery { set, profile: each.profile };
-    let client = Session::controlling(globals, Some(&measuring)).await?.client;
+    let session = Session::controlling(globals, Some(&measuring)).await?;
+    let client = &session.client;
     let report = client.headroom(&query).await?;
     output::even_if_unread(if globals.json {
         output::json_lines([&report])

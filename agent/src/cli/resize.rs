@@ -58,7 +58,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         "no size is given. Add one, as in --set cpu=1,memory=2Gi"
     );
 
-    let Session { client, hierarchies } = Session::controlling(globals, None).await?;
+    let session = Session::controlling(globals, None).await?;
+    let Session { client, hierarchies, .. } = &session;
     // Without a daemon this process makes the writes, so it sees them through before it stops.
     if let Client::InProcess(_) = client {
         for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
@@ -69,7 +70,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let cgroup = container.cgroup(hierarchies.subtree());
     let request = Resize { container, action, size, if_version, wait, dry_run };
     let decision = match cgroup {
-        Some(cgroup) => explaining_delay(&client, &cgroup, client.resize(&request)).await?,
+        Some(cgroup) => explaining_delay(client, &cgroup, client.resize(&request)).await?,
         None => client.resize(&request).await?,
     };
 

@@ -23,6 +23,14 @@ const START_POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Session {
     pub client: Client,
     pub hierarchies: Hierarchies,
+    /// Present if the agent is within this process.
+    control: Option<ControlHandle>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.control.iter().for_each(ControlHandle::close_store);
+    }
 }
 
 impl Session {
@@ -59,7 +67,8 @@ impl Session {
                 && globals.hierarchy.is_none_or(|version| Some(version) == about.scope.hierarchy)
                 && cgroups.iter().chain(&globals.subtree).all(covers)
             {
-                return Ok((Self { client, hierarchies: discover(&scope, cgroups)? }, None));
+                let hierarchies = discover(&scope, cgroups)?;
+                return Ok((Self { client, hierarchies, control: None }, None));
             }
         }
         Self::own(globals, discover(&globals.scope(), cgroups)?, Some(measuring))
@@ -88,7 +97,7 @@ impl Session {
                     "the daemon controls this node, and runs with another {flag}. Leave that out"
                 );
             }
-            return Ok(Self { client, hierarchies: Hierarchies::discover(&scope)? });
+            return Ok(Self { client, hierarchies: Hierarchies::discover(&scope)?, control: None });
         }
         AgentError::unless_root()?;
         Ok(Self::own(globals, Hierarchies::discover(&globals.scope())?, measuring)?.0)
@@ -109,15 +118,17 @@ impl Session {
             cluster: None,
         })?;
         let Some(measuring) = measuring else {
-            return Ok((Self { client: Client::of_control(control), hierarchies }, None));
+            let client = Client::of_control(control.clone());
+            return Ok((Self { client, hierarchies, control: Some(control) }, None));
         };
         let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting)?;
         let about = About::new(accounting.calculator, globals.scope(), Role::Command);
-        let agent = Agent::new(about, observer, control);
+        let agent = Agent::new(about, observer, control.clone());
         tokio::spawn(agent.control.follow(agent.observer.clone()));
         let observer = agent.observer.clone();
-        Ok((Self { client: Client::in_process(agent), hierarchies }, Some(observer)))
+        let client = Client::in_process(agent);
+        Ok((Self { client, hierarchies, control: Some(control) }, Some(observer)))
     }
 
     /// `cgroups`, or the top of the scope when none is named.

@@ -40,7 +40,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         "top needs a terminal. For a pipe or a file, use `cgwarden stat --count 0`"
     );
     let (session, observer) = Session::watching(globals, &measuring, &cgroups).await?;
-    let feed = Feed { roots: session.roots(&cgroups), client: session.client, observer, interval };
+    let feed =
+        Feed { roots: session.roots(&cgroups), client: session.client.clone(), observer, interval };
     tui::run(feed, output::allows_colour()).await.context("cannot use the terminal")?;
     Ok(Status::Yes)
 }

@@ -18,6 +18,7 @@ use super::{
 use crate::policy::Spec;
 use crate::policy::ledger::Wait;
 use crate::policy::queue::QueueName;
+use crate::policy::vector::Vector;
 
 /// How many requests may line up behind one that is stuck in the kernel.
 const MAX_INBOX: usize = 16;
@@ -313,6 +314,8 @@ impl Container {
 
     /// Makes the requests that wait follow a change, so that they wait for the room they really need.
     fn rebase(&mut self, old: &Spec) {
+        let wanted = |it: &Self| Some(it.waiting()?.pending.target.spec.promised());
+        let granted = wanted(self).filter(|_| !self.is_serving_queue());
         let waiting = self.waiting.as_mut().map(|it| &mut it.pending);
         let proposed = self.proposal.as_mut().and_then(|it| Some(&mut it.next.as_mut()?.0));
         for Pending { target, .. } in waiting.into_iter().chain(proposed) {
@@ -321,6 +324,10 @@ impl Container {
                 self.last_version += 1;
                 target.version = self.last_version;
             }
+        }
+        let has_grown = wanted(self).zip(granted).is_some_and(|(new, old)| !new.fits_in(&old));
+        if let Some(waiting) = self.waiting.as_mut().filter(|it| has_grown && it.is_granted()) {
+            waiting.place = Place::New;
         }
     }
 

@@ -63,6 +63,8 @@ impl Controller {
         if let Some(container) = self.touch(cgroup) {
             container.set_drift(drift);
         }
+        // A request that is under way was drafted from a limit that is no longer there.
+        self.put_off(cgroup);
         true
     }
 

@@ -5,9 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use cgwarden_common::model::{CgroupPath, Limits, Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Size};
 
-use super::{Apply, Batch, CgroupKey, Effect, Input, OperationId, Signal};
+use super::{Apply, Batch, CgroupKey, Effect, Failure, Input, OperationId, Plan, Signal};
+use crate::policy::Refusal;
 
 #[derive(Default)]
 pub struct DryRun {
@@ -51,6 +52,16 @@ impl DryRun {
             Input::Loaded(saved) => saved.containers.iter_mut().for_each(|it| it.journal = None),
             Input::Planned(operation, Ok(plan)) => {
                 overlay(&mut plan.before, self.limits.get(&operation.cgroup).map(|(_, it)| it));
+            }
+            // The owner has taken it for a shrink, from the limit that is really there.
+            Input::Planned(operation, plan) => {
+                let limits = self.limits.get(&operation.cgroup);
+                let pretended = limits.and_then(|(_, it)| it.get(&Resource::Memory));
+                if let Err(Failure::Refused(Refusal::InUse { limit, .. })) = plan
+                    && pretended.is_some_and(|it| it <= Limit::At(limit.0))
+                {
+                    *plan = Ok(Plan::default());
+                }
             }
             Input::Inspected(cgroup, found) => overlay(found, self.of(cgroup)),
             Input::Memory(reading) => {

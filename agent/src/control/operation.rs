@@ -107,11 +107,9 @@ impl Controller {
             Ok(plan) => plan,
             Err(failure) => return self.fail(cgroup, failure.into()),
         };
-        if self.note_limits(cgroup, &plan.before) {
-            // The request was drafted from a limit that is no longer there.
-            return self.put_off(cgroup);
+        if !self.note_limits(cgroup, &plan.before) {
+            self.admit(cgroup, plan);
         }
-        self.admit(cgroup, plan);
     }
 
     /// Containers under `elastic` are killed before their parent reaches its limit.

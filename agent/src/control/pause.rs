@@ -19,6 +19,8 @@ pub struct Pause {
 struct PauseCaller {
     caller: CallerId,
     wants_pause: bool,
+    /// Whether storing it ends the pause: it is a resume, and no pause has come since.
+    resumes: bool,
     since: Nanos,
     ticket: Ticket,
     stored: Option<Result<(), String>>,
@@ -38,10 +40,18 @@ impl Controller {
     pub(super) fn set_paused(&mut self, caller: CallerId, wants_pause: bool) {
         if wants_pause {
             self.switch_pause(true);
+            self.pause.callers.iter_mut().for_each(|it| it.resumes = false);
         }
         self.outbox.put_paused(wants_pause);
-        let (since, ticket) = (self.now, self.outbox.ticket());
-        self.pause.callers.push(PauseCaller { caller, wants_pause, since, ticket, stored: None });
+        let (resumes, since, ticket, stored) = (!wants_pause, self.now, self.outbox.ticket(), None);
+        self.pause.callers.push(PauseCaller {
+            caller,
+            wants_pause,
+            resumes,
+            since,
+            ticket,
+            stored,
+        });
     }
 
     /// Takes the stored pause, unless a daemon was paused before it could read the store.
@@ -74,9 +84,7 @@ impl Controller {
         for caller in self.pause.callers.iter_mut().filter(|it| it.ticket == ticket) {
             caller.stored = Some(result.clone());
         }
-        // Only the last request counts: a pause that follows a resume must hold.
-        let last = self.pause.callers.last().filter(|it| it.ticket == ticket && !it.wants_pause);
-        if last.is_some() && result.is_ok() {
+        if result.is_ok() && self.pause.callers.iter().any(|it| it.ticket == ticket && it.resumes) {
             self.switch_pause(false);
         }
     }

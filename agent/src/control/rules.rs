@@ -43,6 +43,8 @@ struct Ruled {
     /// The types that this attempt has tried by themselves, and those that were refused for good.
     tried: BTreeSet<Resource>,
     refused: BTreeSet<Resource>,
+    /// Whether this attempt has asked for the policy by itself, and not got it.
+    lacks_policy: bool,
     retry: Retry,
     /// The types whose controller it lacked at the last look, and all that have been reported so.
     missing: BTreeSet<Resource>,
@@ -54,7 +56,7 @@ struct Ruled {
 enum Stage {
     /// The next request is for the whole size.
     Whole,
-    /// The last request was for this type, or there has been none yet.
+    /// The last request was for this type, or else for the policy or the whole size.
     ByType(Option<Resource>),
     /// The last request was for all that is left, and may be waiting.
     Remainder,
@@ -87,7 +89,12 @@ impl Rules {
         let Some(ruled) = self.cgroups.get_mut(cgroup) else { return is_accepted };
         self.due.insert(cgroup.clone());
         match answer {
-            Answer::Pending(_) => true,
+            Answer::Pending(_) => {
+                if ruled.has_left_out() {
+                    ruled.retry.fail(now, AFTER_REFUSAL);
+                }
+                true
+            }
             // It no longer waits, or never got its turn.
             Answer::Refused(
                 Refusal::Replaced | Refusal::Cancelled | Refusal::Paused | Refusal::Gone,
@@ -120,8 +127,19 @@ impl Rules {
 impl Ruled {
     fn new(id: u64, rule: Option<Rule>) -> Self {
         let (tried, refused, retry, missing, reported_missing, missing_retry) = Default::default();
-        let stage = Stage::Whole;
-        Self { id, rule, stage, tried, refused, retry, missing, reported_missing, missing_retry }
+        let (stage, lacks_policy) = (Stage::Whole, false);
+        Self {
+            id,
+            rule,
+            stage,
+            tried,
+            refused,
+            lacks_policy,
+            retry,
+            missing,
+            reported_missing,
+            missing_retry,
+        }
     }
 
     /// Says whether it is worth an event: the first refusal that no other request gets round.
@@ -146,12 +164,16 @@ impl Ruled {
         }
     }
 
+    fn has_left_out(&self) -> bool {
+        !self.refused.is_empty() || !self.missing.is_empty() || self.lacks_policy
+    }
+
     fn end_attempt(&mut self, now: Nanos) {
         if !std::mem::take(&mut self.refused).is_empty() {
             self.retry.fail(now, AFTER_REFUSAL);
         }
         self.tried.clear();
-        self.stage = Stage::Whole;
+        (self.stage, self.lacks_policy) = (Stage::Whole, false);
     }
 
     /// The next request, unless the container has all of its rule that it can get now.
@@ -171,7 +193,12 @@ impl Ruled {
                 change.class = container.is_none().then_some(Class::Opportunistic);
                 self.tried.insert(next.clone());
                 (types, self.stage) = ([next.clone()].into(), Stage::ByType(Some(next)));
+            } else if change.policy.is_some() && container.is_some() && !self.lacks_policy {
+                // A policy takes no room, so it must not wait for any.
+                (change.class, change.queue, self.lacks_policy) = (None, None, true);
+                (types, self.stage) = (BTreeSet::new(), Stage::ByType(None));
             } else {
+                self.lacks_policy = change.policy.is_some();
                 // Only a rule has a place in the queue.
                 when_full =
                     self.rule.as_ref().map_or(when_full, |_| WhenFull::Enqueue { wait: false });
@@ -255,7 +282,15 @@ impl Controller {
     }
 
     fn keep_ruled(&mut self, cgroup: &CgroupPath, mut ruled: Ruled) {
-        let is_idle = ruled.stage == Stage::Whole && !self.rules.in_flight.contains(cgroup);
+        let is_answered = !self.rules.in_flight.contains(cgroup);
+        // The wait for room may be endless, so what was left out of it is tried again meanwhile.
+        let is_waiting = is_answered && ruled.stage == Stage::Remainder;
+        if is_waiting && ruled.has_left_out() && ruled.retry.is_due(self.now) {
+            ruled.refused.clear();
+            ruled.end_attempt(self.now);
+            self.touched.insert(cgroup.clone());
+        }
+        let is_idle = is_answered && ruled.stage == Stage::Whole;
         let may_have_controller = !ruled.missing.is_empty() && ruled.missing_retry.is_due(self.now);
         if is_idle && may_have_controller {
             ruled.missing.clear();

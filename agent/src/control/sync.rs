@@ -77,7 +77,11 @@ impl Controller {
         }
         let is_wanted = match waiting.origin() {
             Origin::Rule => self.rules.awaits(cgroup),
-            Origin::Autoscale => self.autoscaler.awaits(cgroup, &waiting.pending.target),
+            Origin::Autoscale => {
+                let step = &waiting.pending.target;
+                let is_foreign = step.types.iter().any(|of| container.drift().get(of).is_some());
+                !is_foreign && self.autoscaler.awaits(cgroup, step)
+            }
             Origin::Annotation | Origin::Run | Origin::Resize => true,
         };
         if !is_wanted {

@@ -60,6 +60,11 @@ impl ControlHandle {
         Archive(self.setup.state_dir.clone())
     }
 
+    /// For the end of the process. This blocks.
+    pub fn close_store(&self) {
+        self.writer.close();
+    }
+
     pub fn failure(&self) -> Option<String> {
         self.health.failure()
     }

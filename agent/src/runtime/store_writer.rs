@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
@@ -11,6 +12,9 @@ use super::{AgentError, Setup};
 use crate::control::Batch;
 use crate::kernel::host::Moment;
 use crate::store::{Store, StoreError};
+
+/// A frozen disk must not keep the process from ending.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The connection, which is opened when it is first needed and again for as long as that fails.
 pub struct LazyStore {
@@ -48,6 +52,16 @@ impl StoreWriter {
     pub fn submit(&self, job: impl FnOnce(&mut LazyStore) + Send + 'static) {
         // The thread ends only with a panic, which ends the daemon.
         _ = self.0.send(Box::new(job));
+    }
+
+    /// Has SQLite fold its log into the database, so that the one file holds everything. This blocks.
+    pub fn close(&self) {
+        let (done, closed) = mpsc::channel();
+        self.submit(move |store| {
+            store.close();
+            _ = done.send(());
+        });
+        _ = closed.recv_timeout(CLOSE_TIMEOUT);
     }
 
     /// Runs `job` to its end, even if the caller stops waiting.

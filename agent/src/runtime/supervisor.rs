@@ -1,10 +1,8 @@
 //! Telling systemd that the daemon is ready, and that it still works.
 
-use std::env;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
+
+use sd_notify::NotifyState;
 
 use super::Agent;
 
@@ -26,29 +24,20 @@ impl Agent {
 
 /// Says that the daemon is ready, and then feeds the unit's watchdog for as long as it is healthy.
 pub async fn report(agent: Agent) {
-    notify("READY=1");
-    let Some(micros @ 1..) = env::var("WATCHDOG_USEC").ok().and_then(|it| it.parse().ok()) else {
-        return;
-    };
+    notify(NotifyState::Ready);
+    let Some(timeout) = sd_notify::watchdog_enabled() else { return };
     loop {
         match agent.failure() {
-            None => notify("WATCHDOG=1"),
+            None => notify(NotifyState::Watchdog),
             Some(failure) => tracing::error!("the watchdog is not fed, as {failure}"),
         }
-        tokio::time::sleep(Duration::from_micros(micros) / 4).await;
+        tokio::time::sleep(timeout / 4).await;
     }
 }
 
-/// Speaks sd_notify(3). Outside a unit there is nobody to tell.
-fn notify(state: &str) {
-    let Some(socket) = env::var_os("NOTIFY_SOCKET") else { return };
-    let address = match socket.as_bytes().strip_prefix(b"@") {
-        Some(name) => SocketAddr::from_abstract_name(name),
-        None => SocketAddr::from_pathname(&socket),
-    };
-    if let Err(error) =
-        address.and_then(|to| UnixDatagram::unbound()?.send_to_addr(state.as_bytes(), &to))
-    {
-        tracing::warn!("cannot tell systemd {state}: {error}");
+/// Outside a unit there is nobody to tell, which is no error.
+fn notify(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot reach systemd: {error}");
     }
 }

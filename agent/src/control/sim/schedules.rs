@@ -111,8 +111,7 @@ fn any_move() -> impl Strategy<Value = Move> {
 }
 
 /// A node on which the first four cgroups exist, and have been given what fits of their rule.
-fn start(role: Role, configuration: usize) -> World {
-    let mut world = World::start(role, Arc::clone(&CONFIGS[configuration]));
+fn populated(mut world: World) -> World {
     CGROUPS[..4].iter().for_each(|cgroup| _ = world.kernel.create(&path(cgroup)));
     world.pass();
     world.drain();
@@ -200,7 +199,7 @@ fn bring_to_rest(world: &mut World) {
 }
 
 fn run_schedule(configuration: usize, moves: &[Move], probe: (usize, u64, u8)) {
-    let mut world = start(Role::Daemon, configuration);
+    let mut world = populated(World::start(Role::Daemon, Arc::clone(&CONFIGS[configuration])));
     for (serial, step) in moves.iter().enumerate() {
         play(&mut world, serial, step);
     }
@@ -257,18 +256,19 @@ proptest! {
     #[test]
     fn a_dry_run_daemon_decides_as_a_real_one(configuration in 0..CONFIGS.len(), moves in vec(load(), 1..24)) {
         let [real, dry] = [Role::Daemon, Role::DryRunDaemon].map(|role| {
-            let mut world = start(role, configuration);
-            world.checker = None;
+            let mut world = World::start(role, Arc::clone(&CONFIGS[configuration]));
+            (world.checker, world.writes_at_once) = (None, true);
+            let mut world = populated(world);
             for (serial, step) in moves.iter().enumerate() {
                 play(&mut world, serial, step);
                 world.drain();
             }
             world
         });
-        // The order between cgroups depends on how long their writes take.
+        let decision = |it: &Event| (it.cgroup.clone(), it.readings["to"].clone());
         let decisions = |world: &World| {
-            let decision = |it: &Event| (it.cgroup.clone(), it.readings["to"].clone());
             let mut all = Vec::from_iter(world.log.iter().map(decision));
+            // Which of two cgroups is answered first is no decision.
             all.sort_by(|a, b| a.0.cmp(&b.0));
             all
         };

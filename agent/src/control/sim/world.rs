@@ -40,6 +40,8 @@ pub struct World {
     pub in_flight: Vec<InFlight>,
     /// Effects for which this holds never end.
     pub stalls: fn(&Effect) -> bool,
+    /// Whether writes to the kernel take no time, as those of a dry run do.
+    pub writes_at_once: bool,
     pub log: Vec<Event>,
     /// A reply to a pause has no decision.
     pub replies: BTreeMap<CallerId, Result<Option<Decision>, ControlError>>,
@@ -72,6 +74,7 @@ impl World {
             config,
             in_flight: Vec::new(),
             stalls: |_| false,
+            writes_at_once: false,
             log: Vec::new(),
             replies: BTreeMap::new(),
             checker: Some(Checker::default()),
@@ -155,6 +158,14 @@ impl World {
                     operation,
                     plan.map(|_| cgroup_id).map_err(Into::into),
                 ));
+            }
+            Effect::Apply(_) | Effect::SetBrake { .. } if self.writes_at_once => {
+                let mut answer = self.carry_out(effect, None, Fault::None);
+                while answer.is_none() {
+                    let InFlight { effect, progress } = self.in_flight.pop()?;
+                    answer = self.carry_out(effect, progress, Fault::None);
+                }
+                return answer;
             }
             Effect::Watch(key, threshold) => self.kernel.get(&key)?.threshold = threshold,
             Effect::Log(event) => self.log.push(event),

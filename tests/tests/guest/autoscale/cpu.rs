@@ -1,4 +1,4 @@
-use cgwarden_tests::{Cgroup, Daemon, cgwarden, eventually};
+use cgwarden_tests::{Cgroup, eventually};
 
 use super::scaled;
 

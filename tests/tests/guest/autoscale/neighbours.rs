@@ -2,8 +2,6 @@
 
 use cgwarden_tests::{Cgroup, Daemon, MIB, cgwarden, eventually};
 
-use super::scaled;
-
 #[test]
 fn growth_goes_as_far_as_the_parent_allows() {
     let parent = Cgroup::create("/parent");

@@ -22,8 +22,8 @@ use super::{World, seconds};
 use crate::control::{CgroupKey, Controller, Decision, Effect, Input, Origin, Outcome, Role};
 use crate::event::{Event, EventKind};
 use crate::policy::enforcement::Mode;
-use crate::policy::select;
 use crate::policy::vector::Vector;
+use crate::policy::{Spec, select};
 
 /// How long the manual says that a brake may hold a container which cannot grow.
 const MAX_STALL_SECONDS: u64 = 4;
@@ -250,8 +250,11 @@ fn check_rules(world: &World) {
             rule.policy.autoscale.as_ref().is_some_and(|it| it.max.get(of).is_some())
         };
         let fixed = rule.size.types().into_iter().filter(|of| !is_scaled(of)).collect();
+        // One that has outgrown the whole node can never be promoted.
+        let promoted = Spec { class: rule.class, ..spec.clone() }.promised();
+        let can_fit = promoted.fits_in(world.controller.ledger.capacity());
         assert_eq!(
-            (spec.size.only(&fixed), spec.class, &spec.policy),
+            (spec.size.only(&fixed), if can_fit { spec.class } else { rule.class }, &spec.policy),
             (rule.size.only(&fixed), rule.class, &rule.policy),
             "4: {path} neither has nor awaits its rule"
         );

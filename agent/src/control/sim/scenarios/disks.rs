@@ -170,3 +170,17 @@ fn events_wait_for_a_frozen_disk_in_one_bounded_queue_and_are_stored_in_order() 
     );
     assert_eq!((loss.kind, &loss.readings["lost_events"]), (EventKind::Degraded, &99.into()));
 }
+
+#[test]
+fn a_resume_that_is_stored_late_does_not_end_the_pause_that_followed_it() {
+    let mut world = node(100, "");
+    world.store.disk = Disk::Frozen;
+    world.send_pause(false);
+    world.send_pause(true);
+    world.wait(6);
+
+    world.store.disk = Disk::Sound;
+    world.wait(1);
+
+    assert!(world.controller.is_paused() && world.logged("resumed") == 0);
+}

@@ -123,3 +123,30 @@ fn an_owner_s_rounding_is_no_drift() {
         (Some(570), 0)
     );
 }
+
+#[test]
+fn a_resize_that_waits_outlasts_its_container_s_rule() {
+    let mut world = World::daemon(&rule(40));
+    world.create(["/batch/job", "/blocker"]);
+    world.resize("/blocker", "memory=60Mi");
+    assert_eq!(world.resize("/batch/job", "memory=80Mi").outcome, Outcome::Pending);
+
+    world.reconfigure(config("node.capacity.memory = '100Mi'"));
+    world.wait(1);
+    world.remove("/blocker");
+
+    assert_eq!(world.memory("/batch/job"), Some(80));
+}
+
+#[test]
+fn a_container_that_waits_for_room_does_not_wait_for_its_policy() {
+    let mut world = World::daemon(&format!("{}\nautoscale.max.memory = '1Gi'", rule(60)));
+    world.create(["/batch/first", "/batch/second"]);
+    assert!(world.cgroup("/batch/second").brake.is_some());
+
+    world.reconfigure(config(&rule(60)));
+    world.wait(1);
+
+    assert_eq!(world.waiting(), ["/batch/second"]);
+    assert_eq!(world.cgroup("/batch/second").brake, None);
+}
