@@ -29,7 +29,10 @@ pub struct Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.control.iter().for_each(ControlHandle::close_store);
+        if let Some(control) = &self.control {
+            control.finish_writes();
+            control.close_store();
+        }
     }
 }
 

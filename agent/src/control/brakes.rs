@@ -22,6 +22,9 @@ pub struct Brakes {
     brakes: BTreeMap<CgroupPath, Brake>,
     changed: BTreeSet<CgroupPath>,
     writes_in_flight: usize,
+    /// Those that were lifted during a resize. A shrink that reclaims through `memory.high` puts
+    /// back what it first found there.
+    to_lift_again: BTreeSet<CgroupPath>,
 }
 
 #[derive(Default)]
@@ -31,6 +34,8 @@ struct Brake {
     sent: Option<Bytes>,
     is_in_flight: bool,
     is_lost: bool,
+    /// Whether the kernel may have a brake that was not sent.
+    is_stale: bool,
     has_failed: bool,
 }
 
@@ -57,6 +62,13 @@ impl Brakes {
         }
     }
 
+    pub fn resize_has_ended(&mut self, cgroup: &CgroupPath) {
+        if self.to_lift_again.remove(cgroup) {
+            self.brakes.entry(cgroup.clone()).or_default().is_stale = true;
+            self.changed.insert(cgroup.clone());
+        }
+    }
+
     pub fn is_being_set(&self, cgroup: &CgroupPath) -> bool {
         self.brakes.get(cgroup).is_some_and(|brake| brake.is_in_flight)
     }
@@ -76,9 +88,10 @@ impl Brakes {
                 continue;
             };
             let (high, is_lost) = (brake.wanted(), std::mem::take(&mut brake.is_lost));
-            if high.is_none() && brake.sent.is_none() {
+            let is_stale = std::mem::take(&mut brake.is_stale);
+            if high.is_none() && brake.sent.is_none() && !is_stale {
                 self.brakes.remove(&cgroup);
-            } else if high != brake.sent || is_lost {
+            } else if high != brake.sent || is_lost || is_stale {
                 let is_lowered =
                     high.is_some() && (is_lost || brake.sent.is_none() || high < brake.sent);
                 (brake.sent, brake.is_in_flight) = (high, true);
@@ -97,6 +110,10 @@ impl Controller {
         brake.has_failed = result.is_err();
         self.brakes.writes_in_flight -= 1;
         self.brakes.changed.insert(cgroup.clone());
+        if high.is_none() && self.containers.get(cgroup).is_some_and(|it| it.operation().is_some())
+        {
+            self.brakes.to_lift_again.insert(cgroup.clone());
+        }
         if had_failed != result.is_err() {
             self.touch(cgroup);
         }

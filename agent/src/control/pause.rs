@@ -3,7 +3,6 @@
 use cgwarden_common::model::Nanos;
 use serde_json::json;
 
-use super::container::Container;
 use super::outbox::Ticket;
 use super::replies::{REPLY_TIMEOUT, STORE_IS_SILENT, STORE_TIMEOUT};
 use super::{CallerId, ControlError, Controller, Effect, Role, Timer};
@@ -94,9 +93,8 @@ impl Controller {
         if self.pause.callers.is_empty() {
             return;
         }
-        let is_quiet = !self.containers.values().any(Container::is_writing)
-            && self.brakes.is_at_rest()
-            && !self.enforcer.is_signalling();
+        let is_quiet =
+            !self.is_writing() && self.brakes.is_at_rest() && !self.enforcer.is_signalling();
         let mut callers = std::mem::take(&mut self.pause.callers);
         let mut resume_has_failed = false;
         let last = callers.last().map(|it| it.caller);

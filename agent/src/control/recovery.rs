@@ -69,11 +69,11 @@ impl Controller {
         let mut to_undo = None;
         match journal {
             Some((entry, true)) => {
-                let fate = match self.capabilities(&cgroup).keeps_size {
+                let ending = match self.capabilities(&cgroup).keeps_size {
                     true => "stays as the pod's spec has it",
                     false => "had been applied in full",
                 };
-                self.report_recovery(&cgroup, &entry, EventKind::Recovered, fate);
+                self.report_recovery(&cgroup, &entry, EventKind::Recovered, ending);
                 // A later request may have been stored while this one was being applied.
                 let later = pending.filter(|it| it.target.version > entry.after.version);
                 (state, pending) = (Some(entry.after), entry.pending.or(later));
@@ -131,11 +131,11 @@ impl Controller {
         cgroup: &CgroupPath,
         entry: &JournalEntry,
         kind: EventKind,
-        fate: &str,
+        ending: &str,
     ) {
         let ContainerState { spec, version, .. } = &entry.after;
         let readings = json!({ "to": spec.size.resolved(), "version": version });
-        self.report(kind, cgroup, format!("an interrupted resize to {spec} {fate}"), readings);
+        self.report(kind, cgroup, format!("an interrupted resize to {spec} {ending}"), readings);
     }
 }
 

@@ -101,6 +101,11 @@ impl Controller {
             && self.containers.values().all(Container::is_ready)
     }
 
+    /// Whether the files of any container may be changing.
+    pub fn is_writing(&self) -> bool {
+        self.containers.values().any(Container::is_writing)
+    }
+
     /// Whether this is a command that autoscales the container it has launched.
     pub fn autoscales_own_launch(&self) -> bool {
         self.host.role == Role::Command && self.autoscaler.has_launch()

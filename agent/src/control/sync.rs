@@ -53,6 +53,9 @@ impl Controller {
         self.rules.note_change(cgroup);
 
         let container = self.containers.get(cgroup);
+        if container.is_none_or(|it| it.operation().is_none()) {
+            self.brakes.resize_has_ended(cgroup);
+        }
         self.outbox.put(cgroup, container.map_or_else(Row::default, Container::row));
         let timer = Timer::Container(cgroup.clone());
         self.timers.cancel(&timer);

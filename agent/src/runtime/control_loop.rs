@@ -109,6 +109,7 @@ impl ControlLoop {
                 self.handle(message);
             }
             if self.executor.wake_at.take_if(|at| *at <= now).is_some() {
+                has_worked = true;
                 self.observe(Input::Tick);
             }
             self.tend_lease();
@@ -213,6 +214,7 @@ impl ControlLoop {
             Lease::Loading | Lease::Recovering(_) => {}
             Lease::Absent => {
                 self.lease = Lease::Loading;
+                self.health.set_locked_out(Some(host::monotonic()));
                 let (setup, owners) = (Arc::clone(&self.setup), Arc::clone(&self.executor.owners));
                 let mailer = self.mailer.clone();
                 self.executor.writer.submit(move |store| {
@@ -224,6 +226,7 @@ impl ControlLoop {
     }
 
     fn loaded(&mut self, loaded: Result<Loaded, AgentError>) {
+        self.health.set_locked_out(None);
         match loaded {
             Ok(Loaded { lock, saved }) => {
                 let set_aside = saved.set_aside.clone();

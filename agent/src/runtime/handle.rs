@@ -1,9 +1,9 @@
 //! The way in to the control loop, for the API and the daemon's own tasks.
 
-use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
+use std::{io, thread};
 
 use cgwarden_common::model::Notice;
 use tokio::sync::oneshot;
@@ -19,6 +19,8 @@ use crate::control::{
     CallerId, CgroupKey, ContainerRef, Controller, Decision, Input, Launch, Resize, Role,
 };
 use crate::store::Archive;
+
+const WRITE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// How often a store that cannot be opened is tried again.
 const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
@@ -63,6 +65,21 @@ impl ControlHandle {
     /// For the end of the process. This blocks.
     pub fn close_store(&self) {
         self.writer.close();
+    }
+
+    /// For the end of a command, which may have been answered before a late write has ended or been
+    /// rolled back. This blocks.
+    pub fn finish_writes(&self) {
+        let is_writing = || {
+            let (reply, answer) = mpsc::channel();
+            self.mailer.send(Message::Run(Box::new(move |it| {
+                _ = reply.send(it.controller.is_writing());
+            })));
+            answer.recv_timeout(STOP_TIMEOUT).unwrap_or(false)
+        };
+        while is_writing() {
+            thread::sleep(WRITE_POLL_INTERVAL);
+        }
     }
 
     pub fn failure(&self) -> Option<String> {

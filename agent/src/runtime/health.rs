@@ -20,6 +20,7 @@ const ENFORCEMENT_HUNG_AFTER: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Health {
     busy_since: Since,
+    locked_out_since: Since,
     enforcement_waits_since: Since,
     /// The name of a thread that has panicked.
     dead_thread: watch::Sender<Option<String>>,
@@ -49,6 +50,11 @@ impl Health {
         self.busy_since.set(since);
     }
 
+    /// For while the loop waits for the stored state, or for another command to let go of it.
+    pub fn set_locked_out(&self, since: Option<Nanos>) {
+        self.locked_out_since.set(since);
+    }
+
     pub fn set_enforcement_waiting(&self, since: Option<Nanos>) {
         self.enforcement_waits_since.set(since);
     }
@@ -60,6 +66,11 @@ impl Health {
     /// For how long the loop has been at its current piece of work.
     pub fn busy_for(&self) -> Duration {
         self.busy_since.elapsed()
+    }
+
+    /// For how long an alarm would have gone unanswered.
+    pub fn unresponsive_for(&self) -> Duration {
+        self.busy_for().max(self.locked_out_since.elapsed())
     }
 
     /// Why only a restart will help, if that is so.

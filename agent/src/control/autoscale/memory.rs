@@ -8,7 +8,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource, Sample};
 use crate::control::brakes::Holder;
 use crate::control::request::{Request, Rescue};
 use crate::control::{Controller, Effect, MemoryReading, Threshold, Timer};
-use crate::policy::autoscale::{Cushioning, Slack, Trend};
+use crate::policy::autoscale::{RescueMode, Slack, Trend};
 
 /// How long a container is held back for room that does not come. Then the kernel has its way.
 pub const MAX_STALL: Nanos = Nanos(4_000_000_000);
@@ -21,7 +21,7 @@ const CACHE_QUIET: Nanos = Nanos(200_000_000);
 const POLL_INTERVAL: Nanos = Nanos(100_000_000);
 
 pub struct ScaledMemory {
-    cushioning: Cushioning,
+    mode: RescueMode,
     limit: Bytes,
     limit_since: Nanos,
     /// Since when it has needed more and not got it.
@@ -41,7 +41,7 @@ impl ScaledMemory {
     }
 
     fn threshold(&self) -> Bytes {
-        self.cushioning.below(self.limit).threshold
+        self.mode.below(self.limit).threshold
     }
 }
 
@@ -59,11 +59,11 @@ impl Controller {
             }
             return self.brakes.want(cgroup, Holder::Autoscaler, None);
         };
-        let braked = Cushioning::Throttle { cpus: self.host.cpus };
+        let braked = RescueMode::Brake { cpus: self.host.cpus };
         let has_brake = capabilities.brake && !self.brakes.has_failed(cgroup);
-        let cushioning = if has_brake { braked } else { Cushioning::HeadStart };
+        let mode = if has_brake { braked } else { RescueMode::HeadStart };
         let memory = scaled.memory.get_or_insert_with(|| ScaledMemory {
-            cushioning,
+            mode,
             limit,
             limit_since: now,
             short_since: None,
@@ -72,7 +72,7 @@ impl Controller {
             slack: Slack::new(now, scaled.scaling.window),
             trend: capabilities.is_slow.then(Trend::default),
         });
-        memory.cushioning = cushioning;
+        memory.mode = mode;
         if std::mem::replace(&mut memory.limit, limit) != limit {
             (memory.limit_since, memory.short_since) = (now, None);
         }
@@ -123,7 +123,7 @@ impl Controller {
             None => readings.usage.saturating_sub(readings.working_set.unwrap_or(readings.usage)),
         };
         let peak = readings.window_peak.unwrap_or(readings.usage).saturating_sub(cache);
-        memory.slack.observe(self.now, memory.cushioning.limit_for(peak).0);
+        memory.slack.observe(self.now, memory.mode.limit_for(peak).0);
         self.give_back(&sample.cgroup, &Resource::Memory, |it| Some(&mut it.memory.as_mut()?.slack))
     }
 
@@ -136,17 +136,21 @@ impl Controller {
         {
             return;
         }
+        // The owner would refuse, and the next attempt would then have to wait.
+        if self.capabilities(cgroup).keeps_size && !self.pods.are_known() {
+            return;
+        }
         let memory = self.autoscaler.scaled.get_mut(cgroup).and_then(|it| it.memory.as_mut());
         let (Some(memory), Some(container)) = (memory, self.containers.get(cgroup)) else { return };
         let need = footprint.unreclaimable();
         let expected = memory.trend.as_mut().map_or(need, |trend| trend.forecast(now, need));
         let lasted = now.saturating_sub(memory.limit_since);
-        let Some(wanted) = memory.cushioning.grown(memory.limit, expected, lasted) else {
+        let Some(wanted) = memory.mode.grown(memory.limit, expected, lasted) else {
             let is_cached = footprint.cache.0 > footprint.usage.0 / 16;
             if memory.short_since.take().is_some() {
                 self.touched.insert(cgroup.clone());
             } else if let Some(usage) =
-                memory.watched.filter(|_| is_cached && memory.cushioning != Cushioning::HeadStart)
+                memory.watched.filter(|_| is_cached && memory.mode != RescueMode::HeadStart)
             {
                 let threshold = Threshold { usage, quiet_until: now + CACHE_QUIET };
                 self.effects.push(Effect::Watch(key.clone(), Some(threshold)));

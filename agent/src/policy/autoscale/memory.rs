@@ -15,7 +15,7 @@ const CREEP: Nanos = Nanos(60_000_000_000);
 
 /// Where a container's usage is watched and slowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cushion {
+pub struct Levels {
     /// From here on, memory that cannot be reclaimed makes the limit grow.
     pub threshold: Bytes,
     /// The `memory.high` that buys the time for that, where one may be set.
@@ -24,22 +24,22 @@ pub struct Cushion {
 
 /// Whether the kernel can be made to slow a container down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cushioning {
+pub enum RescueMode {
     /// Through `memory.high`, against as many threads as there are CPUs.
-    Throttle { cpus: u64 },
+    Brake { cpus: u64 },
     /// No: all that helps is a head start.
     HeadStart,
 }
 
-impl Cushioning {
-    pub fn below(self, Bytes(limit): Bytes) -> Cushion {
-        let Self::Throttle { cpus } = self else {
-            return Cushion { threshold: Bytes(limit - limit / 4), high: None };
+impl RescueMode {
+    pub fn below(self, Bytes(limit): Bytes) -> Levels {
+        let Self::Brake { cpus } = self else {
+            return Levels { threshold: Bytes(limit - limit / 4), high: None };
         };
         let cube =
             3.0 * BOUGHT_SECONDS * cpus as f64 * CHARGE_BATCH * (limit as f64).powi(2) / 64.0;
         let gap = (cube.cbrt() as u64).max(HUGE_PAGE * (cpus + 1)).min(limit / 8);
-        Cushion { threshold: Bytes(limit - gap - gap / 2), high: Some(Bytes(limit - gap)) }
+        Levels { threshold: Bytes(limit - gap - gap / 2), high: Some(Bytes(limit - gap)) }
     }
 
     /// The least limit, in whole MiB, under which `need` stays a tenth short of the threshold.
@@ -69,7 +69,7 @@ impl Cushioning {
 mod tests {
     use super::*;
 
-    const TWO_CPUS: Cushioning = Cushioning::Throttle { cpus: 2 };
+    const TWO_CPUS: RescueMode = RescueMode::Brake { cpus: 2 };
 
     /// The kernel's delays, added up charge by charge, for one thread.
     fn seconds_to_climb(limit: u64) -> f64 {
@@ -94,17 +94,17 @@ mod tests {
 
     #[test]
     fn a_limit_that_was_chosen_for_a_need_does_not_grow_for_it() {
-        for cushioning in [TWO_CPUS, Cushioning::Throttle { cpus: 256 }, Cushioning::HeadStart] {
+        for mode in [TWO_CPUS, RescueMode::Brake { cpus: 256 }, RescueMode::HeadStart] {
             for need in [1, 10 * MIB, 57 * MIB, 1 << 40].map(Bytes) {
-                assert_eq!(cushioning.grown(cushioning.limit_for(need), need, CREEP), None);
+                assert_eq!(mode.grown(mode.limit_for(need), need, CREEP), None);
             }
         }
     }
 
     #[test]
     fn only_a_limit_that_has_lasted_under_a_throttle_grows_by_less_than_half() {
-        let grown = |it: Cushioning, lasted| it.grown(Bytes(64 * MIB), Bytes(56 * MIB), lasted);
-        let steps = [(TWO_CPUS, Nanos(0)), (TWO_CPUS, CREEP), (Cushioning::HeadStart, CREEP)];
+        let grown = |it: RescueMode, lasted| it.grown(Bytes(64 * MIB), Bytes(56 * MIB), lasted);
+        let steps = [(TWO_CPUS, Nanos(0)), (TWO_CPUS, CREEP), (RescueMode::HeadStart, CREEP)];
         assert_eq!(steps.map(|(it, lasted)| grown(it, lasted).unwrap().0 / MIB), [96, 71, 96]);
     }
 }

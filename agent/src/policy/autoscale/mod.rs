@@ -13,7 +13,7 @@ use cgwarden_common::model::{Bytes, Limit, Nanos, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 
 pub use self::cpu::CpuSample;
-pub use self::memory::Cushioning;
+pub use self::memory::RescueMode;
 pub use self::slack::Slack;
 pub use self::trend::Trend;
 

@@ -2,7 +2,7 @@
 
 use cgwarden_common::model::Bytes;
 
-use crate::policy::autoscale::Cushioning;
+use crate::policy::autoscale::RescueMode;
 use crate::policy::queue::Class;
 
 /// The levels below a parent's limit, lowest first. Cache counts towards none but `high`.
@@ -18,9 +18,9 @@ pub struct Marks {
 
 impl Marks {
     pub fn below(limit: Bytes, cpus: u64) -> Self {
-        let cushion = Cushioning::Throttle { cpus }.below(limit);
-        let high = cushion.high.unwrap_or(limit);
-        Self { short: cushion.threshold, high, critical: Bytes(limit.0 - (limit.0 - high.0) / 4) }
+        let levels = RescueMode::Brake { cpus }.below(limit);
+        let high = levels.high.unwrap_or(limit);
+        Self { short: levels.threshold, high, critical: Bytes(limit.0 - (limit.0 - high.0) / 4) }
     }
 }
 

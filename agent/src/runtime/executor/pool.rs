@@ -11,8 +11,9 @@ use crate::control::Input;
 use crate::runtime::health::Health;
 use crate::runtime::mailbox::Mailer;
 
-/// Work that finds every thread busy waits in order. The controller bounds how much of it there is.
-const THREADS: usize = 32;
+/// Each container takes one at most, but a pod's for seconds, so there are more than a node has pods.
+/// They are started as needed, and work that finds all busy waits in order.
+const THREADS: usize = 512;
 
 /// The nice value of all that a rescue waits for, which must not queue behind the very workload that
 /// needs it. Setting it takes a privilege.

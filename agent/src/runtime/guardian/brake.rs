@@ -55,16 +55,17 @@ impl BrakeFile {
         self.write(&high.0.to_string())
     }
 
-    /// Lifts it, unless another agent has taken it over. That fails only if the cgroup has gone.
-    pub fn lift(&self, mark: &Mark) {
+    /// Lifts it, unless another agent has taken it over.
+    pub fn lift(&self, mark: &Mark) -> io::Result<()> {
         let mut found = [0; 64];
         if getxattr(&self.dir, ATTRIBUTE, &mut found[..])
             .is_ok_and(|length| found[..length] != *mark.as_bytes())
         {
-            return;
+            return Ok(());
         }
-        _ = self.write("max");
+        self.write("max")?;
         _ = removexattr(&self.dir, ATTRIBUTE);
+        Ok(())
     }
 
     pub fn exists(&self) -> bool {

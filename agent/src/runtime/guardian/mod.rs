@@ -54,6 +54,8 @@ struct Shared {
 struct Link {
     /// Each with its value, unless that is being written.
     brakes: BTreeMap<CgroupPath, (BrakeFile, Option<Bytes>)>,
+    /// Those that could not be lifted. Each heartbeat tries again.
+    unlifted: BTreeMap<CgroupPath, BrakeFile>,
     /// Started with the first brake.
     process: Option<Child>,
 }
@@ -67,24 +69,23 @@ impl Guardian {
 
     /// This blocks while the kernel reclaims down to `high`.
     pub(super) fn set_brake(&self, cgroup: &CgroupPath, high: Option<Bytes>) -> io::Result<()> {
-        let Some(high) = high else {
-            self.lift(cgroup);
-            return Ok(());
-        };
         let memory =
             self.0.hierarchies.with(Controller::Memory).filter(|it| it.version == Version::V2);
         let memory = memory.ok_or_else(|| io::Error::other("only cgroup v2 has memory.high"))?;
         let file = BrakeFile::in_dir(memory.dir(cgroup).path());
+        let Some(high) = high else {
+            self.0.link.lock().lift(cgroup, file, &self.0.mark);
+            return Ok(());
+        };
         self.announce(cgroup, &file)?;
-        match file.set(high, &self.0.mark) {
+        if let Err(error) = file.set(high, &self.0.mark) {
+            // The brake before would hold the container below its new threshold for good.
+            self.0.link.lock().lift(cgroup, file, &self.0.mark);
             // A cgroup that has just gone needs no brake.
-            Err(_) if !self.0.hierarchies.contains(cgroup) => Ok(()),
-            Err(error) => Err(error),
-            Ok(()) => {
-                self.0.link.lock().brakes.insert(cgroup.clone(), (file, Some(high)));
-                Ok(())
-            }
+            return if self.0.hierarchies.contains(cgroup) { Err(error) } else { Ok(()) };
         }
+        self.0.link.lock().brakes.insert(cgroup.clone(), (file, Some(high)));
+        Ok(())
     }
 
     fn announce(&self, cgroup: &CgroupPath, file: &BrakeFile) -> io::Result<()> {
@@ -95,21 +96,13 @@ impl Guardian {
             let beat = move || guardian.0.health.vital(|| guardian.beat());
             thread::Builder::new().name("heartbeat".into()).spawn(beat)?;
         }
+        link.unlifted.remove(cgroup);
         if !link.brakes.contains_key(cgroup) {
             let set = message(SET, file.as_bytes());
             link.tell(&set).or_else(|_| self.spawn(&mut link).and_then(|()| link.tell(&set)))?;
         }
         link.brakes.insert(cgroup.clone(), (file.clone(), None));
         Ok(())
-    }
-
-    fn lift(&self, cgroup: &CgroupPath) {
-        let mut link = self.0.link.lock();
-        if let Some((file, _)) = link.brakes.remove(cgroup) {
-            file.lift(&self.0.mark);
-            // A guardian that has died is replaced at the next heartbeat.
-            _ = link.tell(&message(LIFTED, file.as_bytes()));
-        }
     }
 
     /// Has the brakes kept a little longer after this process ends, for the daemon that follows.
@@ -151,7 +144,7 @@ impl Guardian {
     fn beat(&self) {
         loop {
             thread::sleep(HEARTBEAT_INTERVAL);
-            if self.0.health.busy_for() > HEARTBEAT_INTERVAL {
+            if self.0.health.unresponsive_for() > HEARTBEAT_INTERVAL {
                 continue;
             }
             let mut link = self.0.link.lock();
@@ -160,9 +153,12 @@ impl Guardian {
             if let Err(error) = link.tell(&beat).or_else(|_| self.spawn(&mut link)) {
                 tracing::error!("lifting every brake: {error}");
                 for (cgroup, (file, _)) in std::mem::take(&mut link.brakes) {
-                    file.lift(&self.0.mark);
+                    link.lift(&cgroup, file, &self.0.mark);
                     self.0.mailer.input(Input::BrakeLost(cgroup));
                 }
+            }
+            for (cgroup, file) in std::mem::take(&mut link.unlifted) {
+                link.lift(&cgroup, file, &self.0.mark);
             }
             let brakes = link.brakes.clone();
             drop(link);
@@ -177,6 +173,16 @@ impl Guardian {
 }
 
 impl Link {
+    fn lift(&mut self, cgroup: &CgroupPath, file: BrakeFile, mark: &Mark) {
+        self.brakes.remove(cgroup);
+        if file.lift(mark).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+            self.unlifted.insert(cgroup.clone(), file);
+        } else {
+            // A guardian that has died is replaced at the next heartbeat.
+            _ = self.tell(&message(LIFTED, file.as_bytes()));
+        }
+    }
+
     fn tell(&mut self, bytes: &[u8]) -> io::Result<()> {
         let input = self.process.as_mut().and_then(|child| child.stdin.as_mut());
         input.ok_or(io::ErrorKind::BrokenPipe)?.write_all(bytes)

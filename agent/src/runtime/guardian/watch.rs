@@ -40,14 +40,14 @@ pub fn keep_watch() -> io::Result<()> {
                     _ => {}
                 }
             }
-            Err(RecvTimeoutError::Timeout) => brakes.iter().for_each(|brake| brake.lift(&mark)),
+            Err(RecvTimeoutError::Timeout) => brakes.iter().for_each(|brake| _ = brake.lift(&mark)),
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
     brakes.retain(BrakeFile::exists);
     if !brakes.is_empty() {
         thread::sleep(timeout.saturating_sub(heard_at.elapsed()));
-        brakes.iter().for_each(|brake| brake.lift(&mark));
+        brakes.iter().for_each(|brake| _ = brake.lift(&mark));
     }
     Ok(())
 }

@@ -243,3 +243,21 @@ fn slack_goes_back_after_its_window_and_down_to_the_floor() {
 
     assert_eq!((world.memory("/job"), world.charged()), (Some(64), 64));
 }
+
+#[test]
+fn a_brake_that_a_shrink_puts_back_after_a_pause_has_lifted_it_is_lifted_again() {
+    let mut world = scaled(256, 128);
+    let brake = world.cgroup("/job").brake;
+    world.stalls = |effect| matches!(effect, Effect::Apply(_));
+    world.send(resize("/job", set("memory=32Mi")));
+    world.drain();
+    world.send_pause(true);
+    world.drain();
+    assert!(brake.is_some() && world.cgroup("/job").brake.is_none());
+
+    (world.checker, world.cgroup("/job").brake) = (None, brake);
+    world.stalls = |_| false;
+    world.drain();
+
+    assert_eq!(world.cgroup("/job").brake, None);
+}
