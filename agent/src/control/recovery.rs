@@ -83,7 +83,7 @@ impl Controller {
         }
         let mut state = ContainerState { cgroup_id: id, ..state.unwrap_or_default() };
         let stored_spec = state.spec.clone();
-        adopt_rescue(&mut state, &limits);
+        adopt_rescue(&mut state, to_undo.as_ref(), &limits);
         let mut container = Container::new(state);
         if let Some(mut pending) = pending.filter(|it| it.target.origin.is_manual()) {
             pending.target.rebase(&stored_spec, container.spec());
@@ -149,10 +149,12 @@ impl SavedContainer {
 }
 
 /// A rescue writes its limit before anything is stored, so one that was cut short shows only in the
-/// cgroup: as a higher limit, up to the ceiling.
-fn adopt_rescue(state: &mut ContainerState, found: &Limits) {
+/// cgroup: as a higher limit, up to the ceiling. That ceiling may itself be only in the journal.
+fn adopt_rescue(state: &mut ContainerState, journal: Option<&JournalEntry>, found: &Limits) {
     let memory = |limits: &Limits| limits.get(&Resource::Memory).and_then(Limit::amount);
-    let ceiling = state.spec.policy.autoscale.as_ref().and_then(|it| it.max.get(&Resource::Memory));
+    let ceiling =
+        |it: &ContainerState| it.spec.policy.autoscale.as_ref()?.max.get(&Resource::Memory);
+    let ceiling = ceiling(state).max(journal.and_then(|entry| ceiling(&entry.after)));
     let size = &mut state.spec.size;
     if let (Some(stored), Some(found), Some(ceiling)) =
         (memory(&size.limits), memory(found), ceiling)

@@ -100,6 +100,14 @@ impl Promises {
                     promise.is_given_up = true;
                 }
             }
+            // A caller who waits for the outcome is not told that its request has replaced another.
+            Effect::Log(event) if event.kind == EventKind::Queued => {
+                let pids = Size::deserialize(&event.readings["to"]).ok().as_ref().and_then(pids_in);
+                let queued = self.resizes.iter().find(|(_, it)| pids.is_some() && it.pids == pids);
+                if let Some(&caller) = queued.map(|(caller, _)| caller) {
+                    self.withdraw_before(caller);
+                }
+            }
             _ => {}
         }
     }
@@ -131,14 +139,17 @@ impl Promises {
                 world.kernel.cgroups.get(&promise.cgroup.path).map(|it| it.limit(&Resource::Pids));
             assert_ne!(found, Some(Limit::At(pids)), "2: it failed, and is in force: {reply:?}");
         }
-        // What a cancellation or a replacement withdraws is never applied.
         if matches!(promise.told, Told::Applied | Told::Pending) {
-            let cgroup = promise.cgroup.clone();
-            for (_, earlier) in self.resizes.range_mut(..caller) {
-                if earlier.cgroup == cgroup && earlier.told == Told::Pending && !earlier.is_written
-                {
-                    earlier.told = Told::Never;
-                }
+            self.withdraw_before(caller);
+        }
+    }
+
+    /// What a cancellation or a replacement withdraws is never applied.
+    fn withdraw_before(&mut self, caller: CallerId) {
+        let cgroup = self.resizes[&caller].cgroup.clone();
+        for (_, earlier) in self.resizes.range_mut(..caller) {
+            if earlier.cgroup == cgroup && earlier.told == Told::Pending && !earlier.is_written {
+                earlier.told = Told::Never;
             }
         }
     }
