@@ -115,8 +115,13 @@ fn diff_agrees_while_every_kind_of_workload_runs() {
     let workloads = ["spin", "fork", "threads", "ping-pong", "migrate"];
     let cgroups = workloads.map(|name| parent.child(name));
     let _daemon = ebpf_daemon();
-    let _running: Vec<_> =
+    let running: Vec<_> =
         cgroups.iter().zip(workloads).map(|(c, w)| c.start(&format!("workload {w}"))).collect();
+    // On v1 a process counts only if all of its threads were listed a moment before.
+    let threads = |index: usize| {
+        std::fs::read_dir(format!("/proc/{}/task", running[index].pid())).unwrap().count()
+    };
+    cgwarden_tests::eventually("the threads have started", || threads(2) > 16 && threads(3) > 1);
 
     let diff = cgwarden(&format!("diff {parent} --duration 1s --json")).succeeds();
 
