@@ -56,6 +56,8 @@ pub struct Enforcer {
     containers: BTreeMap<CgroupPath, Enforced>,
     parents: BTreeMap<CgroupPath, Parent>,
     surveying_since: Option<Nanos>,
+    /// Whether a container has come since the last survey began.
+    has_newcomers: bool,
     scanning_since: Option<Nanos>,
     signals_in_flight: usize,
     last_kill_ended: Nanos,
@@ -115,6 +117,7 @@ impl Controller {
                     kill: None,
                 };
                 self.enforcer.containers.insert(cgroup.clone(), new);
+                self.enforcer.has_newcomers = true;
                 self.timers.set(Timer::Survey, self.now);
             }
         }
@@ -122,7 +125,7 @@ impl Controller {
 
     pub(super) fn survey(&mut self) {
         if self.enforcer.surveying_since.is_none() && !self.enforcer.containers.is_empty() {
-            self.enforcer.surveying_since = Some(self.now);
+            (self.enforcer.surveying_since, self.enforcer.has_newcomers) = (Some(self.now), false);
             let all = self.enforcer.containers.values().map(|it| it.container.clone());
             self.effects.push(Effect::Survey(all.collect()));
         }
@@ -130,7 +133,9 @@ impl Controller {
 
     pub(super) fn surveyed(&mut self, surveyed: Vec<Surveyed>) {
         self.enforcer.surveying_since = None;
-        self.timers.set(Timer::Survey, self.now + SURVEY_INTERVAL);
+        // One that has come meanwhile may be the right victim.
+        let wait = if self.enforcer.has_newcomers { Nanos(0) } else { SURVEY_INTERVAL };
+        self.timers.set(Timer::Survey, self.now + wait);
         for Surveyed { key, in_force, parent } in surveyed {
             let Some(enforced) = self.enforcer.get_mut(&key) else { continue };
             let known = enforced.in_force.replace(in_force.clone());

@@ -1,4 +1,4 @@
-use cgwarden_common::model::{Limit, Resource};
+use cgwarden_common::model::{Limit, Nanos, Resource};
 
 use super::*;
 
@@ -159,4 +159,20 @@ fn a_container_that_was_sized_by_hand_loses_its_mode_with_its_rule() {
     world.wait(1);
 
     assert_eq!((world.memory("/pool/job-1"), world.cgroup("/pool").brake), (Some(32), None));
+}
+
+#[test]
+fn a_container_that_comes_during_a_survey_is_a_candidate_at_once() {
+    let mut world = pool(Role::Daemon, &[("/pool/job-a", 40)]);
+    world.stalls = |effect| matches!(effect, Effect::Survey(_));
+    world.wait(1);
+    world.create(["/pool/spare-b"]);
+    world.hold("/pool/spare-b", 40);
+    world.wait(1);
+
+    world.stalls = |_| false;
+    world.hold("/pool/unmanaged", 165);
+    world.advance(Nanos(500_000_000), World::drain);
+
+    assert_eq!((world.logged("killed /pool/spare-b"), world.logged("killed /pool/job-a")), (1, 0));
 }
