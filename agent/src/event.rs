@@ -21,6 +21,7 @@ pub enum EventKind {
     Released,
     Drift,
     Unrescued,
+    Swapping,
     Refused,
     Failed,
     DryRun,

@@ -37,7 +37,7 @@ pub fn run(input: &[u8]) -> bool {
 
 fn quantities(text: &str) -> bool {
     let _ = config::parse_duration(text);
-    for resource in [Resource::Cpu, Resource::Memory, Resource::Pids] {
+    for resource in Resource::ENFORCED {
         if let Ok(amount) = resource.parse_amount(text) {
             assert_eq!(resource.parse_amount(&resource.spell(amount)), Ok(amount));
         }
@@ -71,7 +71,8 @@ fn kernel_files(folder: &TempDir) -> bool {
         let mut meter = Meter::new(&hierarchy, root);
         let mut readings = meter.details();
         (readings.memory, readings.bandwidth) = (meter.memory(), meter.bandwidth());
-        survives_json(&(readings, meter.cpu_time(), meter.reclaimable()));
+        survives_json(&(readings, meter.cpu_time()));
+        meter.memory_state();
         Charges::read(&hierarchy, root).is_some()
     });
     has_charges.contains(&true)

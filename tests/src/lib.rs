@@ -9,6 +9,7 @@ pub mod cluster;
 mod daemon;
 mod http;
 mod machine;
+pub mod node;
 mod outage;
 mod output;
 mod past;

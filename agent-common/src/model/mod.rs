@@ -21,8 +21,8 @@ pub use notice::{Notice, OomKill, Record};
 pub use path::{CgroupPath, PathError};
 pub use quantity::QuantityError;
 pub use readings::{
-    Arrivals, Bandwidth, Cpu, CpuSplit, Memory, MemorySplit, Pressure, ProcessTotals, Readings,
-    Source,
+    Arrivals, Bandwidth, Cpu, CpuSplit, Memory, MemorySplit, Need, Pressure, ProcessTotals,
+    Readings, Source,
 };
 pub use resources::{Amount, Limits, Resource, ResourceError, Resources};
 pub use size::{Size, SizeError};

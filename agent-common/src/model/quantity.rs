@@ -30,7 +30,7 @@ enum Flaw {
 fn hint(resource: &Resource) -> &'static str {
     match resource {
         Resource::Cpu => "Write cores or millicores, as in 1.5 or 500m",
-        Resource::Memory => "Write it as in 512Mi or 2G",
+        Resource::Memory | Resource::Swap => "Write it as in 512Mi or 2G",
         Resource::Pids | Resource::Declared(_) => "Write a count, as in 100",
     }
 }
@@ -69,7 +69,7 @@ impl Resource {
         match (self, multiple) {
             (Self::Cpu, _) if amount.is_multiple_of(1_000) => (amount / 1_000).to_string(),
             (Self::Cpu, _) => format!("{amount}m"),
-            (Self::Memory, Some((name, size))) => format!("{}{name}", amount / size),
+            (Self::Memory | Self::Swap, Some((name, size))) => format!("{}{name}", amount / size),
             _ => amount.to_string(),
         }
     }
@@ -109,7 +109,7 @@ impl Resource {
             (Self::Cpu, "m") => return Ok(1),
             (Self::Cpu, _) => return Err(Flaw::Unit),
             (_, "m") => return Err(Flaw::Milli),
-            (Self::Memory, _) => suffix.strip_suffix(['b', 'B']).unwrap_or(suffix),
+            (Self::Memory | Self::Swap, _) => suffix.strip_suffix(['b', 'B']).unwrap_or(suffix),
             _ => suffix,
         };
         let known = MULTIPLES.iter().find(|(name, _)| name.eq_ignore_ascii_case(multiple));
@@ -119,7 +119,7 @@ impl Resource {
     fn grain(&self) -> &'static str {
         match self {
             Self::Cpu => "millicores",
-            Self::Memory => "bytes",
+            Self::Memory | Self::Swap => "bytes",
             Self::Pids | Self::Declared(_) => "units",
         }
     }

@@ -44,6 +44,8 @@ readings! {
     cpu_split: CpuSplit,
     /// Anonymous memory, cache and swap.
     memory_split: MemorySplit,
+    /// The memory that it needs.
+    need: Need,
     /// Pressure stalls.
     pressure: Pressure,
     /// Sums over its processes.
@@ -141,7 +143,40 @@ group! {
         SHMEM shmem: Bytes =
             Gauge("memory_shmem_bytes", "tmpfs and shared memory, which cannot be dropped.");
         SWAP swap: Option<Bytes> =
-            Gauge("memory_swap_bytes", "What is swapped out, if the kernel accounts for that.");
+            Gauge("memory_swap_bytes", "What is swapped out, if the kernel accounts for that.")
+            .metric("cgwarden_memory_swap_bytes");
+        KERNEL kernel: Option<Bytes> =
+            Gauge("memory_kernel_bytes", "The kernel's objects, stacks and page tables.")
+            .metric("cgwarden_memory_kernel_bytes");
+        /// cgroup v1 does not charge these.
+        SOCKET socket: Option<Bytes> = Gauge("memory_socket_bytes", "Socket buffers.")
+            .metric("cgwarden_memory_socket_bytes");
+        MAPPED mapped: Option<Bytes> =
+            Gauge("memory_mapped_bytes", "Page cache that is mapped, at the least.");
+        RECLAIMABLE reclaimable: Option<Bytes> =
+            Gauge("memory_reclaimable_bytes", "What the kernel can probably drop without swap.");
+        UNRECLAIMABLE unreclaimable: Option<Bytes> =
+            Gauge("memory_unreclaimable_bytes", "The rest of the usage at that time.");
+        REFAULTED refaulted: Option<Bytes> =
+            Counter("memory_refaulted_bytes", "Page cache that was dropped and read again.")
+            .metric("cgwarden_memory_refaulted_bytes_total");
+    }
+}
+
+group! {
+    /// The memory that it must keep to run without stalling, as of the last split.
+    Need in need from "memory_need_source" {
+        NOW now: Bytes = Gauge("memory_need_bytes", "Unreclaimable memory, swap and hot cache.")
+            .metric("cgwarden_memory_need_bytes")
+            .stat(65, "NEED");
+        HOT hot: Bytes = Gauge("memory_hot_cache_bytes", "Cache that it has had to read back.")
+            .metric("cgwarden_memory_hot_cache_bytes");
+        PEAK peak: Bytes = Gauge("memory_need_peak_bytes", "The highest need that was seen.")
+            .metric("cgwarden_memory_need_peak_bytes")
+            .history(45, "PEAK NEED");
+        PEAK_ERROR peak_error: Bytes =
+            Gauge("memory_need_peak_error_bytes", "How much higher that may have been.");
+        AGE age: Nanos = Gauge("memory_split_age_ns", "The time since the split last changed.");
     }
 }
 

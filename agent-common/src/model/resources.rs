@@ -18,6 +18,8 @@ pub enum Resource {
     Memory,
     /// Processes and threads.
     Pids,
+    /// Swap, in bytes, on top of memory.
+    Swap,
     /// Anything else that can be counted, such as `example.com/gpu`.
     Declared(Arc<str>),
 }
@@ -30,7 +32,7 @@ pub enum ResourceError {
     #[error("`{}` is not NAME=AMOUNT. Write it as in cpu=500m,memory=2Gi", Printable::from(&**.0))]
     Entry(String),
     /// A name is malformed.
-    #[error("`{}` does not name a resource. Use cpu, memory or pids", Printable::from(&**.0))]
+    #[error("`{}` does not name a resource. Use cpu, memory, swap or pids", Printable::from(&**.0))]
     Name(String),
     /// A type has two amounts.
     #[error("{0} is given twice. Keep one")]
@@ -41,17 +43,21 @@ pub enum ResourceError {
 }
 
 impl Resource {
+    /// The types that the kernel can hold a cgroup to.
+    pub const ENFORCED: [Self; 4] = [Self::Cpu, Self::Memory, Self::Pids, Self::Swap];
+
     fn json_name(&self) -> &str {
         match self {
             Self::Cpu => "cpu_millicores",
             Self::Memory => "memory_bytes",
             Self::Pids => "pids",
+            Self::Swap => "swap_bytes",
             Self::Declared(name) => name,
         }
     }
 
     fn from_json_name(name: &str) -> Option<Self> {
-        [Self::Cpu, Self::Memory, Self::Pids].into_iter().find(|known| known.json_name() == name)
+        Self::ENFORCED.into_iter().find(|known| known.json_name() == name)
     }
 }
 
@@ -66,6 +72,7 @@ impl FromStr for Resource {
             "cpu" => Ok(Self::Cpu),
             "memory" => Ok(Self::Memory),
             "pids" => Ok(Self::Pids),
+            "swap" => Ok(Self::Swap),
             _ if well_formed && Self::from_json_name(&name).is_none() => {
                 Ok(Self::Declared(name.into()))
             }
@@ -79,6 +86,7 @@ impl fmt::Display for Resource {
         f.pad(match self {
             Self::Cpu => "cpu",
             Self::Memory => "memory",
+            Self::Swap => "swap",
             other => other.json_name(),
         })
     }

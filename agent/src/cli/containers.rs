@@ -34,6 +34,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         Number("VERSION"),
         Text("ENFORCEMENT"),
         Text("IN FORCE"),
+        Number("BRAKE"),
         Text("WHY"),
     ];
     let rows = containers.iter().map(|it| {
@@ -45,6 +46,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
             cell(it.version),
             it.enforcement.to_string(),
             it.in_force.map_or_else(|| "none".to_owned(), |mode| mode.to_string()),
+            cell(it.brake_ns),
             cell(it.reason.as_deref().map(Printable::from)),
         ]
     });

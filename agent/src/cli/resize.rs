@@ -18,6 +18,7 @@ use crate::control::{Action, ContainerRef, Outcome, Resize, SizeRequest};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cgwarden resize build --set cpu=2,memory=4Gi --wait
+  cgwarden resize build --set memory=+512Mi
   cgwarden resize /system.slice/nginx.service --profile large
   cgwarden resize shop/web-0/app --set memory=1Gi
   cgwarden resize build --class opportunistic

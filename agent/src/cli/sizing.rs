@@ -4,13 +4,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use cgwarden_common::model::{Amount, CgroupPath, Limits, Resources, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Resources, Size};
 use tokio::time::sleep;
 
 use super::output;
 use crate::api::Client;
 use crate::control::{Decision, Outcome, SizeRequest};
 use crate::policy::queue::{Class, QueueName};
+use crate::policy::relative::{self, Given, RelativeSize};
 
 /// How long a request may take before the user is told why it waits.
 const QUIET_TIME: Duration = Duration::from_secs(1);
@@ -21,15 +22,15 @@ pub struct Sizing {
     /// A size from the configuration, which the other flags override
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
-    /// Requests and limits together, as in cpu=500m,memory=2Gi,pids=100
+    /// Requests and limits together, as in cpu=500m,memory=2Gi or memory=+100Mi or cpu=2x
     #[arg(long, value_name = "AMOUNTS")]
-    set: Vec<Limits>,
+    set: Vec<Resources<Given<Limit<u64>>>>,
     /// Requests only: the charge, the CPU weight and the memory protection
     #[arg(long, value_name = "AMOUNTS")]
-    request: Vec<Resources>,
+    request: Vec<Resources<Given<u64>>>,
     /// Limits only. `max` lifts one
     #[arg(long, value_name = "AMOUNTS")]
-    limit: Vec<Limits>,
+    limit: Vec<Resources<Given<Limit<u64>>>>,
     /// The queue that it is charged to and waits in
     #[arg(long, value_name = "NAME")]
     queue: Option<QueueName>,
@@ -44,20 +45,25 @@ pub struct Sizing {
 impl Sizing {
     /// `--request` and `--limit` override `--set`, and a later flag overrides an earlier one.
     pub fn request(&self) -> SizeRequest {
-        let one_sided = Size { requests: merged(&self.request), limits: merged(&self.limit) };
-        let size = Size::exactly(merged(&self.set)).with(&one_sided);
+        let set = || self.set.iter().flat_map(Resources::iter);
+        let as_request = |(of, given)| match given {
+            Given::Absolute(limit) => Some((of, Given::Absolute(Limit::amount(limit)?))),
+            Given::Relative(step) => Some((of, Given::Relative(step))),
+        };
+        let last_set = Resources::from_iter(set());
+        let requests = last_set.iter().filter_map(as_request);
+        let requests =
+            relative::split(requests.chain(self.request.iter().flat_map(Resources::iter)));
+        let limits = relative::split(set().chain(self.limit.iter().flat_map(Resources::iter)));
         SizeRequest {
             profile: self.profile.clone(),
-            size,
+            size: Size { requests: requests.0, limits: limits.0 },
+            relative: RelativeSize { requests: requests.1, limits: limits.1 },
             queue: self.queue.clone(),
             class: self.class,
             priority: self.priority,
         }
     }
-}
-
-fn merged<A: Amount>(vectors: &[Resources<A>]) -> Resources<A> {
-    vectors.iter().flat_map(Resources::iter).collect()
 }
 
 /// Awaits `request`, and says once why `cgroup` waits if it does for long.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cgwarden_common::model::{Resource, Resources};
+use cgwarden_common::model::{Bytes, Resource, Resources};
 
 use super::amounts;
 use super::entry::Entry;
@@ -15,18 +15,26 @@ pub struct Node {
     pub capacity: Resources,
     /// How long an increase may go unconfirmed before it is rolled back.
     pub confirm_timeout: Duration,
+    /// The memory that growth leaves free, if the file says.
+    pub reserve: Option<Bytes>,
 }
 
 impl Default for Node {
     fn default() -> Self {
-        Self { capacity: Resources::default(), confirm_timeout: Duration::from_secs(30) }
+        Self {
+            capacity: Resources::default(),
+            confirm_timeout: Duration::from_secs(30),
+            reserve: None,
+        }
     }
 }
 
 /// Gives the node and the root queue's policy, and declares the node's types in `catalog`.
 pub fn read(table: Entry, catalog: &mut Catalog) -> (Node, Policy) {
-    let [capacity, confirm_timeout, policy] =
-        table.fields(["capacity", "confirm_timeout", "policy"]);
+    let [capacity, confirm_timeout, policy, reserve] =
+        table.fields(["capacity", "confirm_timeout", "policy", "reserve"]);
+    // Only memory has one, so its name may be left out.
+    let [reserve] = if reserve.is_table() { reserve.fields(["memory"]) } else { [reserve] };
     let amount = |(resource, entry): (Resource, Entry)| {
         if let Some(meant) = misspelt_type(&resource) {
             entry.report(format!(
@@ -42,6 +50,7 @@ pub fn read(table: Entry, catalog: &mut Catalog) -> (Node, Policy) {
     let node = Node {
         capacity: amounts::by_type(&capacity.entries()).into_iter().filter_map(amount).collect(),
         confirm_timeout: confirm_timeout.duration().unwrap_or(Node::default().confirm_timeout),
+        reserve: reserve.amount(&Resource::Memory).map(Bytes),
     };
     (node, policy.choice().unwrap_or_default())
 }

@@ -4,7 +4,7 @@ use cgwarden_common::model::{Limit, Resource, Size};
 
 use super::entry::Entry;
 use super::{Config, amounts};
-use crate::policy::autoscale::Scaling;
+use crate::policy::autoscale::{Scaling, ScalingBounds};
 use crate::policy::enforcement::{Enforcement, Mode};
 use crate::policy::queue::QueueName;
 use crate::policy::{AutoPolicy, Catalog, Rule};
@@ -45,21 +45,21 @@ fn rule(table: Entry, Config { node, catalog, queues, .. }: &Config) -> Option<R
     let name = name.filter(|name| queue.accept(queues.require_leaf(name)).is_some());
     let (pattern, class) = (pattern.read(str::parse), class.choice().unwrap_or_default());
     let size = table.accept(catalog.normalise(&size));
-    let autoscale = size
-        .as_ref()
-        .filter(|_| autoscale.is_present())
-        .and_then(|size| scaling(autoscale, size, catalog));
-    let policy = AutoPolicy { autoscale, enforcement: enforcement(mode, grace, ratio) };
-    if let Some(size) = &size {
-        mode.accept(check_memory(&policy, size));
-    }
-    Some(Rule { pattern: pattern?, size: size?, queue: name?, class, policy })
+    let bounds = autoscale.is_present().then(|| scaling_bounds(autoscale, catalog));
+    let scaling = size.as_ref().zip(bounds.as_ref()).map(|(size, bounds)| bounds.check(size));
+    let (autoscale, enforcement) =
+        (scaling.and_then(|it| autoscale.accept(it)), enforcement(mode, grace, ratio));
+    let (mut policy, size) = (AutoPolicy { autoscale, enforcement }, size?);
+    mode.accept(check_memory(&policy, &size));
+    let bounds = bounds.filter(|it| !it.missing_in(&size).is_empty());
+    policy.autoscale.take_if(|_| bounds.is_some());
+    Some(Rule { pattern: pattern?, size, queue: name?, class, policy, bounds })
 }
 
-fn scaling(table: Entry, size: &Size, catalog: &Catalog) -> Option<Scaling> {
+fn scaling_bounds(table: Entry, catalog: &Catalog) -> ScalingBounds {
     let [min, max, window] = table.fields(["min", "max", "window"]);
     let [min, max] = [min, max].map(|amounts| amounts::read(&amounts.entries(), catalog));
-    table.accept(Scaling::new(size, &min, max, window.duration().unwrap_or(Scaling::USUAL_WINDOW)))
+    ScalingBounds { min, max, window: window.duration().unwrap_or(Scaling::USUAL_WINDOW) }
 }
 
 fn enforcement(mode: Entry, grace: Entry, ratio: Entry) -> Enforcement {

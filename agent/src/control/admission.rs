@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cgwarden_common::model::{CgroupPath, Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limits, Resource, Resources, Size};
 
 use super::container::Container;
 use super::request::{Request, WhenFull};
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::policy::autoscale::Scaling;
 use crate::policy::pod::PodRefusal;
-use crate::policy::{AutoPolicy, Change, Refusal, Spec};
+use crate::policy::{AutoPolicy, Change, Refusal, Spec, relative};
 
 impl Controller {
     pub(super) fn launch(&mut self, caller: CallerId, launch: Launch) {
@@ -49,15 +49,30 @@ impl Controller {
     ) -> Result<Change, ControlError> {
         let mut change = self.change_of(size)?;
         change.base.get_or_insert_with(|| self.config.catalog.default_profile());
-        if let Some(Autoscale { min, max, window_ns }) = autoscale {
+        let relative = size.relative.of(&change.named()).map_err(ControlError::Mistake)?;
+        change.overrides = change.overrides.with(&relative);
+        if let Some(Autoscale { min, max, relative_min, relative_max, window_ns }) = autoscale {
             let window = window_ns.map_or(Scaling::USUAL_WINDOW, Into::into);
+            let first = change.named().limits;
+            let with = |bounds: Resources, more| {
+                let more = relative::resolve(more, |of| first.get(of)?.amount());
+                more.map(|more| bounds.iter().chain(more.iter()).collect::<Resources>())
+            };
+            let min = with(min, &relative_min).map_err(ControlError::Mistake)?;
+            let max = with(max, &relative_max).map_err(ControlError::Mistake)?;
             let autoscale = Some(Scaling::new(&change.named(), &min, max, window)?);
             change.policy = Some(AutoPolicy { autoscale, ..AutoPolicy::default() });
         }
         Ok(change)
     }
 
-    pub(super) fn resize(&mut self, caller: CallerId, cgroup: CgroupKey, resize: Resize) {
+    pub(super) fn resize(
+        &mut self,
+        caller: CallerId,
+        cgroup: CgroupKey,
+        found: Limits,
+        resize: Resize,
+    ) {
         let change = match resize.action {
             Action::Change => self.change_of(&resize.size),
             Action::Undo | Action::Cancel => Ok(Change::default()),
@@ -68,6 +83,8 @@ impl Controller {
         };
         let request = Request {
             action: resize.action,
+            relative: resize.size.relative,
+            found,
             caller: Some(caller),
             priority: resize.size.priority,
             if_version: resize.if_version,
@@ -133,9 +150,10 @@ impl Controller {
             let named = Size { limits, ..Size::default() };
             (previous.clone().ok_or(Refusal::NothingToUndo), named)
         } else {
-            let (named, config) = (request.change.named(), &self.config);
+            let (change, config) = (absolute(container, request), &self.config);
+            let named = change.as_ref().map(Change::named).unwrap_or_default();
             let start = with_drift(container, &named.types());
-            (request.change.applied_to(&start, &config.catalog, &config.queues), named)
+            (change.and_then(|it| it.applied_to(&start, &config.catalog, &config.queues)), named)
         };
         let is_moved = |to: &Spec| to.class != spec.class || to.queue != spec.queue;
         let verdict = match request.if_version {
@@ -170,6 +188,18 @@ impl Controller {
         };
         (target, verdict)
     }
+}
+
+/// The change that a request comes to, for a container as it is now.
+fn absolute(container: &Container, request: &Request) -> Result<Change, Refusal> {
+    let mut change = request.change.clone();
+    if !request.relative.is_empty() {
+        let Size { requests, limits } = container.spec().size.clone();
+        let limits = request.found.iter().chain(limits.iter()).chain(container.drift().iter());
+        let has = Size { requests, limits: limits.collect() };
+        change.overrides = change.overrides.with(&request.relative.of(&has.with(&change.named()))?);
+    }
+    Ok(change)
 }
 
 /// A container's spec with the kernel's own limits of `types`. The requests stay as they are charged.

@@ -73,6 +73,11 @@ impl Brakes {
         self.brakes.get(cgroup).is_some_and(|brake| brake.is_in_flight)
     }
 
+    /// The brake that the kernel is known to have.
+    pub fn in_force(&self, cgroup: &CgroupPath) -> Option<Bytes> {
+        self.brakes.get(cgroup).filter(|it| !it.is_in_flight && !it.has_failed && !it.is_lost)?.sent
+    }
+
     pub fn has_failed(&self, cgroup: &CgroupPath) -> bool {
         self.brakes.get(cgroup).is_some_and(|brake| brake.has_failed)
     }
@@ -114,7 +119,7 @@ impl Controller {
         {
             self.brakes.to_lift_again.insert(cgroup.clone());
         }
-        if had_failed != result.is_err() {
+        if had_failed != result.is_err() || self.autoscaler.is_returning(cgroup) {
             self.touch(cgroup);
         }
         if let Err(error) = result

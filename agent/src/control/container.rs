@@ -8,7 +8,7 @@
 
 use std::collections::VecDeque;
 
-use cgwarden_common::model::{CgroupPath, Limit, Limits, Nanos, Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limits, Nanos, Resource, Size};
 
 use super::outbox::Ticket;
 use super::request::Request;
@@ -57,6 +57,12 @@ pub struct Operation {
     pub is_late: bool,
     /// What an earlier change left half applied. A rescue does not wait for that to be undone.
     pub unsettled: Option<Box<JournalEntry>>,
+}
+
+impl Operation {
+    pub fn is_take_back(&self) -> bool {
+        self.request.as_ref().is_some_and(|it| it.is_take_back)
+    }
 }
 
 /// A request in the queue.
@@ -127,7 +133,7 @@ impl Container {
     }
 
     pub fn limit(&self, resource: &Resource) -> Option<u64> {
-        self.state.spec.size.limits.get(resource).and_then(Limit::amount)
+        self.state.limit(resource)
     }
 
     pub fn next_version(&self) -> u64 {
@@ -287,7 +293,17 @@ impl Container {
         });
         let limits = previous.size.limits.iter().chain(foreign).collect();
         previous.size = Size { limits, ..previous.size };
+        let Target { origin, types, named, spec, .. } = &operation.target;
+        let is_left_alone = |(of, _): &(Resource, u64)| {
+            named.limits.get(of).is_none()
+                && spec.size.limits.get(of) == self.spec().size.limits.get(of)
+        };
+        let own = match origin {
+            Origin::Autoscale => self.state.own_with(types.iter().cloned()),
+            _ => self.state.own.iter().filter(is_left_alone).collect(),
+        };
         ContainerState {
+            own,
             origin: self.state.origin.max(operation.target.origin),
             spec: operation.target.spec.clone(),
             version: operation.target.version,

@@ -36,7 +36,7 @@ pub struct Decision {
     /// Why it was refused, or waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Present if the outcome could not be stored, so that a crash may change it.
+    /// Present if the outcome could not be stored, or if the workload may not feel it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
     /// The size before, unless the container is new.
@@ -71,7 +71,7 @@ impl Decision {
 
     /// Adds what the kernel's files said when the change was planned.
     pub(super) fn with_readings(mut self, plan: &Plan) -> Self {
-        self.footprint = plan.footprint;
+        (self.footprint, self.warning) = (plan.footprint, plan.warning.clone());
         if let Some(from) = &mut self.from {
             from.limits = from.limits.iter().chain(plan.before.iter()).collect();
         }

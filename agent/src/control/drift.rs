@@ -96,7 +96,9 @@ impl Controller {
     /// The limit that the files show once a cgroup has been given `limit`.
     fn rounded(&self, cgroup: &CgroupPath, resource: &Resource, limit: Limit<u64>) -> Limit<u64> {
         match (resource, limit) {
-            (Resource::Memory, Limit::At(bytes)) => Limit::At(bytes - bytes % self.host.page_size),
+            (Resource::Memory | Resource::Swap, Limit::At(bytes)) => {
+                Limit::At(bytes - bytes % self.host.page_size)
+            }
             (Resource::Cpu, Limit::At(millicores)) => Limit::At(
                 millicores.next_multiple_of(self.capabilities(cgroup).cpu_step.unwrap_or(1)),
             ),
@@ -126,7 +128,9 @@ impl Controller {
     }
 }
 
-fn limits_in(readings: &Readings) -> impl Iterator<Item = (Resource, Limit<u64>)> + use<> {
+pub(super) fn limits_in(
+    readings: &Readings,
+) -> impl Iterator<Item = (Resource, Limit<u64>)> + use<> {
     let cpu = readings.bandwidth.map(|it| (Resource::Cpu, it.limit.amount().map(|it| it.0)));
     let memory = readings.memory.and_then(|it| it.limit);
     let memory = memory.map(|limit| (Resource::Memory, limit.amount().map(|it| it.0)));

@@ -20,10 +20,11 @@ impl DryRun {
     /// An effect that changes nothing, to carry out in place of `effect`, or else its answer.
     pub fn intercept(&mut self, effect: Effect) -> Result<Effect, Box<Input>> {
         let answer = match effect {
+            Effect::SetFirstVictim(..) => Input::Tick,
             Effect::Apply(Apply { operation, cgroup_id, size, .. }) => {
                 self.pretend(operation, cgroup_id.unwrap_or_default(), &size)
             }
-            Effect::Raise { operation, cgroup_id, size } => {
+            Effect::Raise { operation, cgroup_id, size, .. } => {
                 self.pretend(operation, cgroup_id, &size)
             }
             Effect::Undo(cgroup, _) => Input::Undone(cgroup.path, Ok(())),

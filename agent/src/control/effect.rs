@@ -18,6 +18,7 @@ pub enum Effect {
         /// Absent for one that is to be made.
         cgroup_id: Option<u64>,
         size: Size,
+        managed_below: Vec<CgroupPath>,
         is_rescue: bool,
     },
     /// `Applied`.
@@ -27,6 +28,7 @@ pub enum Effect {
         operation: OperationId,
         cgroup_id: u64,
         size: Size,
+        managed_below: Vec<CgroupPath>,
     },
     /// Take back whichever of these writes were made. `Undone`.
     Undo(CgroupKey, Writes),
@@ -41,6 +43,10 @@ pub enum Effect {
     Watch(CgroupKey, Option<Threshold>),
     /// `Memory`, unless it has gone.
     ReadMemory(CgroupKey),
+    /// Read what the node and the capped cgroups above these have free, and what each holds. `Room`.
+    MeasureRoom(Vec<CgroupKey>),
+    /// Make a cgroup's processes the kernel's first choice if the node runs out, or no longer.
+    SetFirstVictim(CgroupKey, bool),
     /// `Inspected` or `Gone`.
     Inspect(CgroupKey),
 
@@ -76,6 +82,8 @@ pub struct Apply {
     /// Without one, the cgroup is made first.
     pub cgroup_id: Option<u64>,
     pub size: Size,
+    /// The containers inside it, whose limits must not rise along.
+    pub managed_below: Vec<CgroupPath>,
     /// Without one, it is planned first.
     pub plan: Option<Plan>,
     pub timeout: Duration,

@@ -1,14 +1,18 @@
 //! All that the controller ever learns.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Limit, Limits, Nanos, OomKill, Resources, Snapshot};
+use cgwarden_common::model::{
+    Bytes, CgroupPath, Limit, Limits, Nanos, OomKill, Resources, Snapshot,
+};
 
 use super::{
     ApplyError, CgroupKey, ContainerState, Failure, JournalEntry, Launch, OperationId, ParentUsage,
     Pending, ProcessScan, Resize, Signalled, Surveyed, Writes,
 };
 use crate::config::Config;
+use crate::kernel::cgroupfs::MemoryState;
 use crate::policy::pod::Pods;
 use crate::policy::shrink::Footprint;
 
@@ -29,8 +33,8 @@ pub enum Input {
     OomKill(OomKill),
 
     Launch(CallerId, Launch),
-    /// With the cgroup that it names.
-    Resize(CallerId, CgroupKey, Resize),
+    /// With the cgroup that it names, and the limits in its files.
+    Resize(CallerId, CgroupKey, Limits, Resize),
     Pause(CallerId, bool),
     /// The caller no longer waits.
     HungUp(CallerId),
@@ -42,6 +46,7 @@ pub enum Input {
     Stored(Result<(), String>),
     /// After an alarm, or on request.
     Memory(MemoryReading),
+    Room(RoomReading),
     /// The limits in a cgroup's files.
     Inspected(CgroupKey, Limits),
     Gone(CgroupKey),
@@ -64,6 +69,10 @@ pub struct Plan {
     pub before: Limits,
     /// The memory in use, where that matters.
     pub footprint: Option<Footprint>,
+    /// Why the workload may not feel it.
+    pub warning: Option<String>,
+    /// Swap is turned off for a while, which a crash must not leave so.
+    pub suspends_swap: bool,
 }
 
 /// A cgroup's memory, fresh from its files.
@@ -71,9 +80,20 @@ pub struct Plan {
 pub struct MemoryReading {
     pub cgroup: CgroupKey,
     pub limit: Limit<u64>,
-    pub footprint: Footprint,
+    pub memory: MemoryState,
+    /// What the node has free.
+    pub available: Bytes,
     /// When the alarm that led to it was raised, if one did.
     pub alarm_at: Option<Nanos>,
+}
+
+/// The memory that is free, and who holds what, all at one moment.
+#[derive(Clone, Debug)]
+pub struct RoomReading {
+    pub available: Bytes,
+    pub containers: BTreeMap<CgroupPath, MemoryState>,
+    /// The cgroups above them that have a limit: each with that, and what it cannot reclaim.
+    pub caps: BTreeMap<CgroupPath, (Bytes, Bytes)>,
 }
 
 /// The stored state, with what the kernel says of each container now.

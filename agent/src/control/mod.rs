@@ -48,7 +48,9 @@ pub use self::effect::{Apply, Batch, Effect, OperationId, Row, Signal, Threshold
 use self::enforcement::Enforcer;
 pub use self::enforcement::{EnforcedContainer, ParentUsage, ProcessScan, Signalled, Surveyed};
 pub use self::error::{ApplyError, ControlError, Failure};
-pub use self::input::{CallerId, Found, Input, MemoryReading, Plan, Saved, SavedContainer};
+pub use self::input::{
+    CallerId, Found, Input, MemoryReading, Plan, RoomReading, Saved, SavedContainer,
+};
 pub use self::name::{ContainerRef, Name, PodName};
 use self::outbox::Outbox;
 use self::pause::Pause;
@@ -61,6 +63,7 @@ pub use self::state::{CgroupKey, ContainerState, JournalEntry, Origin, Pending, 
 use self::timers::{Timer, Timers};
 use crate::config::Config;
 use crate::event::{Event, EventKind};
+use crate::policy::autoscale::Brake;
 use crate::policy::ledger::Ledger;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +98,12 @@ pub struct Host {
     pub cpus: u64,
     pub page_size: u64,
     pub capabilities: Box<dyn Fn(&CgroupPath) -> Capabilities + Send>,
+}
+
+impl Host {
+    fn brake(&self) -> Brake {
+        Brake { cpus: self.cpus, page_size: self.page_size }
+    }
 }
 
 pub struct Controller {
@@ -189,7 +198,9 @@ impl Controller {
             Input::OomKill(kill) => self.explain_kill(&kill),
 
             Input::Launch(caller, launch) => self.launch(caller, launch),
-            Input::Resize(caller, cgroup, resize) => self.resize(caller, cgroup, resize),
+            Input::Resize(caller, cgroup, found, resize) => {
+                self.resize(caller, cgroup, found, resize)
+            }
             Input::Pause(caller, paused) => self.set_paused(caller, paused),
             Input::HungUp(caller) => self.hang_up(caller),
 
@@ -197,7 +208,8 @@ impl Controller {
             Input::Applied(id, result) => self.applied(&id, result),
             Input::Undone(cgroup, result) => self.undone(&cgroup, result),
             Input::Stored(result) => self.stored(result),
-            Input::Memory(reading) => self.check_memory(&reading),
+            Input::Memory(reading) => _ = self.check_memory(&reading),
+            Input::Room(reading) => self.room_measured(reading),
             Input::Inspected(cgroup, limits) => self.inspected(&cgroup, &limits),
             Input::Gone(cgroup) => self.gone(&cgroup),
             Input::BrakeSet(cgroup, result) => self.brake_set(&cgroup, result),
@@ -215,6 +227,8 @@ impl Controller {
         match timer {
             Timer::Container(cgroup) => self.check_deadlines(&cgroup),
             Timer::MemoryPoll => self.poll_memory(),
+            Timer::Memory(cgroup) => self.read_memory(&cgroup),
+            Timer::Room => self.seek_room_for_stalled(),
             Timer::Survey => self.survey(),
             Timer::Scan => self.scan(),
             Timer::Parent(parent) => self.measure_parent(&parent),

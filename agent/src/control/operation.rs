@@ -1,6 +1,6 @@
 //! Taking one request through its container's phases: plan, grant, journal, apply.
 
-use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Size};
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Limits, Nanos, Resource, Size};
 
 use super::container::{Container, Operation, Phase, Place};
 use super::outbox::Ticket;
@@ -10,9 +10,9 @@ use super::{
     Action, Apply, ApplyError, ContainerState, ControlError, Controller, Decision, Effect, Failure,
     OperationId, Origin, Plan, Role, Target,
 };
-use crate::policy::Refusal;
 use crate::policy::enforcement::Mode;
 use crate::policy::enforcement::elastic::Marks;
+use crate::policy::{Refusal, shrink};
 
 /// An owner gives up by itself at the deadline. One that is this much later is stuck in a write.
 const STUCK_AFTER: Nanos = Nanos(1_000_000_000);
@@ -89,7 +89,16 @@ impl Controller {
                 let plan = Plan { footprint: Some(rescue.footprint), ..Plan::default() };
                 self.admit(cgroup, plan);
             }
-            None => self.effects.push(Effect::Plan { operation, cgroup_id, size, is_rescue }),
+            None => {
+                let managed_below = self.managed_below(cgroup);
+                self.effects.push(Effect::Plan {
+                    operation,
+                    cgroup_id,
+                    size,
+                    managed_below,
+                    is_rescue,
+                });
+            }
         }
     }
 
@@ -103,7 +112,7 @@ impl Controller {
         if self.running(id).is_none() {
             return;
         }
-        let plan = match plan.and_then(|plan| self.check_elastic_below(cgroup, plan)) {
+        let plan = match plan.and_then(|plan| self.check_plan(cgroup, plan)) {
             Ok(plan) => plan,
             Err(failure) => return self.fail(cgroup, failure.into()),
         };
@@ -112,23 +121,39 @@ impl Controller {
         }
     }
 
-    /// Containers under `elastic` are killed before their parent reaches its limit.
-    fn check_elastic_below(&self, parent: &CgroupPath, plan: Plan) -> Result<Plan, Failure> {
-        let target = self.containers.get(parent).and_then(Container::operation);
-        let limit = target.and_then(|it| it.target.spec.size.limits.get(&Resource::Memory));
-        match plan.footprint.zip(limit.and_then(Limit::amount).map(Bytes)) {
-            Some((footprint, limit))
-                if footprint.unreclaimable() >= Marks::below(limit, self.host.cpus).short
-                    && self.has_elastic_below(parent) =>
-            {
-                Err(Refusal::InUse { limit, footprint }.into())
-            }
+    /// Checks what an owner cannot know.
+    fn check_plan(&self, cgroup: &CgroupPath, plan: Plan) -> Result<Plan, Failure> {
+        let Some(operation) = self.containers.get(cgroup).and_then(Container::operation) else {
+            return Ok(plan);
+        };
+        let memory = |limits: &Limits| limits.get(&Resource::Memory);
+        // A rule that starts from the limit that is there has that from a snapshot.
+        let ruled = operation.request.as_ref().filter(|it| it.origin == Origin::Rule);
+        let assumed = ruled.and_then(|it| memory(&it.found));
+        if assumed.zip(memory(&plan.before)).is_some_and(|(assumed, found)| assumed != found) {
+            return Err(Refusal::Overtaken.into());
+        }
+        let limit = memory(&operation.target.spec.size.limits).and_then(Limit::amount).map(Bytes);
+        let Some((footprint, limit)) = plan.footprint.zip(limit) else { return Ok(plan) };
+        // Containers under `elastic` are killed before their parent reaches its limit.
+        if footprint.unreclaimable() >= Marks::below(limit, self.host.brake()).short
+            && self.has_elastic_below(cgroup)
+        {
+            return Err(Refusal::InUse { limit, footprint }.into());
+        }
+        let hot = if operation.is_take_back() { Bytes(0) } else { self.hot_cache(cgroup) };
+        match footprint.need(hot) {
+            need if need > shrink::goal(limit) => Err(Refusal::Needed { limit, need }.into()),
             _ => Ok(plan),
         }
     }
 
     fn has_elastic_below(&self, parent: &CgroupPath) -> bool {
         self.below(parent).any(|(_, it)| it.spec().policy.enforcement.mode() == Mode::Elastic)
+    }
+
+    fn managed_below(&self, parent: &CgroupPath) -> Vec<CgroupPath> {
+        self.below(parent).map(|(cgroup, _)| cgroup.clone()).collect()
     }
 
     /// Asks the ledger for room for an operation that has been planned.
@@ -166,8 +191,9 @@ impl Controller {
         let Some(container) = self.containers.get_mut(cgroup) else { return };
         operation.is_granted = true;
         container.note_version(operation.target.version);
-        // After a crash a rescue's limit is found in the cgroup, so it needs no journal.
-        if operation.is_rescue {
+        // After a crash the limit of either is found in the cgroup, so it needs no journal.
+        let leaves_traces = operation.plan.as_ref().is_some_and(|it| it.suspends_swap);
+        if operation.is_rescue || operation.is_take_back() && !leaves_traces {
             return self.apply(cgroup, operation);
         }
         operation.deadline = Some(self.now + STORE_TIMEOUT);
@@ -212,6 +238,7 @@ impl Controller {
     }
 
     fn apply(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>) {
+        let managed_below = self.managed_below(cgroup);
         let Some(container) = self.containers.get_mut(cgroup) else { return };
         let id = OperationId { cgroup: cgroup.clone(), number: operation.number };
         let (size, cgroup_id) =
@@ -220,9 +247,17 @@ impl Controller {
         let plan = operation.plan.clone().filter(Plan::is_journalled);
         self.effects.push(match cgroup_id {
             Some(cgroup_id) if is_rescue && plan.is_none() => {
-                Effect::Raise { operation: id, cgroup_id, size }
+                Effect::Raise { operation: id, cgroup_id, size, managed_below }
             }
-            _ => Effect::Apply(Apply { operation: id, cgroup_id, size, plan, timeout, is_rescue }),
+            _ => Effect::Apply(Apply {
+                operation: id,
+                cgroup_id,
+                size,
+                managed_below,
+                plan,
+                timeout,
+                is_rescue,
+            }),
         });
         operation.deadline = Some(self.now + timeout.into() + STUCK_AFTER);
         container.enter(Phase::Applying(operation));
@@ -254,12 +289,14 @@ impl Controller {
     }
 
     fn roll_back(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>) {
+        let managed_below = self.managed_below(cgroup);
         let Some(container) = self.containers.get_mut(cgroup) else { return };
         let previous = container.after(&operation).previous.unwrap_or_default();
         self.effects.push(Effect::Apply(Apply {
             operation: OperationId { cgroup: cgroup.clone(), number: operation.number },
             cgroup_id: container.state().cgroup_id,
             size: previous.writes_since(&operation.target.spec, &Size::default()),
+            managed_below,
             plan: None,
             timeout: self.config.node.confirm_timeout,
             is_rescue: false,

@@ -148,19 +148,20 @@ impl SavedContainer {
     }
 }
 
-/// A rescue writes its limit before anything is stored, so one that was cut short shows only in the
-/// cgroup: as a higher limit, up to the ceiling. That ceiling may itself be only in the journal.
+/// A rescue or a take-back writes its limit before anything is stored, so one that was cut short
+/// shows only in the cgroup: as a limit between the container's own and its ceiling. That ceiling may
+/// itself be only in the journal.
 fn adopt_rescue(state: &mut ContainerState, journal: Option<&JournalEntry>, found: &Limits) {
-    let memory = |limits: &Limits| limits.get(&Resource::Memory).and_then(Limit::amount);
-    let ceiling =
-        |it: &ContainerState| it.spec.policy.autoscale.as_ref()?.max.get(&Resource::Memory);
+    let of = Resource::Memory;
+    let ceiling = |it: &ContainerState| it.spec.policy.autoscale.as_ref()?.max.get(&of);
     let ceiling = ceiling(state).max(journal.and_then(|entry| ceiling(&entry.after)));
-    let size = &mut state.spec.size;
-    if let (Some(stored), Some(found), Some(ceiling)) =
-        (memory(&size.limits), memory(found), ceiling)
-        && stored < found
-        && found <= ceiling
+    if let (Some(stored), Some(own), Some(found), Some(ceiling)) =
+        (state.limit(&of), state.own_limit(&of), found.get(&of).and_then(Limit::amount), ceiling)
+        // The kernel rounds a limit down to a page.
+        && (stored < found || stored - found >= 1 << 16)
+        && (own.min(stored).saturating_sub(1 << 16)..=ceiling).contains(&found)
     {
-        *size = size.with(&rescaled(size, &Resource::Memory, found));
+        state.own = state.own_with([of.clone()]);
+        state.spec.size = state.spec.size.with(&rescaled(&state.spec.size, &of, found));
     }
 }

@@ -54,8 +54,10 @@ impl HeldReply {
         };
         match &mut self.reply {
             Ok(decision) => {
-                decision.warning =
-                    Some(format!("this is not stored yet, so a crash may change it: {cause}"));
+                let earlier = decision.warning.take().map(|it| it + ". And ").unwrap_or_default();
+                decision.warning = Some(format!(
+                    "{earlier}this is not stored yet, so a crash may change it: {cause}"
+                ));
             }
             Err(ControlError::Store(_) | ControlError::Unstored { .. }) => {}
             Err(error) => {
@@ -90,7 +92,7 @@ impl Controller {
     ) {
         let cgroup = decision.cgroup.clone();
         let is_news = match target.origin {
-            Origin::Rule => self.rules.answered(&cgroup, &answer, self.now),
+            Origin::Rule => self.rule_answered(&cgroup, &answer),
             Origin::Annotation => self.pods.answered(&cgroup, &answer, self.now),
             Origin::Autoscale => self.autoscale_answered(&cgroup, target, &answer),
             Origin::Run | Origin::Resize => !matches!(answer, Answer::Refused(Refusal::Replaced)),

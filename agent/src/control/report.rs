@@ -1,6 +1,8 @@
 //! What can be asked of the controller without changing it.
 
-use cgwarden_common::model::{CgroupPath, Nanos, Resource, Size, Snapshot};
+use std::collections::BTreeMap;
+
+use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource, Size, Snapshot};
 
 use super::container::{Container, Phase};
 use super::{CgroupKey, ContainerState, Controller, EnforcedContainer, PodName, Role};
@@ -85,6 +87,16 @@ impl Controller {
         all
     }
 
+    /// How long each container's brake would hold a thread on every CPU.
+    pub fn time_bought(&self) -> BTreeMap<CgroupPath, Nanos> {
+        let bought = |(cgroup, container): (&CgroupPath, &Container)| {
+            let (high, limit) =
+                (self.brakes.in_force(cgroup)?, container.limit(&Resource::Memory)?);
+            Some((cgroup.clone(), self.host.brake().time_bought(high, Bytes(limit))))
+        };
+        self.containers.iter().filter_map(bought).collect()
+    }
+
     /// Whether what a crash left half applied is still being undone.
     pub fn is_recovering(&self) -> bool {
         self.containers
@@ -96,6 +108,7 @@ impl Controller {
     pub fn is_at_rest(&self) -> bool {
         self.outbox.is_at_rest()
             && self.brakes.is_at_rest()
+            && !self.autoscaler.is_measuring()
             && self.replies.is_empty()
             && !self.pause.has_callers()
             && self.containers.values().all(Container::is_ready)

@@ -1,11 +1,12 @@
 //! Requests: as the API takes them, and the one form in which the controller handles them.
 
-use cgwarden_common::model::{Nanos, Resources, Size};
+use cgwarden_common::model::{Limits, Nanos, Resources, Size};
 use serde::{Deserialize, Serialize};
 
 use super::{CallerId, ContainerRef, Name, Origin};
 use crate::policy::Change;
 use crate::policy::queue::{Class, QueueName};
+use crate::policy::relative::{Relative, RelativeSize};
 use crate::policy::shrink::Footprint;
 
 /// The size that a person asks for.
@@ -15,6 +16,9 @@ pub struct SizeRequest {
     pub profile: Option<String>,
     /// Overrides the profile.
     pub size: Size,
+    /// Overrides that too, in terms of the profile or else of what the container has.
+    #[serde(skip_serializing_if = "RelativeSize::is_empty")]
+    pub relative: RelativeSize,
     pub queue: Option<QueueName>,
     pub class: Option<Class>,
     /// Within a queue, a smaller number is served first.
@@ -27,6 +31,11 @@ pub struct SizeRequest {
 pub struct Autoscale {
     pub min: Resources,
     pub max: Resources,
+    /// The same in terms of its first limits.
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    pub relative_min: Resources<Relative>,
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    pub relative_max: Resources<Relative>,
     pub window_ns: Option<Nanos>,
 }
 
@@ -96,6 +105,10 @@ pub(super) enum WhenFull {
 pub(super) struct Request {
     pub action: Action,
     pub change: Change,
+    /// The part of the change that depends on what the container has when its turn comes.
+    pub relative: RelativeSize,
+    /// The limits that were in its files when this was asked for.
+    pub found: Limits,
     pub origin: Origin,
     /// Who asked, for people.
     pub cause: String,
@@ -105,6 +118,8 @@ pub(super) struct Request {
     pub when_full: WhenFull,
     pub dry_run: bool,
     pub rescue: Option<Rescue>,
+    /// It takes lent memory back for another's rescue, and so waits for no disk either.
+    pub is_take_back: bool,
 }
 
 /// What makes a request a rescue, which goes ahead of others and waits for no disk.

@@ -7,12 +7,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Nanos, Resource, Snapshot};
+use cgwarden_common::model::{
+    Bytes, CgroupPath, Limits, Nanos, Resource, Resources, Sample, Snapshot,
+};
+use serde_json::json;
 
 use super::container::Container;
+use super::drift::limits_in;
 use super::replies::Answer;
 use super::request::{Request, WhenFull};
 use super::{CgroupKey, ContainerState, Controller, Origin};
+use crate::event::EventKind;
+use crate::policy::autoscale::rescaled;
 use crate::policy::queue::Class;
 use crate::policy::{AutoPolicy, Backoff, Change, Refusal, Retry, Rule, select};
 
@@ -24,6 +30,9 @@ const WITHOUT_CONTROLLER: Backoff = Backoff::millis(10, 900);
 /// Each may occupy a thread while the kernel reclaims.
 const MAX_IN_FLIGHT: usize = 16;
 
+/// How long a cgroup may be absent or unselected, and still count as the same workload.
+const BASIS_LASTS: Nanos = Nanos(3_600_000_000_000);
+
 const UNSELECTED: &str = "no rule selects it any more";
 
 #[derive(Default)]
@@ -32,6 +41,8 @@ pub struct Rules {
     /// Those that may differ from their rules.
     due: BTreeSet<CgroupPath>,
     in_flight: BTreeSet<CgroupPath>,
+    /// The limits that a rule's multiples are of, and when that last mattered. They outlast a cgroup.
+    bases: BTreeMap<CgroupPath, (Nanos, Resources)>,
 }
 
 /// How far a cgroup has got with its rule.
@@ -46,6 +57,10 @@ struct Ruled {
     /// Whether this attempt has asked for the policy by itself, and not got it.
     lacks_policy: bool,
     retry: Retry,
+    /// The memory limit to start from, once the rule's own has proved too low for what is running.
+    adopt_at: Option<u64>,
+    /// The limits that its rule has taken from the cgroup.
+    found: Limits,
     /// The types whose controller it lacked at the last look, and all that have been reported so.
     missing: BTreeSet<Resource>,
     reported_missing: BTreeSet<Resource>,
@@ -76,14 +91,15 @@ impl Rules {
 
     pub fn start_over(&mut self) {
         for (cgroup, ruled) in &mut self.cgroups {
-            *ruled = Ruled::new(ruled.id, ruled.rule.take());
+            *ruled =
+                Ruled { found: ruled.found.clone(), ..Ruled::new(ruled.id, ruled.rule.take()) };
             self.due.insert(cgroup.clone());
         }
         self.in_flight.clear();
     }
 
     /// Takes the answer to a rule's request. Says whether it is worth an event.
-    pub fn answered(&mut self, cgroup: &CgroupPath, answer: &Answer, now: Nanos) -> bool {
+    fn answered(&mut self, cgroup: &CgroupPath, answer: &Answer, now: Nanos) -> bool {
         let is_current = self.in_flight.remove(cgroup);
         let is_accepted = matches!(answer, Answer::Applied | Answer::Pending(_));
         let Some(ruled) = self.cgroups.get_mut(cgroup) else { return is_accepted };
@@ -136,6 +152,8 @@ impl Ruled {
             refused,
             lacks_policy,
             retry,
+            adopt_at: None,
+            found: Limits::default(),
             missing,
             reported_missing,
             missing_retry,
@@ -170,6 +188,8 @@ impl Ruled {
 
     fn end_attempt(&mut self, now: Nanos) {
         if !std::mem::take(&mut self.refused).is_empty() {
+            // By the next attempt it may need less.
+            self.adopt_at = None;
             self.retry.fail(now, AFTER_REFUSAL);
         }
         self.tried.clear();
@@ -182,7 +202,11 @@ impl Ruled {
             Some(rule) => (rule_diff(rule, container), format!("rule {}", rule.pattern)),
             None => (policy_reset(container?), UNSELECTED.to_owned()),
         };
-        let size = change.base.take().unwrap_or_default();
+        let mut size = change.base.take().unwrap_or_default();
+        if let Some(limit) = self.adopt_at.filter(|_| size.limits.get(&Resource::Memory).is_some())
+        {
+            size = size.with(&rescaled(&size, &Resource::Memory, limit));
+        }
         let mut types = &(&size.types() - &self.missing) - &self.refused;
         let mut when_full = WhenFull::Reject;
         if self.stage == Stage::Remainder {
@@ -210,7 +234,8 @@ impl Ruled {
             self.end_attempt(now);
             return None;
         }
-        Some(Request { when_full, ..Request::new(Origin::Rule, cause, change) })
+        let found = self.found.iter().filter(|(of, _)| types.contains(of)).collect();
+        Some(Request { when_full, found, ..Request::new(Origin::Rule, cause, change) })
     }
 }
 
@@ -244,18 +269,71 @@ fn policy_reset(container: &ContainerState) -> Change {
 }
 
 impl Controller {
+    /// Takes the answer to a rule's request. Says whether it is worth an event.
+    pub(super) fn rule_answered(&mut self, cgroup: &CgroupPath, answer: &Answer) -> bool {
+        let (refused, need) = match *answer {
+            Answer::Refused(Refusal::InUse { limit, footprint }) => {
+                (limit, footprint.need(Bytes(0)))
+            }
+            Answer::Refused(Refusal::NotReclaimed { limit, footprint }) => (limit, footprint.usage),
+            Answer::Refused(Refusal::Needed { limit, need }) => (limit, need),
+            _ => return self.rules.answered(cgroup, answer, self.now),
+        };
+        // One that is autoscaled would have grown to what it needs, so it starts from there.
+        let wanted = self.rescue_mode(cgroup).limit_for(need).0;
+        if let Some(ruled) = self.rules.cgroups.get_mut(cgroup) {
+            let scaling = ruled.rule.as_ref().and_then(|it| it.policy.autoscale.as_ref());
+            let ceiling = scaling.and_then(|it| it.max.get(&Resource::Memory));
+            if let Some(limit) = ceiling.map(|it| it.min(wanted)).filter(|it| *it > refused.0) {
+                ruled.end_attempt(self.now);
+                ruled.adopt_at = Some(limit);
+                self.rules.in_flight.remove(cgroup);
+                self.rules.due.insert(cgroup.clone());
+                return false;
+            }
+        }
+        self.rules.answered(cgroup, answer, self.now)
+    }
+
+    /// The limit from which a rule that states none scales a cgroup.
+    fn starting_limit(&self, sample: &Sample, resource: &Resource) -> Option<u64> {
+        let state =
+            self.state_of(&sample.cgroup).filter(|it| it.cgroup_id == Some(sample.cgroup_id));
+        let found = || limits_in(&sample.readings).find(|(of, _)| of == resource)?.1.amount();
+        state.and_then(|it| it.own_limit(resource)).or_else(found)
+    }
+
+    /// Begins to give a cgroup a rule, of which `types` start from the limits that are there.
+    fn start_rule(&mut self, sample: &Sample, rule: Rule, types: Vec<Resource>) -> Ruled {
+        let cgroup = &sample.cgroup;
+        self.restart_rule(cgroup);
+        for of in types.iter().filter(|of| rule.size.limits.get(of).is_none()) {
+            let reason = format!(
+                "rule {}: {cgroup} has no {of} limit to start from, so that is not autoscaled. Give \
+                 it one, or give the rule `limits`",
+                rule.pattern
+            );
+            self.report(EventKind::Refused, cgroup, reason, json!({ "resource": of }));
+        }
+        let found = rule.size.limits.iter().filter(|(of, _)| types.contains(of)).collect();
+        Ruled { found, ..Ruled::new(sample.cgroup_id, Some(rule)) }
+    }
+
     /// Finds each cgroup's rule, and lets go of the containers that no longer have one.
     pub(super) fn select_rules(&mut self, snapshot: &Snapshot) {
         let config = Arc::clone(&self.config);
         let mut known = std::mem::take(&mut self.rules.cgroups);
         for (sample, rule) in select(&config.rules, snapshot) {
             let (cgroup, id) = (&sample.cgroup, sample.cgroup_id);
+            let mut bases = self.rules.bases.remove(cgroup).unwrap_or_default().1;
+            let own = rule.for_limits(|of| self.starting_limit(sample, of), &mut bases);
+            if !bases.is_empty() {
+                self.rules.bases.insert(cgroup.clone(), (self.now, bases));
+            }
             let same =
-                known.remove(cgroup).filter(|it| it.id == id && it.rule.as_ref() == Some(rule));
-            let ruled = same.unwrap_or_else(|| {
-                self.restart_rule(cgroup);
-                Ruled::new(id, Some(rule.clone()))
-            });
+                known.remove(cgroup).filter(|it| it.id == id && it.rule.as_ref() == Some(&own));
+            let ruled = same
+                .unwrap_or_else(|| self.start_rule(sample, own.into_owned(), rule.found_types()));
             self.keep_ruled(cgroup, ruled);
         }
         for key in self.unselected(snapshot) {
@@ -274,6 +352,7 @@ impl Controller {
         for cgroup in known.keys() {
             self.restart_rule(cgroup);
         }
+        self.rules.bases.retain(|_, (at, _)| self.now < *at + BASIS_LASTS);
     }
 
     fn restart_rule(&mut self, cgroup: &CgroupPath) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cgwarden_common::model::{CgroupPath, Nanos, Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources, Size};
 
 use crate::policy::Spec;
 
@@ -48,6 +48,26 @@ pub struct ContainerState {
     pub version: u64,
     /// What it had before.
     pub previous: Option<Spec>,
+    /// The limits that it was given, of the types that the autoscaler has moved since. Whatever it has
+    /// beyond those is only lent.
+    pub own: Resources,
+}
+
+impl ContainerState {
+    pub fn limit(&self, resource: &Resource) -> Option<u64> {
+        self.spec.size.limits.get(resource).and_then(Limit::amount)
+    }
+
+    /// The limit that it would have without the autoscaler.
+    pub fn own_limit(&self, resource: &Resource) -> Option<u64> {
+        self.own.get(resource).or_else(|| self.limit(resource))
+    }
+
+    /// What `own` becomes when the autoscaler moves these types.
+    pub fn own_with(&self, types: impl IntoIterator<Item = Resource>) -> Resources {
+        let moved = types.into_iter().filter_map(|of| Some((of.clone(), self.limit(&of)?)));
+        moved.chain(self.own.iter()).collect()
+    }
 }
 
 /// What a request makes of a container, in absolute terms.

@@ -49,6 +49,7 @@ impl Controller {
         for inner in Vec::from_iter(self.below(cgroup).map(|(inner, _)| inner.clone())) {
             self.sync_ledger(&inner);
         }
+        self.sync_claim(cgroup);
         self.sync_enforcer(cgroup);
         self.rules.note_change(cgroup);
 

@@ -9,6 +9,8 @@ pub enum Timer {
     /// The deadlines of a container's requests and of its brake.
     Container(CgroupPath),
     MemoryPoll,
+    Memory(CgroupPath),
+    Room,
     Survey,
     Scan,
     Parent(CgroupPath),

@@ -103,7 +103,7 @@ fn resident(text: &str, names: [&str; 3]) -> Option<Resident> {
     Some(Resident { anon: anon?, file: file?, tmpfs: tmpfs? })
 }
 
-fn field(text: &str, name: &str) -> Option<Bytes> {
+pub(super) fn field(text: &str, name: &str) -> Option<Bytes> {
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     let kib: u64 = value.strip_suffix("kB")?.trim().parse().ok()?;
     Some(Bytes(kib.saturating_mul(1024)))

@@ -1,5 +1,6 @@
 //! Facts about the machine, and its clocks.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use cgwarden_common::model::{Bytes, Limit, Millicores, Nanos};
@@ -7,6 +8,8 @@ use jiff::Timestamp;
 use procfs::ProcResult;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
+
+use super::meminfo::Meminfo;
 
 /// The kernel's release, such as `6.12.0-1-amd64`.
 pub fn kernel_release() -> String {
@@ -86,7 +89,19 @@ pub fn cpu_capacity() -> Millicores {
 
 pub fn memory_capacity() -> Bytes {
     let info = rustix::system::sysinfo();
-    Bytes(info.totalram.saturating_mul(info.mem_unit.into()))
+    let all = Bytes(info.totalram.saturating_mul(info.mem_unit.into()));
+    Meminfo::read().map_or(all, |it| it.total)
+}
+
+/// What the kernel charges to a cgroup at a time.
+pub fn charge_batch() -> Bytes {
+    pages(64)
+}
+
+/// The most that it can have charged to one and not used: a batch for each CPU.
+pub fn charged_ahead() -> Bytes {
+    static AHEAD: LazyLock<Bytes> = LazyLock::new(|| Bytes(charge_batch().0 * cpus()));
+    *AHEAD
 }
 
 /// Raises this process's limit on open files as far as it may.

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use cgwarden_common::model::Bytes;
-use procfs::{Current, CurrentSI, KernelStats, Meminfo, Uptime};
+use procfs::{Current, CurrentSI, KernelStats, Uptime};
 
-/// The memory of the whole machine, for which no cgroup has a counter.
+use super::meminfo::Meminfo;
+
+/// How much of the machine's memory is in use.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryUse {
     /// All but what the kernel expects to free without swapping.
@@ -15,11 +17,10 @@ pub struct MemoryUse {
 }
 
 pub fn memory_use() -> Option<MemoryUse> {
-    let info = Meminfo::current().ok()?;
-    let all_but = |bytes| Bytes(info.mem_total.saturating_sub(bytes));
+    let Meminfo { total, available, idle, .. } = Meminfo::read()?;
     Some(MemoryUse {
-        held: all_but(info.mem_available?),
-        working_set: all_but(info.mem_free + info.inactive_file?),
+        held: total.saturating_sub(available),
+        working_set: total.saturating_sub(idle),
     })
 }
 

@@ -6,6 +6,7 @@ pub mod charges;
 pub mod footprint;
 pub mod host;
 pub mod load;
+pub mod meminfo;
 pub mod processes;
 pub mod residency;
 pub mod signals;

@@ -3,7 +3,7 @@
 use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Size};
 
 use super::Failure;
-use crate::kernel::cgroupfs::{Control, Controller, Hierarchies};
+use crate::kernel::cgroupfs::{Control, Controller, Hierarchies, Version};
 use crate::policy::Refusal;
 
 /// How an owner finds the files of a resource, such as [`Control::find`].
@@ -19,7 +19,13 @@ pub fn controls(
     let mut controls = Vec::new();
     for resource in size.types().into_iter().filter(|of| Controller::of(of).is_some()) {
         let control = find(all, cgroup, &resource);
-        controls.push((resource.clone(), control.ok_or(Refusal::NoController(resource))?));
+        let has_memory = || Control::find(all, cgroup, &Resource::Memory).is_some();
+        let refusal = || match resource {
+            Resource::Swap if has_memory() => Refusal::NoSwapLimit,
+            Resource::Swap => Refusal::NoController(Resource::Memory),
+            _ => Refusal::NoController(resource.clone()),
+        };
+        controls.push((resource.clone(), control.ok_or_else(refusal)?));
     }
     controls.sort_by_key(|(resource, _)| *resource == Resource::Memory);
     Ok(controls)
@@ -33,6 +39,7 @@ pub fn check(
     size: &Size,
 ) -> Result<Limits, Failure> {
     check_ancestors(all, cgroup, size)?;
+    check_swap(all, cgroup, size)?;
     let own = |(resource, control): &(Resource, Control)| {
         if !control.exists() {
             return Ok((resource.clone(), Limit::Unlimited));
@@ -54,6 +61,17 @@ pub fn check_ancestors(all: &Hierarchies, cgroup: &CgroupPath, size: &Size) -> R
                 return Err(Refusal::Ceiling { ancestor, resource, limit }.into());
             }
         }
+    }
+    Ok(())
+}
+
+fn check_swap(all: &Hierarchies, cgroup: &CgroupPath, size: &Size) -> Result<(), Failure> {
+    if let Some(Limit::At(_)) = size.limits.get(&Resource::Swap)
+        && let Some(memory) = Control::find(all, cgroup, &Resource::Memory)
+        && memory.version == Version::V1
+        && size.limits.get(&Resource::Memory).unwrap_or(memory.limit()?) == Limit::Unlimited
+    {
+        return Err(Refusal::SwapNeedsMemory.into());
     }
     Ok(())
 }

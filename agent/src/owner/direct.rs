@@ -41,7 +41,8 @@ impl Owner for Direct {
                 steps.extend(control.request_step(request)?);
             }
             if let Some(limit) = size.limits.get(resource) {
-                steps.extend(control.limit_steps(limit)?);
+                steps.extend(control.high_step(control.limit()?, limit)?);
+                steps.extend(control.limit_steps(limit, &size.limits)?);
             }
         }
         Ok((FileChanges { steps }, before))

@@ -34,6 +34,12 @@ impl Owners {
         Self { all, owners }
     }
 
+    /// Whether a cgroup's limits may rise along with its parent's: no owner has it, and it is not
+    /// among the `managed`, which have sizes of their own.
+    pub fn may_follow(&self, cgroup: &CgroupPath, managed: &[CgroupPath]) -> bool {
+        !managed.contains(cgroup) && !self.owners.iter().any(|owner| owner.has(cgroup))
+    }
+
     fn of(&self, cgroup: &CgroupPath) -> &dyn AnyOwner {
         self.owners.iter().find(|owner| owner.has(cgroup)).map_or(&Direct, Box::as_ref)
     }
@@ -48,10 +54,11 @@ impl Owners {
         cgroup: &CgroupPath,
         id: Option<u64>,
         size: &Size,
+        managed_below: &[CgroupPath],
     ) -> Result<Plan, control::Failure> {
         self.check_identity(cgroup, id)?;
         let planned = match id {
-            Some(_) => self.of(cgroup).plan_writes(&self.all, cgroup, size),
+            Some(_) => self.of(cgroup).plan_writes(self, cgroup, size, managed_below),
             None => check_ancestors(&self.all, cgroup, size).map(|()| Plan::default()),
         };
         planned.map_err(|failure| self.explain(cgroup, id, failure))
@@ -62,7 +69,16 @@ impl Owners {
         let (cgroup, deadline) = (&apply.operation.cgroup, Instant::now() + apply.timeout);
         self.check_identity(cgroup, apply.cgroup_id)?;
         match apply.cgroup_id {
-            Some(id) => self.resize(cgroup, id, &apply.size, apply.plan, deadline),
+            Some(id) => {
+                let plan = match apply.plan {
+                    Some(plan) if self.is_outdated(cgroup, &plan.before) => {
+                        return Err(Refusal::Overtaken.into());
+                    }
+                    Some(plan) => plan,
+                    None => self.plan(cgroup, Some(id), &apply.size, &apply.managed_below)?,
+                };
+                self.resize(cgroup, id, &apply.size, &plan, deadline)
+            }
             None => self.make(cgroup, &apply.size, deadline).map_err(|error| {
                 // If this fails, the next launch of the name says that it is taken.
                 let _ = self.all.remove(cgroup);
@@ -76,7 +92,7 @@ impl Owners {
         let failed = |error: &dyn ToString| control::Failure::Error(error.to_string());
         self.all.create(cgroup, &needed).map_err(|error| failed(&error))?;
         let id = self.all.require(cgroup).map_err(|error| failed(&error))?;
-        self.resize(cgroup, id, size, None, deadline)
+        self.resize(cgroup, id, size, &self.plan(cgroup, Some(id), size, &[])?, deadline)
     }
 
     fn resize(
@@ -84,16 +100,9 @@ impl Owners {
         cgroup: &CgroupPath,
         id: u64,
         size: &Size,
-        plan: Option<Plan>,
+        plan: &Plan,
         deadline: Instant,
     ) -> Result<u64, ApplyError> {
-        let plan = match plan {
-            Some(plan) if self.is_outdated(cgroup, &plan.before) => {
-                return Err(Refusal::Overtaken.into());
-            }
-            Some(plan) => plan,
-            None => self.plan(cgroup, Some(id), size)?,
-        };
         let Err(failure) =
             self.of(cgroup).apply_writes(&self.all, cgroup, size, &plan.writes, deadline)
         else {
@@ -114,6 +123,37 @@ impl Owners {
 
     pub fn is_complete(&self, cgroup: &CgroupPath, writes: &Writes) -> bool {
         self.of(cgroup).are_complete(writes)
+    }
+
+    /// The writes below `cgroup` that its higher limits take, and a warning if one will not tell.
+    fn plan_inner(
+        &self,
+        cgroup: &CgroupPath,
+        before: &Limits,
+        size: &Size,
+        managed: &[CgroupPath],
+    ) -> Result<(Vec<Step>, Option<String>), Failure> {
+        let (mut steps, mut warning) = (Vec::new(), None);
+        for (of, new) in size.limits.iter() {
+            let Some((control, old)) = Control::find(&self.all, cgroup, &of).zip(before.get(&of))
+            else {
+                continue;
+            };
+            let new = match (&of, new, self.capabilities(cgroup).cpu_step) {
+                (Resource::Cpu, Limit::At(new), Some(step)) => {
+                    Limit::At(new.next_multiple_of(step))
+                }
+                _ => new,
+            };
+            let may_follow = |child: &CgroupPath| self.may_follow(child, managed);
+            let inner = control.inner(cgroup, (old, new), &size.limits, may_follow)?;
+            steps.extend(inner.steps);
+            warning = warning.or(inner.tighter.map(|(child, limit)| {
+                let limit = of.spell(limit);
+                format!("its child {child} keeps its own limit of {of}={limit}. Resize that too")
+            }));
+        }
+        Ok((steps, warning))
     }
 
     /// Whether a limit has changed while the plan waited for the journal.
@@ -149,6 +189,12 @@ struct Journalled<C> {
     changes: C,
     /// The `memory.high` that reclaim may set for a moment.
     throttle: Option<Step>,
+    /// What keeps reclaim from swapping meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    no_swap: Option<Step>,
+    /// The limits below it that rise along, once the owner has done its part.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inner: Vec<Step>,
 }
 
 /// An [`Owner`] whose changes are opaque, with the shrink that cannot kill around it.
@@ -157,9 +203,10 @@ trait AnyOwner: Send + Sync {
     fn can(&self, all: &Hierarchies) -> Capabilities;
     fn plan_writes(
         &self,
-        all: &Hierarchies,
+        owners: &Owners,
         cgroup: &CgroupPath,
         size: &Size,
+        managed_below: &[CgroupPath],
     ) -> Result<Plan, Failure>;
     fn apply_writes(
         &self,
@@ -184,18 +231,25 @@ impl<O: Owner> AnyOwner for O {
 
     fn plan_writes(
         &self,
-        all: &Hierarchies,
+        owners: &Owners,
         cgroup: &CgroupPath,
         size: &Size,
+        managed_below: &[CgroupPath],
     ) -> Result<Plan, Failure> {
+        let all = &owners.all;
         let (changes, before) = self.plan(all, cgroup, size)?;
+        let (inner, warning) = owners.plan_inner(cgroup, &before, size, managed_below)?;
         let shrink = plan_shrink(all, cgroup, size)?;
         let footprint = shrink.as_ref().map(|shrink| shrink.planned_at);
-        // Where reclaim would take a write to `memory.high`, an owner that keeps the size sees to it.
-        let throttle =
-            shrink.and_then(|it| it.throttle).filter(|_| !self.capabilities(all).keeps_size);
-        let writes = Writes(serde_json::to_value(Journalled { changes, throttle })?);
-        Ok(Plan { writes, before, footprint })
+        // Where reclaim would take a write to a limit, an owner that keeps the size sees to it.
+        let shrink = shrink.filter(|_| !self.capabilities(all).keeps_size);
+        // Turning swap on again would undo a limit of none.
+        let may_swap = size.limits.get(&Resource::Swap) != Some(Limit::At(0));
+        let no_swap =
+            shrink.as_ref().filter(|_| may_swap).map_or(Ok(None), Shrink::no_swap_step)?;
+        let (throttle, suspends_swap) = (shrink.and_then(|it| it.throttle), no_swap.is_some());
+        let writes = serde_json::to_value(Journalled { changes, throttle, no_swap, inner })?;
+        Ok(Plan { writes: Writes(writes), before, footprint, warning, suspends_swap })
     }
 
     fn apply_writes(
@@ -206,27 +260,41 @@ impl<O: Owner> AnyOwner for O {
         writes: &Writes,
         deadline: Instant,
     ) -> Result<(), Failure> {
-        let Journalled { changes, throttle } = Journalled::deserialize(&writes.0)?;
+        let Journalled { changes, throttle, no_swap, inner } = Journalled::deserialize(&writes.0)?;
         let is_left_to_owner =
             |it: &Shrink| it.throttle.is_some() && self.capabilities(all).keeps_size;
         let mut shrink = plan_shrink(all, cgroup, size)?.filter(|it| !is_left_to_owner(it));
+        no_swap.iter().try_for_each(Step::apply)?;
         // Reclaim comes first, so that a shrink which is refused has most likely changed nothing.
         if let Some(shrink) = &mut shrink {
             shrink.throttle = throttle.or(shrink.throttle.take());
             shrink.make_room(deadline)?;
         }
-        self.apply(all, cgroup, &changes, shrink.as_ref(), deadline)
+        // Under the lower limit a burst must be able to swap, as before.
+        if !shrink.as_ref().is_some_and(Shrink::reclaims_in_write) {
+            no_swap.iter().try_for_each(Step::undo)?;
+        }
+        self.apply(all, cgroup, &changes, shrink.as_ref(), deadline)?;
+        no_swap.iter().try_for_each(Step::undo)?;
+        Ok(inner.iter().try_for_each(Step::apply)?)
     }
 
     fn undo_writes(&self, writes: &Writes) -> Result<(), Failure> {
-        let Journalled { changes, throttle } = Journalled::deserialize(&writes.0)?;
-        let unthrottled = throttle.as_ref().map_or(Ok(()), Step::undo);
+        let Journalled { changes, throttle, no_swap, inner } = Journalled::deserialize(&writes.0)?;
+        let own = inner.iter().rev().chain(&throttle).chain(&no_swap);
+        let undone = own.map(Step::undo).fold(Ok(()), Result::and);
         self.undo(&changes)?;
-        Ok(unthrottled?)
+        Ok(undone?)
     }
 
     fn are_complete(&self, writes: &Writes) -> bool {
-        Journalled::deserialize(&writes.0).is_ok_and(|it| self.is_complete(&it.changes))
+        Journalled::deserialize(&writes.0).is_ok_and(
+            |Journalled { changes, no_swap, inner, .. }| {
+                // A shrink that stands is not undone, so what it has left is put back here.
+                _ = no_swap.as_ref().map(Step::undo);
+                self.is_complete(&changes) && inner.iter().all(|step| step.holds().unwrap_or(false))
+            },
+        )
     }
 }
 

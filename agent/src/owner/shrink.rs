@@ -6,6 +6,7 @@ use cgwarden_common::model::{Bytes, Limit};
 
 use super::Failure;
 use crate::kernel::cgroupfs::{Control, FileError, Step, Version};
+use crate::kernel::meminfo::Meminfo;
 use crate::policy::Refusal;
 use crate::policy::shrink::{self, Footprint};
 
@@ -32,17 +33,34 @@ impl Shrink {
         let lower = Some(memory.rounded(new)).filter(|new| *new < old);
         let Some(limit) = lower.and_then(Limit::amount).map(Bytes) else { return Ok(None) };
         let planned_at = footprint(&memory)?;
-        shrink::excess(planned_at, limit)?;
+        shrink::check(planned_at, limit)?;
         let throttle = memory.throttle_step(shrink::goal(limit))?;
         Ok(Some(Self { memory, limit, planned_at, throttle }))
     }
 
-    /// Reclaims until a fresh reading fits under the new limit.
+    /// What to hold in place meanwhile, if reclaim is likely and could swap.
+    pub fn no_swap_step(&self) -> Result<Option<Step>, FileError> {
+        let reclaims = self.planned_at.usage > shrink::goal(self.limit);
+        match reclaims && Meminfo::read().is_some_and(|it| it.has_swap) {
+            true => self.memory.no_swap_step(),
+            false => Ok(None),
+        }
+    }
+
+    /// Whether the kernel reclaims only as the limit is written.
+    pub fn reclaims_in_write(&self) -> bool {
+        self.memory.version == Version::V1
+    }
+
+    /// Reclaims until a fresh reading fits under the new limit, with room to spare.
     pub fn make_room(&self, deadline: Instant) -> Result<(), Failure> {
         let deadline = deadline.min(Instant::now() + RECLAIM_TIME);
         loop {
             let footprint = footprint(&self.memory)?;
-            let Some(excess) = shrink::excess(footprint, self.limit)? else { return Ok(()) };
+            let Some(excess) = shrink::excess(footprint, self.memory.page_cache()?, self.limit)?
+            else {
+                return Ok(());
+            };
             if Instant::now() > deadline {
                 return Err(self.fell_short());
             }
@@ -63,12 +81,11 @@ impl Shrink {
     pub fn fell_short(&self) -> Failure {
         match footprint(&self.memory) {
             Ok(footprint) => Refusal::NotReclaimed { limit: self.limit, footprint }.into(),
-            Err(error) => error.into(),
+            Err(gone) => gone.into(),
         }
     }
 }
 
-fn footprint(memory: &Control) -> Result<Footprint, FileError> {
-    let cache = memory.memory_cache()?;
-    Ok(Footprint { usage: memory.memory_usage()?, cache })
+fn footprint(memory: &Control) -> Result<Footprint, Refusal> {
+    memory.memory_state().map(Footprint::from).ok_or(Refusal::Gone)
 }

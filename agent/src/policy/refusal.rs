@@ -75,6 +75,14 @@ pub enum Refusal {
          v1, make the cgroup in that hierarchy"
     )]
     NoController(Resource),
+    #[error("this kernel does not account for swap, or its owner cannot limit that on cgroup v1")]
+    NoSwapLimit,
+    #[error("cgroup v1 limits swap only together with memory. Give it a memory limit too")]
+    SwapNeedsMemory,
+    #[error("it has no {0} limit to start from. Give an amount")]
+    NoLimitToMove(Resource),
+    #[error("that would take its {0} below zero, or beyond all bounds. Give an amount")]
+    StepTooFar(Resource),
     #[error(
         "{ancestor} above it is limited to {resource}={}, so more would have no effect. Raise that \
          limit first",
@@ -94,6 +102,11 @@ pub enum Refusal {
         footprint.unreclaimable()
     )]
     InUse { limit: Bytes, footprint: Footprint },
+    #[error(
+        "it needs {need} of memory, with what is swapped out and the cache that it keeps reading, \
+         so a limit of {limit} would starve it. Ask for more"
+    )]
+    Needed { limit: Bytes, need: Bytes },
     #[error(
         "it still uses {} of memory after reclaim, too much for a limit of {limit}. Try again when \
          it is quieter",
@@ -128,6 +141,7 @@ pub fn check_size(size: &Size) -> Result<(), Refusal> {
             // The largest page, below which a limit could round to nothing.
             Resource::Memory => (64 << 10, 7 << 60),
             Resource::Pids => (1, 1 << 22),
+            Resource::Swap => (0, 7 << 60),
             // These are counted, and never reach the kernel.
             Resource::Declared(_) => continue,
         };

@@ -1,12 +1,16 @@
 //! Rules, and which cgroups they select.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use cgwarden_common::model::{CgroupPath, PathError, Printable, Sample, Size, Snapshot};
+use cgwarden_common::model::{
+    CgroupPath, Limit, PathError, Printable, Resource, Resources, Sample, Size, Snapshot,
+};
 use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::AutoPolicy;
+use super::autoscale::ScalingBounds;
 use super::queue::{Class, QueueName};
 
 const MAX_PATTERN_BYTES: usize = 4096;
@@ -20,6 +24,32 @@ pub struct Rule {
     pub queue: QueueName,
     pub class: Class,
     pub policy: AutoPolicy,
+    /// In place of the policy's, if it scales a type from whatever limit a cgroup has.
+    pub bounds: Option<ScalingBounds>,
+}
+
+impl Rule {
+    /// The types that it scales from the limit that is there.
+    pub fn found_types(&self) -> Vec<Resource> {
+        self.bounds.as_ref().map(|bounds| bounds.missing_in(&self.size)).unwrap_or_default()
+    }
+
+    /// What it comes to for a cgroup with these `limits`. `bases` are what its multiples were of the
+    /// last time, and become what they are of now.
+    pub fn for_limits(
+        &self,
+        limits: impl Fn(&Resource) -> Option<u64>,
+        bases: &mut Resources,
+    ) -> Cow<'_, Self> {
+        let Some(bounds) = &self.bounds else { return Cow::Borrowed(self) };
+        let types = self.found_types();
+        let found = types.iter().filter_map(|of| Some((of.clone(), Limit::At(limits(of)?))));
+        let mut rule = self.clone();
+        rule.size = self.size.with(&Size { limits: found.collect(), ..Size::default() });
+        *bases = bounds.bases(&rule.size.only(&types.iter().cloned().collect()), bases);
+        rule.policy.autoscale = bounds.around(&rule.size, &types, bases).ok();
+        Cow::Owned(rule)
+    }
 }
 
 /// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.

@@ -121,8 +121,10 @@ impl Spec {
             (of.clone(), if of == Resource::Cpu { USUAL_CPU_REQUEST } else { 0 })
         };
         let requests = was_promised.iter().map(usual).chain(promised.iter()).collect::<Resources>();
+        let keeps_weight = self.policy.autoscale.as_ref().is_some_and(|it| it.keeps_weight);
         let requests = requests.iter().filter(|(of, amount)| {
-            named.requests.get(of).is_some() || was_promised.get(of) != Some(*amount)
+            let is_kept = keeps_weight && *of == Resource::Cpu;
+            named.requests.get(of).is_some() || !is_kept && was_promised.get(of) != Some(*amount)
         });
         Size { requests: requests.collect(), limits: limits.collect() }
     }

@@ -142,7 +142,7 @@ impl ControlLoop {
 
     fn handle(&mut self, message: Message) {
         match message {
-            Message::Input(input) => self.follow(input),
+            Message::Input(input) => self.follow(*input),
             Message::WithState(call) => self.with_state(call),
             Message::Run(work) => work(self),
             Message::Loaded(loaded) => self.loaded(loaded),

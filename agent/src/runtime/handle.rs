@@ -14,6 +14,7 @@ use super::executor::Caller;
 use super::health::Health;
 use super::mailbox::{self, Mailer, Message};
 use super::store_writer::StoreWriter;
+use super::watcher::limits_of;
 use super::{AgentError, Observer, Setup};
 use crate::control::{
     CallerId, CgroupKey, ContainerRef, Controller, Decision, Input, Launch, Resize, Role,
@@ -174,7 +175,9 @@ impl ControlHandle {
 
     pub async fn resize(&self, resize: Resize) -> Result<Decision, AgentError> {
         self.request(|it, caller| {
-            Ok(Input::Resize(caller, resolve(it, &resize.container)?, resize))
+            let cgroup = resolve(it, &resize.container)?;
+            let found = limits_of(&it.setup.hierarchies, &cgroup.path);
+            Ok(Input::Resize(caller, cgroup, found, resize))
         })
         .await
     }
@@ -216,10 +219,16 @@ impl ControlHandle {
         pods.mark_changed();
         let control = self.clone();
         async move {
+            let mut last_machine = machine();
             loop {
+                // Huge pages and hotplug change what the machine has.
+                let machine = machine();
+                if std::mem::replace(&mut last_machine, machine.clone()) != machine {
+                    configs.mark_changed();
+                }
                 let input = tokio::select! {
                     biased;
-                    Ok(()) = configs.changed() => Input::Config(configs.borrow_and_update().clone(), machine()),
+                    Ok(()) = configs.changed() => Input::Config(configs.borrow_and_update().clone(), machine),
                     changed = snapshots.changed() => match changed {
                         Ok(()) => Input::Snapshot(snapshots.borrow_and_update().clone()),
                         Err(_) => return,

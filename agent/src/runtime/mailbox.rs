@@ -16,7 +16,7 @@ use crate::control::Input;
 pub type Call = Box<dyn FnOnce(&mut ControlLoop, Result<(), AgentError>) + Send>;
 
 pub enum Message {
-    Input(Input),
+    Input(Box<Input>),
     WithState(Call),
     /// Work on the loop's thread that takes the controller as it is.
     Run(Box<dyn FnOnce(&mut ControlLoop) + Send>),
@@ -49,7 +49,7 @@ impl Mailer {
     }
 
     pub fn input(&self, input: Input) {
-        self.send(Message::Input(input));
+        self.send(Message::Input(Box::new(input)));
     }
 }
 

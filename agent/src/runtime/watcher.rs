@@ -9,14 +9,16 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 
 use cgwarden_common::maps::Key;
-use cgwarden_common::model::{CgroupPath, Limit, Limits, Nanos, Resource, Size};
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Limits, Nanos, Resource, Size};
 use rustc_hash::FxHashMap;
 
 use crate::control::{CgroupKey, Failure, Input, MemoryReading, Threshold};
 use crate::kernel::bpf::Alarms;
-use crate::kernel::cgroupfs::{Control, Controller, FileError, Hierarchies, Meter, Step, Version};
+use crate::kernel::cgroupfs::{
+    Control, Controller, FileError, Hierarchies, KernelCache, Meter, Step, Version,
+};
+use crate::kernel::meminfo::Meminfo;
 use crate::policy::Refusal;
-use crate::policy::shrink::Footprint;
 
 pub struct Watcher {
     all: Hierarchies,
@@ -30,6 +32,9 @@ struct Watched {
     cgroup: CgroupKey,
     threshold: Threshold,
     meter: Meter,
+    kernel_cache: KernelCache,
+    /// As of the last reading.
+    limit: Limit<u64>,
     /// On v2, `memory.max`.
     limit_file: Option<File>,
 }
@@ -81,13 +86,16 @@ impl Watcher {
         let limit_file =
             (control.version == Version::V2).then(|| control.open_memory_limit().ok()).flatten();
         let mut meter = Meter::new(hierarchy, &cgroup.path);
-        read_memory(&mut meter, &cgroup, None);
+        let mut kernel_cache = KernelCache::default();
+        let first = read_memory(&mut meter, &mut kernel_cache, &cgroup);
+        let limit = first.map_or(Limit::Unlimited, |it| it.limit);
         // Asked last, so that the files which are now open are known to be this cgroup's.
         if !self.all.holds(&cgroup.path, cgroup.id) {
             return None;
         }
         self.keys.insert(cgroup.clone(), key);
-        self.watched.insert(key, Watched { cgroup, threshold, meter, limit_file });
+        self.watched
+            .insert(key, Watched { cgroup, threshold, meter, kernel_cache, limit, limit_file });
         Some(key)
     }
 
@@ -101,12 +109,15 @@ impl Watcher {
 
     /// Absent once the cgroup has gone.
     pub fn read(&mut self, cgroup: &CgroupKey, alarm_at: Option<Nanos>) -> Option<Input> {
-        if let Some(watched) = self.keys.get(cgroup).and_then(|key| self.watched.get_mut(key)) {
-            return read_memory(&mut watched.meter, cgroup, alarm_at);
-        }
-        let mut meter = Meter::new(self.all.with(Controller::Memory)?, &cgroup.path);
-        read_memory(&mut meter, cgroup, alarm_at)
-            .filter(|_| self.all.holds(&cgroup.path, cgroup.id))
+        let watched = self.keys.get(cgroup).and_then(|key| self.watched.get_mut(key));
+        let reading = if let Some(Watched { meter, kernel_cache, limit, .. }) = watched {
+            read_memory(meter, kernel_cache, cgroup).inspect(|it| *limit = it.limit)
+        } else {
+            let mut meter = Meter::new(self.all.with(Controller::Memory)?, &cgroup.path);
+            read_memory(&mut meter, &mut KernelCache::default(), cgroup)
+                .filter(|_| self.all.holds(&cgroup.path, cgroup.id))
+        };
+        Some(Input::Memory(MemoryReading { alarm_at, ..reading? }))
     }
 
     pub fn inspect(&self, cgroup: CgroupKey) -> Input {
@@ -132,17 +143,27 @@ impl Watcher {
             if control.rounded(limit) <= control.limit()? {
                 return Ok(());
             }
-            control.limit_steps(limit)?.iter().try_for_each(Step::apply)
+            control.limit_steps(limit, &Limits::default())?.iter().try_for_each(Step::apply)
         };
         raise().map_err(|error| Failure::Error(error.to_string()))
     }
 
-    /// Brings the protection up to the request. That fails only if the cgroup has gone.
-    pub fn raise_protection(&self, cgroup: &CgroupKey, size: &Size) {
-        if let Some((control, request)) =
-            self.control(cgroup).zip(size.requests.get(&Resource::Memory))
-            && let Ok(Some(step)) = control.request_step(request)
-        {
+    /// Brings the limits that repeat the old one below it up too, and the protection up to the
+    /// request. That fails only if a cgroup has gone.
+    pub fn finish_raise(
+        &self,
+        cgroup: &CgroupKey,
+        size: &Size,
+        may_write: impl Fn(&CgroupPath) -> bool,
+    ) {
+        let Some(control) = self.control(cgroup) else { return };
+        let old = self.keys.get(cgroup).and_then(|key| Some(self.watched.get(key)?.limit));
+        let rise = old.zip(size.limits.get(&Resource::Memory));
+        let inner =
+            rise.and_then(|rise| control.inner(&cgroup.path, rise, &size.limits, may_write).ok());
+        let request = size.requests.get(&Resource::Memory);
+        let protection = request.and_then(|it| control.request_step(it).ok()?);
+        for step in inner.into_iter().flat_map(|it| it.steps).chain(protection) {
             _ = step.apply();
         }
     }
@@ -153,16 +174,23 @@ impl Watcher {
     }
 }
 
-fn read_memory(meter: &mut Meter, cgroup: &CgroupKey, alarm_at: Option<Nanos>) -> Option<Input> {
-    // Cache is read after the usage, so that what is read in meanwhile is not taken for anything else.
-    let footprint = Footprint { usage: meter.memory_usage()?, cache: meter.reclaimable()? };
+fn read_memory(
+    meter: &mut Meter,
+    kernel_cache: &mut KernelCache,
+    cgroup: &CgroupKey,
+) -> Option<MemoryReading> {
+    let (mut memory, node) = (meter.memory_state()?, Meminfo::read());
+    if let Some((own, node)) = meter.v1_kernel_memory().zip(node.as_ref()) {
+        memory.cache += kernel_cache.of(own, node);
+    }
     let limit = meter.memory_limit()?.amount().map_or(Limit::Unlimited, |bytes| Limit::At(bytes.0));
-    Some(Input::Memory(MemoryReading { cgroup: cgroup.clone(), limit, footprint, alarm_at }))
+    let available = node.map_or(Bytes(u64::MAX), |it| it.available);
+    Some(MemoryReading { cgroup: cgroup.clone(), limit, memory, available, alarm_at: None })
 }
 
 /// The limits in a cgroup's files, of the types whose controllers it has.
 pub fn limits_of(all: &Hierarchies, cgroup: &CgroupPath) -> Limits {
     let limit =
         |of: Resource| Some((of.clone(), Control::prospective(all, cgroup, &of)?.limit().ok()?));
-    [Resource::Cpu, Resource::Memory, Resource::Pids].into_iter().filter_map(limit).collect()
+    Resource::ENFORCED.into_iter().filter_map(limit).collect()
 }

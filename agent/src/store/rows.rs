@@ -26,6 +26,8 @@ pub struct ContainerRow {
     version: u64,
     previous: Option<SpecRow>,
     pending: Option<PendingRow>,
+    #[serde(default, skip_serializing_if = "Resources::is_empty")]
+    own: Resources,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +70,8 @@ struct ScalingRow {
     min: Resources,
     max: Resources,
     window_ns: Nanos,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keeps_weight: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,19 +94,20 @@ enum EnforcementRow {
 
 impl From<(ContainerState, Option<Pending>)> for ContainerRow {
     fn from((state, pending): (ContainerState, Option<Pending>)) -> Self {
-        let ContainerState { cgroup_id, origin, launcher, spec, version, previous } = state;
+        let ContainerState { cgroup_id, origin, launcher, spec, version, previous, own } = state;
         let (spec, previous, pending) =
             (spec.into(), previous.map(Into::into), pending.map(Into::into));
-        Self { cgroup_id, origin, launcher, spec, version, previous, pending }
+        Self { cgroup_id, origin, launcher, spec, version, previous, pending, own }
     }
 }
 
 impl From<ContainerRow> for (ContainerState, Option<Pending>) {
     fn from(row: ContainerRow) -> Self {
-        let ContainerRow { cgroup_id, origin, launcher, spec, version, previous, pending } = row;
+        let ContainerRow { cgroup_id, origin, launcher, spec, version, previous, pending, own } =
+            row;
         let (spec, previous) = (spec.into(), previous.map(Into::into));
         (
-            ContainerState { cgroup_id, origin, launcher, spec, version, previous },
+            ContainerState { cgroup_id, origin, launcher, spec, version, previous, own },
             pending.map(Into::into),
         )
     }
@@ -147,10 +152,8 @@ impl From<PendingRow> for Pending {
 
 impl From<Spec> for SpecRow {
     fn from(Spec { size, class, queue, policy }: Spec) -> Self {
-        let autoscale = policy.autoscale.map(|Scaling { min, max, window }| ScalingRow {
-            min,
-            max,
-            window_ns: window,
+        let autoscale = policy.autoscale.map(|Scaling { min, max, window, keeps_weight }| {
+            ScalingRow { min, max, window_ns: window, keeps_weight }
         });
         Self {
             size,
@@ -163,11 +166,13 @@ impl From<Spec> for SpecRow {
 
 impl From<SpecRow> for Spec {
     fn from(SpecRow { size, class, queue, conduct }: SpecRow) -> Self {
-        let autoscale = conduct.autoscale.map(|ScalingRow { min, max, window_ns }| Scaling {
-            min,
-            max,
-            window: window_ns,
-        });
+        let autoscale =
+            conduct.autoscale.map(|ScalingRow { min, max, window_ns, keeps_weight }| Scaling {
+                min,
+                max,
+                window: window_ns,
+                keeps_weight,
+            });
         Self {
             size,
             class,

@@ -30,7 +30,7 @@ autoscale = { max = { cpu = "2", memory = "512Mi" } }
 #[test]
 fn a_good_file_gets_one_line() {
     let outcome = Folder::with(&[("c.toml", EXAMPLE)]).config(&["check", "--config=c.toml"], 0);
-    assert_eq!(outcome.stdout, "c.toml is good: 4 resource types, 2 profiles, 2 queues, 1 rule\n");
+    assert_eq!(outcome.stdout, "c.toml is good: 5 resource types, 2 profiles, 2 queues, 1 rule\n");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Limits and resizes, checked against the kernel's own files.
 
+mod in_effect;
 mod kernel_rules;
 mod recovery;
 mod resize;

@@ -8,6 +8,7 @@ use cgwarden_common::model::{
 };
 use jiff::Timestamp;
 
+use super::need::NeedTracker;
 use crate::calculator::window::PeakWindow;
 use crate::calculator::{Life, Observation, Removal};
 use crate::kernel::host::Moment;
@@ -36,6 +37,7 @@ pub struct Cgroup {
     parts: Vec<Part>,
     window: PeakWindow,
     lifetime_peak: Option<Bytes>,
+    need: NeedTracker,
     /// Two earlier moments with the CPU time used until then, the older first.
     marks: [Option<(Nanos, Nanos)>; 2],
     victims: Vec<OomKill>,
@@ -51,6 +53,7 @@ impl Cgroup {
             parts: Vec::with_capacity(1),
             window: PeakWindow::default(),
             lifetime_peak: first.born.map(|_| Bytes(0)),
+            need: NeedTracker::new(first.born),
             marks: [None, first.born.map(|born| (born, Nanos(0)))],
             victims: Vec::new(),
         }
@@ -162,6 +165,7 @@ impl Cgroup {
             let recent = memory.window_peak.max(record).unwrap_or_default().max(memory.usage);
             self.lifetime_peak = memory.peak;
             memory.window_peak = is_live.then(|| self.window.push(now, recent, peak_window));
+            self.need.complete(readings, recent, now, is_live);
         }
         if let Some(cpu) = readings.cpu.as_mut().filter(|_| is_live) {
             if self.marks[1].is_none_or(|(at, _)| at + MIN_RATE_INTERVAL <= now) {

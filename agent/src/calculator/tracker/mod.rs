@@ -2,6 +2,7 @@
 //! first observation to its final record.
 
 mod life;
+mod need;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;

@@ -21,6 +21,7 @@ use super::sizing::{Sizing, require_accepted};
 use super::{output, values};
 use crate::control::{Autoscale, Launch, Name};
 use crate::kernel::signals::Relay;
+use crate::policy::relative::{self, Bound};
 
 /// The statuses of `env` for its own failure, and for a command that cannot be run or found.
 pub const FAILED: u8 = 125;
@@ -44,12 +45,12 @@ pub struct Args {
     sizing: Sizing,
     #[command(flatten)]
     measuring: Measuring,
-    /// Move the limits as needed, up to these ceilings, as in cpu=2,memory=4Gi
+    /// Move the limits as needed, up to these ceilings, as in cpu=2,memory=4Gi or memory=4x
     #[arg(long, value_name = "AMOUNTS")]
-    autoscale: Option<Resources>,
+    autoscale: Option<Resources<Bound>>,
     /// The floors for that [default: the first limits]
     #[arg(long, value_name = "AMOUNTS", requires = "autoscale")]
-    autoscale_min: Option<Resources>,
+    autoscale_min: Option<Resources<Bound>>,
     /// How long slack must go unused before it is given back [default: 10m]
     #[arg(long, value_name = "TIME", requires = "autoscale", value_parser = values::duration)]
     autoscale_window: Option<Duration>,
@@ -81,10 +82,12 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let request = Launch {
         name,
         size: args.sizing.request(),
-        autoscale: args.autoscale.map(|max| Autoscale {
-            min: args.autoscale_min.unwrap_or_default(),
-            max,
-            window_ns: args.autoscale_window.map(Into::into),
+        autoscale: args.autoscale.map(|max| {
+            let [(min, relative_min), (max, relative_max)] =
+                [args.autoscale_min.unwrap_or_default(), max]
+                    .map(|bounds| relative::split(bounds.iter().map(|(of, bound)| (of, bound.0))));
+            let window_ns = args.autoscale_window.map(Into::into);
+            Autoscale { min, max, relative_min, relative_max, window_ns }
         }),
         launcher,
         wait: !args.no_wait,

@@ -92,7 +92,7 @@ impl Types {
         let Some(resource) = place.accept(name.parse::<Resource>()) else { return };
         let is_taken =
             self.0.contains_key(name) || self.0.values().any(|kind| kind.resource == resource);
-        if is_taken || resource == Resource::Pids {
+        if is_taken || matches!(resource, Resource::Pids | Resource::Swap) {
             return place.refuse(format_args!("`{name}` is a type already. Remove or rename it"));
         }
         let unit = properties.take(&format!("{TYPES}.{name}.units"));

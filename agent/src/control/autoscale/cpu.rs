@@ -55,7 +55,7 @@ impl Controller {
             return None;
         }
         let cause = format!("autoscaling, as it was {interval}");
-        let request = self.grow(cgroup, &Resource::Cpu, wanted.0, cause)?;
+        let request = self.grow(cgroup, &Resource::Cpu, wanted.0, None, cause)?;
         self.touch(cgroup)?.push_request(request);
         Some(())
     }

@@ -20,6 +20,8 @@ pub const DEMAND_LASTS: Nanos = Nanos(10_000_000_000);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denial {
     NoRoom,
+    NodeFull,
+    Outranked,
     CappedAbove,
     Ceiling,
 }
@@ -28,6 +30,10 @@ impl Denial {
     pub fn reason(self) -> &'static str {
         match self {
             Self::NoRoom => "the ledger has no room for it within its queue's fair share",
+            Self::NodeFull => {
+                "the node has no more memory free, beyond its reserve and its promises"
+            }
+            Self::Outranked => "the memory that is free goes to others first",
             Self::CappedAbove => "a cgroup above it allows no more",
             Self::Ceiling => Scaling::CEILING_REACHED,
         }
@@ -52,12 +58,13 @@ impl RecentDemand {
 impl Controller {
     /// The request for as much of a `wanted` limit as a container can have now, if that is more than
     /// it has. When the node is full, a small step waits in its queue instead, so that launches do
-    /// not take all that comes free.
+    /// not take all that comes free. `room` is the highest limit that really free memory allows.
     pub(super) fn grow(
         &mut self,
         cgroup: &CgroupPath,
         resource: &Resource,
         wanted: u64,
+        room: Option<(u64, Denial)>,
         cause: String,
     ) -> Option<Request> {
         let (scaled, container) =
@@ -68,13 +75,16 @@ impl Controller {
             true => self.autoscaler.demand.rivals(resource, container.charged_queue(), self.now),
             false => Vec::new(),
         };
-        let granted = wanted.min(ceiling).min(self.grantable_limit(cgroup, resource, &rivals));
+        let (room, lack) = room.unwrap_or((u64::MAX, Denial::NoRoom));
+        let granted =
+            wanted.min(ceiling).min(room).min(self.grantable_limit(cgroup, resource, &rivals));
         if granted > limit {
             self.autoscaler.scaled.get_mut(cgroup)?.denials.remove(resource);
             return self.limit_request(cgroup, resource, granted, cause);
         }
 
         let denial = match limit {
+            _ if limit < ceiling && room <= limit => lack,
             _ if limit < ceiling => Denial::NoRoom,
             _ if limit < own_ceiling => Denial::CappedAbove,
             _ => Denial::Ceiling,
@@ -94,7 +104,7 @@ impl Controller {
             let readings = json!({ "resource": resource, "limit": limit, "wanted": wanted });
             self.report(EventKind::Refused, cgroup, reason, readings);
         }
-        let step = (limit + limit.div_ceil(8)).min(ceiling);
+        let step = (limit + limit.div_ceil(8)).min(ceiling).min(room);
         let step = self.limit_request(cgroup, resource, step, cause).filter(|_| may_wait);
         let container = self.touch(cgroup)?;
         if let Some(step) = step {
@@ -122,7 +132,7 @@ impl Controller {
     }
 
     /// Absent while such requests are backing off.
-    fn limit_request(
+    pub(super) fn limit_request(
         &self,
         cgroup: &CgroupPath,
         resource: &Resource,
@@ -147,7 +157,7 @@ impl Controller {
 
     /// The highest limit that a container could be given now, in whole steps of the catalog. The
     /// `rivals` are queues whose fair shares are to be left for them.
-    fn grantable_limit(
+    pub(super) fn grantable_limit(
         &self,
         cgroup: &CgroupPath,
         resource: &Resource,

@@ -4,11 +4,16 @@
 //! it was first sized, and after a crash any limit up to that is known to be a rescue's.
 
 use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource, Sample};
+use serde_json::json;
 
+use super::lending::Returning;
 use crate::control::brakes::Holder;
 use crate::control::request::{Request, Rescue};
-use crate::control::{Controller, Effect, MemoryReading, Threshold, Timer};
-use crate::policy::autoscale::{RescueMode, Slack, Trend};
+use crate::control::{CgroupKey, Controller, Effect, MemoryReading, Threshold, Timer};
+use crate::event::EventKind;
+use crate::policy::autoscale::{Brake, RescueMode, Slack, Trend};
+use crate::policy::need::HotCache;
+use crate::policy::shrink::Footprint;
 
 /// How long a container is held back for room that does not come. Then the kernel has its way.
 pub const MAX_STALL: Nanos = Nanos(4_000_000_000);
@@ -17,86 +22,170 @@ pub const MAX_STALL: Nanos = Nanos(4_000_000_000);
 /// look this often.
 const CACHE_QUIET: Nanos = Nanos(200_000_000);
 
-/// How often memory is read until the accounting has started, and raises alarms.
+/// Usage that stays above the brake for this long proves that its cache cannot be reclaimed.
+const PINNED_AFTER: Nanos = Nanos(400_000_000);
+
+/// How often memory is read while no alarm can be counted on: a workload that is held back hardly
+/// runs, and a daemon that starts has no accounting yet.
 const POLL_INTERVAL: Nanos = Nanos(100_000_000);
 
 pub struct ScaledMemory {
-    mode: RescueMode,
-    limit: Bytes,
+    pub mode: RescueMode,
+    pub limit: Bytes,
+    pub grew_at: Option<Nanos>,
     limit_since: Nanos,
-    /// Since when it has needed more and not got it.
-    short_since: Option<Nanos>,
+    /// While it needs more to live, and has not got it.
+    pub short: Option<Short>,
+    /// When it last wanted more, and what it could not do without then.
+    pub last_want: Option<(Nanos, Bytes)>,
+    /// How much more it lacks for its hot cache.
+    pub cache_lacks: Bytes,
+    pub returning: Option<Returning>,
+    /// Whether it is the first to be killed if the node runs out. An earlier daemon may have made it so.
+    pub is_first_victim: Option<bool>,
+    pub victim_set_at: Nanos,
+    hot: HotCache,
+    above_brake_since: Option<Nanos>,
+    /// Whether it has been reported to swap under this limit.
+    swaps: bool,
     /// Whether a reading came while it could not be acted on.
     is_reading_due: bool,
     /// The threshold that the kernel programs have.
     watched: Option<Bytes>,
     slack: Slack,
     /// For a container whose owner is slow, which has to grow well ahead of need.
-    trend: Option<Trend>,
+    pub trend: Option<Trend>,
+}
+
+pub struct Short {
+    /// Its brake holds until then.
+    pub until: Nanos,
+    /// The least step that would serve it.
+    pub lacks: Bytes,
+    /// The capped cgroup that has no room for it, or the root. Absent if that is not the trouble.
+    pub within: Option<CgroupPath>,
+    alarm_at: Option<Nanos>,
 }
 
 impl ScaledMemory {
-    pub fn stall_ends_at(&self) -> Option<Nanos> {
-        Some(self.short_since? + MAX_STALL)
+    fn new(now: Nanos, mode: RescueMode, limit: Bytes, slack: Slack, is_slow: bool) -> Self {
+        Self {
+            mode,
+            limit,
+            grew_at: None,
+            limit_since: now,
+            short: None,
+            last_want: None,
+            cache_lacks: Bytes(0),
+            returning: None,
+            is_first_victim: None,
+            victim_set_at: now,
+            hot: HotCache::default(),
+            above_brake_since: None,
+            swaps: false,
+            is_reading_due: false,
+            watched: None,
+            slack,
+            trend: is_slow.then(Trend::default),
+        }
+    }
+
+    pub fn deadlines(&self) -> impl Iterator<Item = Nanos> {
+        self.short.iter().map(|it| it.until).chain(self.returning.map(|it| it.until))
+    }
+
+    /// What undoes the autoscaler's hold on it, besides lifting its brake.
+    pub fn end(self, key: &CgroupKey) -> impl Iterator<Item = Effect> + use<> {
+        let restore = self.is_first_victim.filter(|it| *it);
+        let restore = restore.map(|_| Effect::SetFirstVictim(key.clone(), false));
+        restore.into_iter().chain([Effect::Watch(key.clone(), None)])
+    }
+
+    /// What it has last asked for in vain.
+    pub fn lacks(&self) -> Bytes {
+        self.cache_lacks + self.short.as_ref().map_or(Bytes(0), |it| it.lacks)
+    }
+
+    /// Its want, for as long as it is held back for that.
+    pub fn stall(&self, now: Nanos) -> Option<&Short> {
+        self.short.as_ref().filter(|it| now < it.until && it.lacks > Bytes(0))
+    }
+
+    /// The limit that its threshold and its brake are set for.
+    fn armed_limit(&self) -> Bytes {
+        self.returning.map_or(self.limit, |it| it.limit)
     }
 
     fn threshold(&self) -> Bytes {
-        self.mode.below(self.limit).threshold
+        self.mode.below(self.armed_limit()).threshold
     }
 }
 
 impl Controller {
+    pub(in crate::control) fn rescue_mode(&self, cgroup: &CgroupPath) -> RescueMode {
+        match self.capabilities(cgroup).brake && !self.brakes.has_failed(cgroup) {
+            true => RescueMode::Brake(self.host.brake()),
+            false => RescueMode::HeadStart,
+        }
+    }
+
+    /// The cache that a cgroup is known to keep reading.
+    pub(in crate::control) fn hot_cache(&self, cgroup: &CgroupPath) -> Bytes {
+        let published =
+            self.snapshot.as_ref().and_then(|it| Some(it.get(cgroup)?.readings.need?.hot));
+        let own = self.autoscaler.memory(cgroup).map(|it| it.hot.amount(self.now));
+        published.max(own).unwrap_or_default()
+    }
+
     pub(super) fn sync_memory(&mut self, cgroup: &CgroupPath) {
-        let (now, capabilities) = (self.now, self.capabilities(cgroup));
+        let (now, capabilities, mode) =
+            (self.now, self.capabilities(cgroup), self.rescue_mode(cgroup));
+        self.sync_take_back(cgroup);
         let (Some(scaled), Some(container)) =
             (self.autoscaler.scaled.get_mut(cgroup), self.containers.get(cgroup))
         else {
             return;
         };
         let Some(limit) = scaled.limit(container, &Resource::Memory).map(Bytes) else {
-            if scaled.memory.take().is_some() {
-                self.effects.push(Effect::Watch(scaled.key.clone(), None));
+            if let Some(old) = scaled.memory.take() {
+                self.effects.extend(old.end(&scaled.key));
             }
             return self.brakes.want(cgroup, Holder::Autoscaler, None);
         };
-        let braked = RescueMode::Brake { cpus: self.host.cpus };
-        let has_brake = capabilities.brake && !self.brakes.has_failed(cgroup);
-        let mode = if has_brake { braked } else { RescueMode::HeadStart };
-        let memory = scaled.memory.get_or_insert_with(|| ScaledMemory {
-            mode,
-            limit,
-            limit_since: now,
-            short_since: None,
-            is_reading_due: false,
-            watched: None,
-            slack: Slack::new(now, scaled.scaling.window),
-            trend: capabilities.is_slow.then(Trend::default),
+        let memory = scaled.memory.get_or_insert_with(|| {
+            let slack = Slack::new(now, scaled.scaling.window);
+            ScaledMemory::new(now, mode, limit, slack, capabilities.is_slow)
         });
         memory.mode = mode;
-        if std::mem::replace(&mut memory.limit, limit) != limit {
-            (memory.limit_since, memory.short_since) = (now, None);
+        if limit != memory.limit {
+            memory.grew_at = (limit > memory.limit).then_some(now);
+            (memory.limit, memory.limit_since, memory.swaps) = (limit, now, false);
+            (memory.short, memory.returning, memory.above_brake_since) = (None, None, None);
+            memory.cache_lacks = Bytes(0);
         }
 
         // At its ceiling there is nothing to buy time for, and a brake would only delay the kill.
-        let can_grow = !scaled.scaling.is_ceiling(limit);
+        let can_grow = !scaled.scaling.is_ceiling(memory.armed_limit());
         let threshold = can_grow.then(|| memory.threshold());
         if std::mem::replace(&mut memory.watched, threshold) != threshold {
             let threshold = threshold.map(|usage| Threshold { usage, quiet_until: Nanos(0) });
             self.effects.push(Effect::Watch(scaled.key.clone(), threshold));
         }
         let is_braked =
-            capabilities.brake && can_grow && memory.stall_ends_at().is_none_or(|end| now < end);
-        self.brakes.want(
-            cgroup,
-            Holder::Autoscaler,
-            braked.below(limit).high.filter(|_| is_braked),
-        );
+            capabilities.brake && can_grow && memory.short.as_ref().is_none_or(|it| now < it.until);
+        let high = is_braked.then(|| self.host.brake().high(memory.armed_limit()));
+        self.brakes.want(cgroup, Holder::Autoscaler, high);
         if !container.is_writing()
             && container.operation().is_none_or(|it| !it.is_rescue)
             && std::mem::take(&mut memory.is_reading_due)
         {
             self.effects.push(Effect::ReadMemory(scaled.key.clone()));
         }
+    }
+
+    pub(in crate::control) fn read_memory(&mut self, cgroup: &CgroupPath) {
+        let scaled = self.autoscaler.scaled.get(cgroup).filter(|it| it.memory.is_some());
+        self.effects.extend(scaled.map(|it| Effect::ReadMemory(it.key.clone())));
     }
 
     /// Bridges the seconds between a daemon's start and its first snapshot.
@@ -109,70 +198,170 @@ impl Controller {
     }
 
     pub(super) fn review_memory(&mut self, sample: &Sample) -> Option<()> {
+        let hot = self.hot_cache(&sample.cgroup);
         let (scaled, readings) =
             (self.autoscaler.scaled.get_mut(&sample.cgroup)?, sample.readings.memory?);
         let memory = scaled.memory.as_mut()?;
-        if readings.usage >= memory.threshold()
-            || memory.short_since.is_some()
-            || memory.trend.is_some()
-        {
+        let is_due = readings.usage >= memory.threshold()
+            || memory.short.is_some()
+            || memory.trend.is_some();
+        if is_due {
             self.effects.push(Effect::ReadMemory(scaled.key.clone()));
         }
-        let cache = match sample.readings.memory_split {
-            Some(split) => split.file.saturating_sub(split.shmem),
-            None => readings.usage.saturating_sub(readings.working_set.unwrap_or(readings.usage)),
+        let split = sample.readings.memory_split;
+        let inactive =
+            readings.usage.saturating_sub(readings.working_set.unwrap_or(readings.usage));
+        let at_peak = Footprint {
+            usage: readings.window_peak.unwrap_or(readings.usage),
+            cache: split.and_then(|it| it.reclaimable).unwrap_or(inactive),
+            swapped: split.and_then(|it| it.swap).unwrap_or_default(),
         };
-        let peak = readings.window_peak.unwrap_or(readings.usage).saturating_sub(cache);
-        memory.slack.observe(self.now, memory.mode.limit_for(peak).0);
+        // Whether mapped pages are in use could be found out only by stalling whoever uses them.
+        let spared = hot.max(split.and_then(|it| it.mapped).unwrap_or_default());
+        memory.slack.observe(self.now, memory.mode.limit_for(at_peak.need(spared)).0);
+        if !is_due {
+            self.choose_victim(&sample.cgroup, Footprint { usage: readings.usage, ..at_peak });
+        }
         self.give_back(&sample.cgroup, &Resource::Memory, |it| Some(&mut it.memory.as_mut()?.slack))
     }
 
-    /// Grows the limit if memory that cannot be reclaimed has passed the threshold.
-    pub(in crate::control) fn check_memory(&mut self, reading: &MemoryReading) {
-        let MemoryReading { cgroup: key, limit, footprint, alarm_at } = reading;
-        let (cgroup, now) = (&key.path, self.now);
+    /// Grows the limit if its need has passed the threshold.
+    pub(in crate::control) fn check_memory(&mut self, reading: &MemoryReading) -> Option<()> {
+        let (key, now) = (&reading.cgroup, self.now);
+        let cgroup = &key.path;
         if !self.is_managed(key)
-            || self.note_limits(cgroup, &[(Resource::Memory, *limit)].into_iter().collect())
+            || self.note_limits(cgroup, &[(Resource::Memory, reading.limit)].into_iter().collect())
         {
-            return;
+            return None;
         }
         // The owner would refuse, and the next attempt would then have to wait.
         if self.capabilities(cgroup).keeps_size && !self.pods.are_known() {
-            return;
+            return None;
         }
-        let memory = self.autoscaler.scaled.get_mut(cgroup).and_then(|it| it.memory.as_mut());
-        let (Some(memory), Some(container)) = (memory, self.containers.get(cgroup)) else { return };
-        let need = footprint.unreclaimable();
-        let expected = memory.trend.as_mut().map_or(need, |trend| trend.forecast(now, need));
+        let (footprint, vital) = (Footprint::from(reading.memory), self.vital_memory(reading)?);
+        self.choose_victim(cgroup, footprint);
+        let (memory, container) =
+            (self.autoscaler.memory_mut(cgroup)?, self.containers.get(cgroup)?);
+        let expected = memory.trend.as_mut().map_or(vital, |trend| trend.forecast(now, vital));
+        // The passes do not see a burst that only pushes cache out.
+        memory.slack.observe(now, memory.mode.limit_for(vital).0);
+        if expected >= memory.threshold() && memory.returning.is_some() {
+            // It has a use for what was being taken back. A limit that may yet land needs its brake.
+            memory.returning.take_if(|_| !container.is_writing());
+            memory.is_reading_due = true;
+            self.touched.insert(cgroup.clone());
+            if container.operation().is_some_and(|it| it.is_take_back()) {
+                self.put_off(cgroup);
+            }
+            return None;
+        }
         let lasted = now.saturating_sub(memory.limit_since);
         let Some(wanted) = memory.mode.grown(memory.limit, expected, lasted) else {
-            let is_cached = footprint.cache.0 > footprint.usage.0 / 16;
-            if memory.short_since.take().is_some() {
-                self.touched.insert(cgroup.clone());
-            } else if let Some(usage) =
-                memory.watched.filter(|_| is_cached && memory.mode != RescueMode::HeadStart)
-            {
-                let threshold = Threshold { usage, quiet_until: now + CACHE_QUIET };
-                self.effects.push(Effect::Watch(key.clone(), Some(threshold)));
-            }
-            return;
+            return self.check_cache(reading);
         };
         memory.slack.wanted_more(now);
-        memory.short_since.get_or_insert(now);
+        memory.last_want = Some((now, vital));
+        let (until, lacks, alarm_at) = (now + MAX_STALL, Bytes(0), reading.alarm_at);
+        let short = memory.short.get_or_insert(Short { until, lacks, within: None, alarm_at });
+        // A wait for room is part of the time that a rescue takes.
+        let alarm_at = if now < short.until { short.alarm_at.or(alarm_at) } else { alarm_at };
         self.touched.insert(cgroup.clone());
         if container.is_writing() || container.operation().is_some_and(|it| it.is_rescue) {
             memory.is_reading_due = true;
-            return;
+            return None;
         }
 
-        let cause = match expected > need {
-            true => format!("autoscaling, as its memory is growing from {need} towards {expected}"),
-            false => format!("autoscaling, as it needs {need}"),
+        let least = memory.mode.limit_for(expected).min(wanted);
+        let (wanted, room) = self.find_room(reading, least, wanted)?;
+        let cause = match expected > vital {
+            true => {
+                format!("autoscaling, as its memory is growing from {vital} towards {expected}")
+            }
+            false => format!("autoscaling, as it needs {vital}"),
         };
-        if let Some(request) = self.grow(cgroup, &Resource::Memory, wanted.0, cause) {
-            let rescue = Some(Rescue { footprint: *footprint, alarm_at: *alarm_at });
-            self.put_off(cgroup);
-            self.start(cgroup, Request { rescue, ..request });
+        match self.grow(cgroup, &Resource::Memory, wanted.0, Some(room), cause) {
+            Some(request) => self.rescue(cgroup, request, Rescue { footprint, alarm_at }),
+            None => self.report_swapping(cgroup, footprint)?,
         }
+        Some(())
+    }
+
+    fn rescue(&mut self, cgroup: &CgroupPath, request: Request, rescue: Rescue) {
+        self.touch(cgroup);
+        self.put_off(cgroup);
+        self.start(cgroup, Request { rescue: Some(rescue), ..request });
+    }
+
+    /// The memory without which a container would be killed or would swap, as the outcome shows it.
+    fn vital_memory(&mut self, reading: &MemoryReading) -> Option<Bytes> {
+        let (cgroup, state, now) = (&reading.cgroup.path, reading.memory, self.now);
+        let memory = self.autoscaler.memory_mut(cgroup)?;
+        // A proof stands once the brake has been lifted for want of room, or that would come back.
+        let is_proved = memory.short.is_some() && memory.above_brake_since.is_some();
+        let lifted = memory.mode.below(memory.limit).high.filter(|_| is_proved);
+        let high = self.brakes.in_force(cgroup).or(lifted);
+        let is_held = high.is_some_and(|it| Brake::is_holding(it, state.usage));
+        state.refaulted.inspect(|count| memory.hot.observe(now, *count, state.cache));
+        memory.above_brake_since = is_held.then(|| memory.above_brake_since.unwrap_or(now));
+        let pinned = match memory.above_brake_since {
+            Some(since) if since + PINNED_AFTER <= now => {
+                memory.hot.prove(now, state.cache);
+                state.cache
+            }
+            Some(_) => {
+                self.timers.set(Timer::Memory(cgroup.clone()), now + POLL_INTERVAL);
+                Bytes(0)
+            }
+            None => Bytes(0),
+        };
+        Some(Footprint::from(state).need(pinned))
+    }
+
+    /// Grows a container that is in no danger, if the cache that it keeps reading does not fit.
+    fn check_cache(&mut self, reading: &MemoryReading) -> Option<()> {
+        let (key, footprint, now) = (&reading.cgroup, Footprint::from(reading.memory), self.now);
+        let (cgroup, memory) = (&key.path, self.autoscaler.memory_mut(&key.path)?);
+        let is_cached = footprint.cache.0 > footprint.usage.0 / 16;
+        if memory.short.take().is_some() {
+            self.touched.insert(cgroup.clone());
+        } else if let Some(usage) =
+            memory.watched.filter(|_| is_cached && memory.mode != RescueMode::HeadStart)
+        {
+            let threshold = Threshold { usage, quiet_until: now + CACHE_QUIET };
+            self.effects.push(Effect::Watch(key.clone(), Some(threshold)));
+        }
+        let need = footprint.need(memory.hot.amount(now));
+        memory.cache_lacks = Bytes(0);
+        if need < memory.threshold()
+            || !self.containers.get(cgroup)?.is_idle()
+            || memory.returning.is_some()
+        {
+            return None;
+        }
+        memory.slack.wanted_more(now);
+        memory.last_want = Some((now, footprint.need(Bytes(0))));
+        let wanted = memory.mode.limit_for(need + Bytes(need.0 / 8));
+        let (wanted, room) = self.find_room(reading, wanted, wanted)?;
+        let cause = format!("autoscaling, as it needs {need} with the cache that it keeps reading");
+        let request = self.grow(cgroup, &Resource::Memory, wanted.0, Some(room), cause)?;
+        self.rescue(cgroup, request, Rescue { footprint, alarm_at: None });
+        Some(())
+    }
+
+    /// With swap, a container that cannot grow is not killed. It only gets slow.
+    fn report_swapping(&mut self, cgroup: &CgroupPath, footprint: Footprint) -> Option<()> {
+        let scaled = self.autoscaler.scaled.get_mut(cgroup)?;
+        let ((denial, _), memory) =
+            (scaled.denials.get(&Resource::Memory)?, scaled.memory.as_mut()?);
+        let (limit, swapped, why) = (memory.limit, footprint.swapped, denial.reason());
+        let swaps = swapped.0 > limit.0 / 16 && footprint.need(Bytes(0)) > limit;
+        if swaps && !std::mem::replace(&mut memory.swaps, true) {
+            let reason = format!(
+                "{cgroup} is swapping at a limit of {limit}, with {swapped} swapped out: {why}. Limit \
+                 its `swap` to have it killed instead"
+            );
+            self.report(EventKind::Swapping, cgroup, reason, json!(footprint));
+        }
+        Some(())
     }
 }

@@ -5,7 +5,9 @@
 
 mod cpu;
 mod growth;
+mod lending;
 mod memory;
+mod room;
 
 use std::collections::BTreeMap;
 
@@ -15,10 +17,11 @@ use serde_json::json;
 use self::cpu::ScaledCpu;
 use self::growth::{DEMAND_LASTS, Denial, RecentDemand};
 use self::memory::ScaledMemory;
+use self::room::Room;
 use super::brakes::Holder;
 use super::container::Container;
 use super::replies::Answer;
-use super::{CgroupKey, Controller, Effect, Role, Target};
+use super::{CgroupKey, Controller, Role, Target};
 use crate::event::EventKind;
 use crate::policy::autoscale::Scaling;
 use crate::policy::{Backoff, Refusal, Retry};
@@ -31,6 +34,7 @@ const AFTER_FAILED_RAISE: Backoff = Backoff::millis(100, 2_000);
 pub struct Autoscaler {
     scaled: BTreeMap<CgroupPath, ScaledContainer>,
     demand: RecentDemand,
+    room: Room,
     /// The last container that was launched. Without a daemon, it is the only one that is scaled.
     launch: Option<CgroupPath>,
 }
@@ -57,6 +61,28 @@ impl Autoscaler {
         self.launch.is_some()
     }
 
+    pub fn is_measuring(&self) -> bool {
+        self.room.measuring.is_some()
+    }
+
+    /// Whether lent memory is being taken back from a container.
+    pub fn is_returning(&self, cgroup: &CgroupPath) -> bool {
+        self.memory(cgroup).is_some_and(|it| it.returning.is_some())
+    }
+
+    fn memory(&self, cgroup: &CgroupPath) -> Option<&ScaledMemory> {
+        self.scaled.get(cgroup)?.memory.as_ref()
+    }
+
+    fn memory_mut(&mut self, cgroup: &CgroupPath) -> Option<&mut ScaledMemory> {
+        self.scaled.get_mut(cgroup)?.memory.as_mut()
+    }
+
+    /// The containers whose memory is scaled.
+    fn memories(&self) -> impl Iterator<Item = (&CgroupPath, &ScaledMemory)> {
+        self.scaled.iter().filter_map(|(cgroup, it)| Some((cgroup, it.memory.as_ref()?)))
+    }
+
     /// Whether the container still wants the step that waits in the queue.
     pub fn awaits(&self, cgroup: &CgroupPath, step: &Target) -> bool {
         let Some(scaled) = self.scaled.get(cgroup) else { return false };
@@ -67,7 +93,7 @@ impl Autoscaler {
     pub fn deadlines(&self, cgroup: &CgroupPath) -> impl Iterator<Item = Nanos> {
         self.scaled.get(cgroup).into_iter().flat_map(|scaled| {
             let lapses = scaled.denials.values().map(|(_, at)| *at + DEMAND_LASTS);
-            lapses.chain(scaled.memory.as_ref().and_then(ScaledMemory::stall_ends_at))
+            lapses.chain(scaled.memory.iter().flat_map(ScaledMemory::deadlines))
         })
     }
 }
@@ -105,7 +131,7 @@ impl Controller {
         let known = self.autoscaler.scaled.get(cgroup).map(|it| (it.key.clone(), &it.scaling));
         if known != wanted {
             if let Some(old) = self.autoscaler.scaled.remove(cgroup) {
-                self.effects.push(Effect::Watch(old.key, None));
+                self.effects.extend(old.memory.into_iter().flat_map(|it| it.end(&old.key)));
                 self.brakes.want(cgroup, Holder::Autoscaler, None);
                 // The path may be that of another cgroup now.
                 self.brakes.lost(cgroup);
@@ -147,6 +173,7 @@ impl Controller {
             self.review_cpu(sample, snapshot.monotonic);
             self.review_memory(sample);
         }
+        self.review_room(snapshot);
     }
 
     /// Takes the answer to one of the autoscaler's requests. Says whether it is worth an event.

@@ -30,6 +30,8 @@ pub struct Parent {
 pub struct ParentUsage {
     pub limit: Bytes,
     pub usage: Bytes,
+    /// This alone includes the cache.
+    pub charged: Bytes,
     /// Those that were asked about and have processes.
     pub members: Vec<(CgroupKey, Bytes)>,
 }
@@ -86,7 +88,10 @@ impl Controller {
         measured: &ParentUsage,
         since: Nanos,
     ) -> Option<Bytes> {
-        let marks = Marks::below(measured.limit, self.host.cpus);
+        let marks = Marks::below(measured.limit, self.host.brake());
+        // Halfway from the brake to the limit, what looked like cache has proved not to be.
+        let is_pinned = self.brakes.in_force(cgroup) == Some(marks.high)
+            && measured.charged.0 >= marks.high.0.midpoint(measured.limit.0);
         let usage_of = |it: &Enforced| {
             measured
                 .members
@@ -96,7 +101,8 @@ impl Controller {
         };
         let is_pretended = |it: &&Enforced| matches!(it.kill, Some(KillState::Pretended));
         let pretended = self.members(cgroup).filter(is_pretended).filter_map(usage_of).sum();
-        let usage = measured.usage.saturating_sub(pretended);
+        let usage = if is_pinned { measured.charged } else { measured.usage };
+        let usage = usage.saturating_sub(pretended);
         let dying =
             self.members(cgroup).filter(|it| it.kill.as_ref().is_some_and(KillState::is_dying));
         let dying = Vec::from_iter(dying.map(|it| it.container.key.clone()));

@@ -65,7 +65,8 @@ impl World {
         {
             self.step(Input::Gone(CgroupKey { path, id }));
         }
-        self.step(Input::Resize(caller, key, resize));
+        let found = self.kernel.cgroups[&key.path].all_limits();
+        self.step(Input::Resize(caller, key, found, resize));
         Some(caller)
     }
 

@@ -46,6 +46,7 @@ impl World {
                 Input::BrakeSet(cgroup, Ok(()))
             }
             Effect::ReadMemory(key) => self.kernel.read_memory(key, None)?,
+            Effect::MeasureRoom(containers) => Input::Room(self.kernel.measure_room(containers)),
             Effect::Inspect(key) => match self.kernel.get(&key) {
                 Some(cgroup) => Input::Inspected(key, cgroup.all_limits()),
                 None => Input::Gone(key),
@@ -164,7 +165,9 @@ impl World {
             .into_iter()
             .filter_map(|key| Some((key.clone(), Bytes(self.kernel.get(&key)?.need))));
         let members = members.filter(|(_, usage)| usage.0 > 0).collect();
-        Some(ParentUsage { limit, usage: self.kernel.usage_within(parent), members })
+        let usage = self.kernel.usage_within(parent);
+        let charged = usage + Bytes(self.kernel.cgroups[parent].cache);
+        Some(ParentUsage { limit, usage, charged, members })
     }
 }
 

@@ -9,7 +9,8 @@ use cgwarden_common::model::{
 };
 use jiff::Timestamp;
 
-use crate::control::{CgroupKey, Input, MemoryReading, Threshold};
+use crate::control::{CgroupKey, Input, MemoryReading, RoomReading, Threshold};
+use crate::kernel::cgroupfs::MemoryState;
 use crate::policy::shrink::Footprint;
 
 const PERIOD: u64 = 100_000_000;
@@ -17,6 +18,8 @@ const PERIOD: u64 = 100_000_000;
 #[derive(Default)]
 pub struct Kernel {
     pub cgroups: BTreeMap<CgroupPath, Cgroup>,
+    /// The memory that is neither a cgroup's nor to be had.
+    pub taken: u64,
     last_id: u64,
 }
 
@@ -32,9 +35,14 @@ pub struct Cgroup {
     pub lacks_memory_controller: bool,
     /// The memory that its processes hold. Nothing kills them for it.
     pub need: u64,
+    /// Cache that looks as if it could be dropped, and what it has had to read back.
+    pub cache: u64,
+    pub refaulted: u64,
+    pub swapped: u64,
     /// The millicores that they would use.
     pub demand: u64,
     pub ignores_sigterm: bool,
+    pub is_first_victim: bool,
     /// Whether something other than the agent has written a limit.
     pub was_overwritten: bool,
     cpu_time: u64,
@@ -67,7 +75,13 @@ impl Cgroup {
     }
 
     pub fn footprint(&self) -> Footprint {
-        Footprint { usage: Bytes(self.need), cache: Bytes(0) }
+        self.memory().into()
+    }
+
+    pub fn memory(&self) -> MemoryState {
+        let [usage, cache, swapped, refaulted] =
+            [self.need + self.cache, self.cache, self.swapped, self.refaulted].map(Bytes);
+        MemoryState { usage, cache, mapped: Bytes(0), swapped, refaulted: Some(refaulted) }
     }
 
     pub fn is_past_threshold(&self) -> bool {
@@ -88,14 +102,32 @@ impl Cgroup {
         });
         let limit =
             Some(amount(Resource::Memory).map_or(Limit::Unlimited, |it| Limit::At(Bytes(it))));
+        let (usage, working_set) = (self.memory().usage, Some(Bytes(self.need)));
         sample.readings.memory =
-            Some(Memory { limit, ..Memory::new(Bytes(self.need), Source::Ebpf) });
+            Some(Memory { limit, working_set, ..Memory::new(usage, Source::Ebpf) });
         sample
     }
 }
 
 impl Kernel {
     pub const PAGE_SIZE: u64 = 4096;
+    pub const MEMORY: u64 = 64 << 30;
+
+    pub fn available(&self) -> Bytes {
+        Bytes(Self::MEMORY - self.taken).saturating_sub(self.usage_within(&CgroupPath::root()))
+    }
+
+    pub fn measure_room(&mut self, containers: Vec<CgroupKey>) -> RoomReading {
+        let state = |it: CgroupKey| Some((it.path.clone(), self.get(&it)?.memory()));
+        let containers = BTreeMap::from_iter(containers.into_iter().filter_map(state));
+        let cap = |above: CgroupPath| {
+            let limit = self.cgroups.get(&above)?.limit(&Resource::Memory).amount()?;
+            Some((above.clone(), (Bytes(limit), self.usage_within(&above))))
+        };
+        let caps =
+            containers.keys().flat_map(|it| it.ancestors().skip(1)).filter_map(cap).collect();
+        RoomReading { available: self.available(), containers, caps }
+    }
 
     /// Makes a cgroup, unless there is one.
     pub fn create(&mut self, path: &CgroupPath) -> &mut Cgroup {
@@ -133,8 +165,9 @@ impl Kernel {
 
     pub fn read_memory(&mut self, key: CgroupKey, alarm_at: Option<Nanos>) -> Option<Input> {
         let cgroup = self.get(&key)?;
-        let (limit, footprint) = (cgroup.limit(&Resource::Memory), cgroup.footprint());
-        Some(Input::Memory(MemoryReading { cgroup: key, limit, footprint, alarm_at }))
+        let (limit, memory) = (cgroup.limit(&Resource::Memory), cgroup.memory());
+        let available = self.available();
+        Some(Input::Memory(MemoryReading { cgroup: key, limit, memory, available, alarm_at }))
     }
 
     /// The memory of a cgroup with its descendants.

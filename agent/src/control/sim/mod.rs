@@ -1,13 +1,15 @@
 //! The real controller, run against a fake kernel, owners, store and clock.
 //!
 //! `schedules` lets proptest choose what happens and in which order, `scenarios` tells one story for
-//! each behaviour, and `bench` replays a week of load. [`Checker`] watches every step of the first two.
+//! each behaviour, `mixes` runs random loads on a small node that kills, and `bench` replays a week of
+//! load. [`Checker`] watches every step of all but the last.
 
 mod bench;
 mod checker;
 mod commands;
 mod executor;
 mod kernel;
+mod mixes;
 mod owners;
 mod scenarios;
 mod schedules;
@@ -28,4 +30,8 @@ fn path(text: &str) -> CgroupPath {
 
 fn seconds(count: u64) -> Nanos {
     Nanos(count * SECOND)
+}
+
+fn is_full() -> bool {
+    std::env::var("CGWARDEN_TEST_EFFORT").is_ok_and(|effort| effort == "full")
 }

@@ -112,7 +112,13 @@ pub fn plan(
         .map(|of| (of.clone(), cgroup.limit(of)))
         .collect();
     let footprint = lowered_limit(cgroup, size).map(|_| cgroup.footprint());
-    Ok(Plan { writes: Writes(serde_json::to_value(steps).unwrap()), before, footprint })
+    Ok(Plan {
+        writes: Writes(serde_json::to_value(steps).unwrap()),
+        before,
+        footprint,
+        warning: None,
+        suspends_swap: false,
+    })
 }
 
 fn lowered_limit(cgroup: &Cgroup, size: &Size) -> Option<Bytes> {
@@ -122,8 +128,7 @@ fn lowered_limit(cgroup: &Cgroup, size: &Size) -> Option<Bytes> {
 }
 
 pub fn check_shrink(cgroup: &Cgroup, size: &Size) -> Result<(), Refusal> {
-    lowered_limit(cgroup, size)
-        .map_or(Ok(()), |limit| shrink::excess(cgroup.footprint(), limit).map(drop))
+    lowered_limit(cgroup, size).map_or(Ok(()), |limit| shrink::check(cgroup.footprint(), limit))
 }
 
 pub fn is_complete(cgroup: &Cgroup, writes: &Writes) -> bool {

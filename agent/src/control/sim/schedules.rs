@@ -10,7 +10,7 @@ use proptest::test_runner::{Config as Runs, RngSeed, TestRunner};
 use super::commands::{act, config, launch, resize, set};
 use super::store::Disk;
 use super::world::Fault;
-use super::{MIB, World, path, seconds};
+use super::{MIB, World, is_full, path, seconds};
 use crate::config::Config;
 use crate::control::{Action, Autoscale, Input, Launch, Outcome, Resize, Role, SizeRequest};
 use crate::event::Event;
@@ -223,9 +223,8 @@ fn run_schedule(configuration: usize, moves: &[Move], probe: (usize, u64, u8)) {
 /// `CGWARDEN_SIM_SCHEDULES` sets how many there are in all, and `CGWARDEN_SIM_SEED` picks others.
 fn run_half_of_the_schedules(half: u64) {
     let setting = |name| std::env::var(name).ok().map(|it| it.parse::<u32>().unwrap());
-    let is_full = std::env::var("CGWARDEN_TEST_EFFORT").is_ok_and(|effort| effort == "full");
     let cases =
-        setting("CGWARDEN_SIM_SCHEDULES").unwrap_or(if is_full { 1_000_000 } else { 10_000 }) / 2;
+        setting("CGWARDEN_SIM_SCHEDULES").unwrap_or(if is_full() { 1_000_000 } else { 10_000 }) / 2;
     let rng_seed = RngSeed::Fixed(2 * u64::from(setting("CGWARDEN_SIM_SEED").unwrap_or(0)) + half);
     let schedules =
         (0..CONFIGS.len(), vec(any_move(), 1..48), (0..CGROUPS.len(), 8..110_u64, 0..8_u8));

@@ -53,7 +53,7 @@ pub struct World {
 }
 
 fn machine() -> Resources {
-    [(Resource::Cpu, 16_000), (Resource::Memory, 64 << 30)].into_iter().collect()
+    [(Resource::Cpu, 16_000), (Resource::Memory, Kernel::MEMORY)].into_iter().collect()
 }
 
 fn controller(role: Role, config: &Arc<Config>) -> Controller {
@@ -148,7 +148,7 @@ impl World {
 
     fn execute(&mut self, effect: Effect) -> Option<Input> {
         match effect {
-            Effect::Raise { operation, cgroup_id, size } => {
+            Effect::Raise { operation, cgroup_id, size, .. } => {
                 let key = CgroupKey { path: operation.cgroup.clone(), id: cgroup_id };
                 let plan = owners::plan(&mut self.kernel, &key.path, Some(cgroup_id), &size);
                 for step in plan.iter().flat_map(|plan| Step::all_in(&plan.writes)) {
@@ -168,6 +168,9 @@ impl World {
                 return answer;
             }
             Effect::Watch(key, threshold) => self.kernel.get(&key)?.threshold = threshold,
+            Effect::SetFirstVictim(key, is_first) => {
+                self.kernel.get(&key)?.is_first_victim = is_first
+            }
             Effect::Log(event) => self.log.push(event),
             Effect::Reply(caller, reply) => {
                 assert!(self.replies.insert(caller, reply.map(Some)).is_none())

@@ -10,11 +10,26 @@ use cgwarden_common::model::{
 };
 use rustix::io::pread;
 
+use super::memory_stat::MemoryStat;
 use super::{Controller, Dir, Hierarchy, Keyed, Version};
 use crate::kernel::host;
 
 /// More than any file that is read here holds.
 const MAX_FILE_BYTES: usize = 8192;
+
+/// A cgroup's memory at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MemoryState {
+    pub usage: Bytes,
+    /// The part that the kernel can probably drop without swap.
+    pub cache: Bytes,
+    /// The part of that which processes have mapped.
+    pub mapped: Bytes,
+    /// What is only in swap.
+    pub swapped: Bytes,
+    /// All the cache that was ever dropped and read again, if the kernel counts that.
+    pub refaulted: Option<Bytes>,
+}
 
 /// Reads one cgroup in one hierarchy. A reading is absent when the cgroup lacks the controller or
 /// has gone. Files stay open until [`Meter::close`], which makes reading again three times cheaper.
@@ -27,6 +42,10 @@ pub struct Meter {
 }
 
 impl Meter {
+    pub(super) fn of_memory(dir: Dir, version: Version) -> Self {
+        Self { dir, version, counts_cpu: false, open: Vec::new() }
+    }
+
     pub fn new(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Self {
         Self {
             dir: hierarchy.dir(cgroup),
@@ -57,10 +76,26 @@ impl Meter {
         self.number(self.named("memory.usage_in_bytes", "memory.current")).map(Bytes)
     }
 
-    /// The memory that the kernel can drop without swap.
-    pub fn reclaimable(&mut self) -> Option<Bytes> {
+    /// Its memory now. The cache is read after the usage, so that what is read in meanwhile is not
+    /// taken for anything else.
+    pub fn memory_state(&mut self) -> Option<MemoryState> {
+        let usage = self.memory_usage()?;
+        let swap = self.swap_file();
+        self.with_stat(|stat| Some(state_in(stat, usage, swap)))
+    }
+
+    fn swap_file(&mut self) -> Option<Bytes> {
+        (self.version == Version::V2).then(|| self.number("memory.swap.current"))?.map(Bytes)
+    }
+
+    /// On v1, what the kernel uses on its behalf.
+    pub fn v1_kernel_memory(&mut self) -> Option<Bytes> {
+        (self.version == Version::V1).then(|| self.number("memory.kmem.usage_in_bytes"))?.map(Bytes)
+    }
+
+    fn with_stat<T>(&mut self, parse: impl FnOnce(MemoryStat) -> Option<T>) -> Option<T> {
         let version = self.version;
-        self.with("memory.stat", |stat| Some(super::reclaim::reclaimable(version, stat)))
+        self.with("memory.stat", |text| parse(MemoryStat(version, text)))
     }
 
     pub fn inactive_file(&mut self) -> Option<Bytes> {
@@ -136,20 +171,28 @@ impl Meter {
     }
 
     pub fn memory_split(&mut self) -> Option<MemorySplit> {
-        let keys = match self.version {
-            Version::V1 => ["total_rss", "total_cache", "total_shmem", "total_swap"],
-            Version::V2 => ["anon", "file", "shmem", "swap"],
-        };
-        let [anon, file, shmem, swap] =
-            self.with("memory.stat", |text| Some(keys.map(|key| Keyed(text).get(key))))?;
-        let swap = swap.or_else(|| self.number("memory.swap.current")).map(Bytes);
-        Some(MemorySplit {
-            anon: Bytes(anon?),
-            file: Bytes(file?),
-            shmem: Bytes(shmem?),
-            swap,
-            source: Source::Cgroupfs,
-        })
+        let (usage, swap, kernel) =
+            (self.memory_usage()?, self.swap_file(), self.v1_kernel_memory());
+        let mut split = self.with_stat(|stat| {
+            let state = state_in(stat, usage, swap);
+            Some(MemorySplit {
+                anon: stat.get("total_rss", "anon")?,
+                file: stat.get("total_cache", "file")?,
+                shmem: stat.get("total_shmem", "shmem")?,
+                swap: swap.or(stat.get("total_swap", "swap")),
+                kernel: stat.kernel().or(kernel),
+                socket: stat.get("sock", "sock"),
+                mapped: Some(state.mapped),
+                reclaimable: Some(state.cache),
+                unreclaimable: None,
+                refaulted: state.refaulted,
+                source: Source::Cgroupfs,
+            })
+        })?;
+        // Cache that goes between two reads must not be taken for anything else either.
+        let usage = usage.min(self.memory_usage()?);
+        split.unreclaimable = split.reclaimable.map(|cache| usage.saturating_sub(cache));
+        Some(split)
     }
 
     fn pressure(&mut self) -> Option<Pressure> {
@@ -195,6 +238,19 @@ impl Meter {
         }
         self.open.push((name, File::open(self.dir.path().join(name))?));
         Ok(self.open.len() - 1)
+    }
+}
+
+/// `swap` is from the file that v2 has for it.
+fn state_in(stat: MemoryStat, usage: Bytes, swap: Option<Bytes>) -> MemoryState {
+    let swap = swap.or(stat.get("total_swap", "swap")).unwrap_or_default();
+    let in_both = stat.get("total_swapcached", "swapcached").unwrap_or_default();
+    MemoryState {
+        usage,
+        cache: stat.cache(usage, host::charged_ahead()),
+        mapped: stat.mapped(),
+        swapped: swap.saturating_sub(in_both),
+        refaulted: stat.refaulted(),
     }
 }
 

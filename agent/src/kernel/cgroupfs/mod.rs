@@ -2,8 +2,11 @@
 
 mod file;
 mod hierarchy;
+mod inner;
+mod kernel_cache;
 mod lifecycle;
 mod limits;
+mod memory_stat;
 mod meter;
 mod reclaim;
 mod step;
@@ -11,8 +14,10 @@ mod walk;
 
 pub use file::{Dir, FileError, Keyed};
 pub use hierarchy::{Controller, Hierarchies, Hierarchy, HierarchyError, Scope, Version};
+pub use inner::BRAKE_ATTRIBUTE;
+pub use kernel_cache::KernelCache;
 pub use lifecycle::LifecycleError;
 pub use limits::{Control, PERIOD, cpu_weight};
-pub use meter::Meter;
+pub use meter::{MemoryState, Meter};
 pub use step::{Setting, Step};
 pub use walk::ROOT_ID;

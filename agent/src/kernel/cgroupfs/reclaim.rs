@@ -1,4 +1,4 @@
-//! Finding out how much of a cgroup's memory is cache, and taking that back.
+//! Taking a cgroup's cache back.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -8,19 +8,11 @@ use cgwarden_common::model::Bytes;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use super::limits::whole_pages;
-use super::{Control, FileError, Keyed, Step, Version};
+use super::memory_stat::MemoryStat;
+use super::{Control, FileError, MemoryState, Meter, Step, Version};
 
 /// The longest that one write to `memory.high` may throttle a workload.
 const THROTTLE_SECONDS: u32 = 1;
-
-/// The cache in a `memory.stat`.
-pub(super) fn reclaimable(version: Version, stat: &str) -> Bytes {
-    let keys: &[&str] = match version {
-        Version::V1 => &["total_active_file", "total_inactive_file"],
-        Version::V2 => &["active_file", "inactive_file", "slab_reclaimable"],
-    };
-    keys.iter().filter_map(|key| Keyed(stat).get(key)).map(Bytes).sum()
-}
 
 /// These apply to the control of memory.
 impl Control {
@@ -30,9 +22,14 @@ impl Control {
         self.dir.parse(if v1 { "memory.usage_in_bytes" } else { "memory.current" }).map(Bytes)
     }
 
-    /// The part that the kernel can drop without swap. It leaves out tmpfs and locked pages.
-    pub fn memory_cache(&self) -> Result<Bytes, FileError> {
-        Ok(reclaimable(self.version, &self.dir.read("memory.stat")?))
+    /// Absent once the cgroup has gone.
+    pub fn memory_state(&self) -> Option<MemoryState> {
+        Meter::of_memory(self.dir.clone(), self.version).memory_state()
+    }
+
+    /// The page cache, which unlike the rest of the cache is sure to go when it must.
+    pub fn page_cache(&self) -> Result<Bytes, FileError> {
+        Ok(MemoryStat(self.version, &self.dir.read("memory.stat")?).page_cache())
     }
 
     /// The file of a v2 memory limit. Writing a higher one to it cannot block.
@@ -49,9 +46,25 @@ impl Control {
         Step::towards(&self.dir, "memory.high", whole_pages(goal.0))
     }
 
+    /// The passing change that keeps reclaim from swapping, on a kernel that has no better way.
+    pub fn no_swap_step(&self) -> Result<Option<Step>, FileError> {
+        let file =
+            if self.version == Version::V1 { "memory.swappiness" } else { "memory.swap.max" };
+        match !self.takes_swappiness() && self.dir.has(file) {
+            true => Step::towards(&self.dir, file, 0),
+            false => Ok(None),
+        }
+    }
+
+    /// Since Linux 6.11.
+    fn takes_swappiness(&self) -> bool {
+        self.dir.write("memory.reclaim", "0 swappiness=0").is_ok()
+    }
+
     /// Asks the kernel to take back `amount`. It may fall short, so read the usage again.
-    pub fn reclaim(&self, amount: Bytes) -> Result<(), FileError> {
-        match self.dir.write("memory.reclaim", &amount.0.to_string()) {
+    pub fn reclaim(&self, Bytes(amount): Bytes) -> Result<(), FileError> {
+        let option = if self.takes_swappiness() { " swappiness=0" } else { "" };
+        match self.dir.write("memory.reclaim", &format!("{amount}{option}")) {
             Err(error) if matches!(error.errno(), Some(libc::EAGAIN | libc::EINTR)) => Ok(()),
             other => other,
         }

@@ -14,7 +14,7 @@ use self::bus::{Bus, Unit};
 use self::properties::Assignment;
 use super::{Failure, Owner, Shrink, checks};
 use crate::control::Capabilities;
-use crate::kernel::cgroupfs::{Control, Hierarchies, Setting};
+use crate::kernel::cgroupfs::{Control, Hierarchies, Setting, Version};
 use crate::policy::Refusal;
 
 /// How long systemd gets to answer where the caller sets no deadline.
@@ -69,6 +69,9 @@ impl Owner for Systemd {
         let size = &properties::rounded(size);
         // Setting a property enables its controller.
         let controls = checks::controls(all, cgroup, size, Control::prospective)?;
+        if controls.iter().any(|(of, it)| *of == Resource::Swap && it.version == Version::V1) {
+            return Err(Refusal::NoSwapLimit.into());
+        }
         let unit = Changes::plan(cgroup, &controls, size)?;
         Ok((UnitChanges { unit }, checks::check(all, cgroup, &controls, size)?))
     }
@@ -129,7 +132,9 @@ impl Changes {
         let assignments = controls.iter().flat_map(|(resource, control)| {
             let (request, limit) = (size.requests.get(resource), size.limits.get(resource));
             let request = request.and_then(|amount| properties::request(control, resource, amount));
-            request.into_iter().chain(limit.map(|to| properties::limit(control, resource, to)))
+            let high = limit.and_then(|to| properties::high(control, to));
+            let limit = limit.map(|to| properties::limit(control, resource, to));
+            [request, high, limit].into_iter().flatten()
         });
         let planned = Bus::converse(Instant::now() + CALL_TIMEOUT, async |bus| {
             let Some(unit) = bus.unit_at(cgroup).await? else { return Ok(None) };

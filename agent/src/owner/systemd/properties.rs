@@ -44,16 +44,31 @@ pub fn limit(control: &Control, resource: &Resource, limit: Limit<u64>) -> Assig
     let times = |factor| {
         control.rounded(limit).amount().map_or(INFINITY, |amount| amount.saturating_mul(factor))
     };
+    // Without a quota systemd writes the default period. With one it rounds another way than the
+    // agent, unless a whole percent of the period is a whole number.
+    let is_kept = |period: &u64| limit != Limit::Unlimited && period.is_multiple_of(100);
+    let period = Some(control.period_for(limit)).filter(is_kept).unwrap_or(PERIOD);
     let properties = match (resource, control.version) {
+        (Resource::Cpu, _) if limit == Limit::Unlimited => vec![("CPUQuotaPerSecUSec", INFINITY)],
         (Resource::Cpu, _) => {
-            vec![("CPUQuotaPerSecUSec", times(1_000)), ("CPUQuotaPeriodUSec", PERIOD)]
+            vec![("CPUQuotaPerSecUSec", times(1_000)), ("CPUQuotaPeriodUSec", period)]
         }
         // Which of the two counts on v1 depends on the unit's other properties.
         (Resource::Memory, Version::V1) => vec![("MemoryLimit", times(1)), ("MemoryMax", times(1))],
         (Resource::Memory, Version::V2) => vec![("MemoryMax", times(1))],
+        (Resource::Swap, _) => vec![("MemorySwapMax", times(1))],
         _ => vec![("TasksMax", times(1))],
     };
-    Assignment { properties, outcome: control.limit_setting(limit) }
+    Assignment { properties, outcome: control.limit_setting(limit, period) }
+}
+
+/// The assignment that takes a unit's own `MemoryHigh` along to a higher limit.
+pub fn high(control: &Control, limit: Limit<u64>) -> Option<Assignment> {
+    let (high, outcome) = control.raised_high(control.limit().ok()?, limit)?;
+    Some(Assignment {
+        properties: vec![("MemoryHigh", high.amount().unwrap_or(INFINITY))],
+        outcome,
+    })
 }
 
 #[cfg(test)]

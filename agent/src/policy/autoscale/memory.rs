@@ -1,17 +1,61 @@
 //! The room below a memory limit in which a rescue happens, and how far a limit grows.
 //!
-//! Above `memory.high` the kernel delays each charge of 256 KiB by 64 s times the square of the
-//! overage, and never kills. Climbing a gap `G` above `H` therefore takes `64 G³ / (3 · 256 KiB · H²)`
-//! seconds, and that many times less for as many threads. The gap is sized to take [`BOUGHT_SECONDS`].
+//! Above `memory.high` the kernel delays each charge of 64 pages by 64 s times the square of the
+//! overage, and never kills. It skips a delay under 10 ms, so the first 1.25% are free. Climbing from
+//! there, `F`, to a gap `G` above `H` takes `64 (G³ - F³) / (3 · batch · H²)` seconds, and that many
+//! times less for as many threads. The gap is sized to take [`BOUGHT_SECONDS`].
 
 use cgwarden_common::model::{Bytes, Nanos};
 
 const BOUGHT_SECONDS: f64 = 2.0;
-const CHARGE_BATCH: f64 = 262_144.0;
+const FREE_OVERAGE: f64 = 0.0125;
+const MAX_DELAY_SECONDS: f64 = 2.0;
 /// Each CPU can fault one in before it is first delayed.
 const HUGE_PAGE: u64 = 2 << 20;
 const MIB: u64 = 1 << 20;
 const CREEP: Nanos = Nanos(60_000_000_000);
+
+/// What the strength of a brake depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Brake {
+    /// It is to hold as many threads.
+    pub cpus: u64,
+    pub page_size: u64,
+}
+
+impl Brake {
+    fn batch(self) -> f64 {
+        64.0 * self.page_size as f64
+    }
+
+    fn gap(self, limit: u64) -> u64 {
+        let (high, threads) = (limit as f64, self.cpus as f64);
+        let climb = 3.0 * BOUGHT_SECONDS * threads * self.batch() * high.powi(2) / 64.0;
+        let gap = (climb + (FREE_OVERAGE * high).powi(3)).cbrt().max(0.03 * high) as u64;
+        gap.min(limit / 4).max((HUGE_PAGE * (self.cpus + 1)).min(limit / 8))
+    }
+
+    /// The `memory.high` below a limit.
+    pub fn high(self, Bytes(limit): Bytes) -> Bytes {
+        Bytes(limit - self.gap(limit))
+    }
+
+    /// How long a thread on every CPU takes from `high` to `limit`.
+    pub fn time_bought(self, high: Bytes, limit: Bytes) -> Nanos {
+        const SLICES: u16 = 256;
+        let slice = limit.saturating_sub(high).0 as f64 / f64::from(SLICES);
+        let overages = (0..SLICES).map(|it| (f64::from(it) + 0.5) * slice / high.0.max(1) as f64);
+        let delays = overages.filter(|it| *it > FREE_OVERAGE).map(|it| 64.0 * it * it);
+        let seconds =
+            delays.map(|it| it.min(MAX_DELAY_SECONDS)).sum::<f64>() * slice / self.batch();
+        Nanos((1e9 * seconds / self.cpus.max(1) as f64) as u64)
+    }
+
+    /// Whether the kernel delays a workload at this usage, and so has failed to reclaim.
+    pub fn is_holding(high: Bytes, usage: Bytes) -> bool {
+        usage.saturating_sub(high).0 > MIB + (FREE_OVERAGE * high.0 as f64) as u64
+    }
+}
 
 /// Where a container's usage is watched and slowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,20 +69,18 @@ pub struct Levels {
 /// Whether the kernel can be made to slow a container down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RescueMode {
-    /// Through `memory.high`, against as many threads as there are CPUs.
-    Brake { cpus: u64 },
+    /// Through `memory.high`.
+    Brake(Brake),
     /// No: all that helps is a head start.
     HeadStart,
 }
 
 impl RescueMode {
     pub fn below(self, Bytes(limit): Bytes) -> Levels {
-        let Self::Brake { cpus } = self else {
+        let Self::Brake(brake) = self else {
             return Levels { threshold: Bytes(limit - limit / 4), high: None };
         };
-        let cube =
-            3.0 * BOUGHT_SECONDS * cpus as f64 * CHARGE_BATCH * (limit as f64).powi(2) / 64.0;
-        let gap = (cube.cbrt() as u64).max(HUGE_PAGE * (cpus + 1)).min(limit / 8);
+        let gap = brake.gap(limit);
         Levels { threshold: Bytes(limit - gap - gap / 2), high: Some(Bytes(limit - gap)) }
     }
 
@@ -69,32 +111,45 @@ impl RescueMode {
 mod tests {
     use super::*;
 
-    const TWO_CPUS: RescueMode = RescueMode::Brake { cpus: 2 };
+    const TWO_CPUS: RescueMode = RescueMode::Brake(Brake { cpus: 2, page_size: 4096 });
 
-    /// The kernel's delays, added up charge by charge, for one thread.
-    fn seconds_to_climb(limit: u64) -> f64 {
-        let high = TWO_CPUS.below(Bytes(limit)).high.unwrap().0;
+    /// The kernel's delays, added up charge by charge and shared among a thread on every CPU.
+    fn seconds_to_climb(brake: Brake, limit: u64) -> f64 {
+        let high = brake.high(Bytes(limit)).0;
         let delays = (high..limit)
-            .step_by(CHARGE_BATCH as usize)
+            .step_by(64 * brake.page_size as usize)
             .map(|usage| 64.0 * ((usage - high) as f64 / high as f64).powi(2));
-        delays.map(|delay| delay.min(2.0)).sum()
+        delays.filter(|it| *it > 0.01).map(|it| it.min(2.0)).sum::<f64>() / brake.cpus as f64
     }
 
     #[test]
-    fn the_gap_buys_seconds_at_every_size_and_takes_little() {
-        for limit in [32 * MIB, 64 * MIB, 1024 * MIB, 65_536 * MIB] {
+    fn the_gap_buys_seconds_at_every_size_and_on_every_machine() {
+        let small = [32, 64, 1_024, 65_536].map(|mib| (mib, 2, 4_096));
+        for (mib, cpus, page_size) in
+            small.into_iter().chain([(256, 192, 4_096), (256, 2, 65_536), (4_096, 64, 65_536)])
+        {
+            let (brake, limit) = (Brake { cpus, page_size }, Bytes(mib * MIB));
+            let (seconds, high) = (seconds_to_climb(brake, limit.0), brake.high(limit));
+            let told = brake.time_bought(high, limit).0 as f64 / 1e9;
+            // A quarter of so small a limit is all that so many CPUs get.
+            let least = if cpus == 192 { 1.7 } else { 2.0 };
             assert!(
-                (3.0..12.0).contains(&seconds_to_climb(limit)),
-                "{limit}: {}",
-                seconds_to_climb(limit)
+                seconds >= least && (told / seconds - 1.0).abs() < 0.2,
+                "{mib}: {seconds}, {told}"
             );
-            assert!(TWO_CPUS.below(Bytes(limit)).high >= Some(Bytes(limit - limit / 8)));
+            assert!(
+                high.0 >= limit.0 - limit.0 / if (cpus, page_size) == (2, 4_096) { 8 } else { 4 }
+            );
         }
     }
 
     #[test]
     fn a_limit_that_was_chosen_for_a_need_does_not_grow_for_it() {
-        for mode in [TWO_CPUS, RescueMode::Brake { cpus: 256 }, RescueMode::HeadStart] {
+        for mode in [
+            TWO_CPUS,
+            RescueMode::Brake(Brake { cpus: 256, page_size: 4096 }),
+            RescueMode::HeadStart,
+        ] {
             for need in [1, 10 * MIB, 57 * MIB, 1 << 40].map(Bytes) {
                 assert_eq!(mode.grown(mode.limit_for(need), need, CREEP), None);
             }

@@ -2,6 +2,7 @@
 //!
 //! Growth answers pressure at once. Slack goes back slowly, and is judged by peaks.
 
+mod bounds;
 mod cpu;
 mod memory;
 mod slack;
@@ -12,8 +13,9 @@ use std::time::Duration;
 use cgwarden_common::model::{Bytes, Limit, Nanos, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 
+pub use self::bounds::ScalingBounds;
 pub use self::cpu::CpuSample;
-pub use self::memory::RescueMode;
+pub use self::memory::{Brake, RescueMode};
 pub use self::slack::Slack;
 pub use self::trend::Trend;
 
@@ -25,6 +27,9 @@ pub struct Scaling {
     /// How far back the peaks reach that keep slack from going back.
     #[serde(rename = "window_ns")]
     pub window: Nanos,
+    /// Nobody has stated a size of CPU, so the weight that the cgroup has is left alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_weight: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -92,7 +97,7 @@ impl Scaling {
         } else if window.is_zero() {
             Err(ScalingError::NoWindow)
         } else {
-            Ok(Self { min, max, window: window.into() })
+            Ok(Self { min, max, window: window.into(), keeps_weight: false })
         }
     }
 }

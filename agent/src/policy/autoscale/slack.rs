@@ -60,12 +60,12 @@ impl Slack {
         self.holds_until = now + self.window();
     }
 
-    /// The limit to go down to now, if any: a quarter less at most, and a tenth at least unless that
-    /// reaches the floor.
+    /// The limit to go down to now, if any: a quarter less at most, and a twentieth at least unless
+    /// that reaches the floor.
     pub fn give_back(&mut self, now: Nanos, limit: u64, floor: u64) -> Option<u64> {
         let needed = self.peaks.iter().map(|&(_, peak)| peak).max()?;
         let target = needed.max(floor).max(limit - limit / 4);
-        let is_worth_it = target <= limit - limit / 10 || target == floor;
+        let is_worth_it = target <= limit - limit / 20 || target == floor;
         (now >= self.holds_until && target < limit && is_worth_it).then(|| {
             (self.holds_until, self.shrank_at) = (now + self.slice(), Some(now));
             target
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn one_peak_in_the_window_outweighs_any_average() {
         assert_eq!(
-            limits(1_000, 1_000, |tick| if tick % 70 == 0 { 950 } else { 10 }),
+            limits(1_000, 1_000, |tick| if tick % 70 == 0 { 960 } else { 10 }),
             [1_000; 1_000]
         );
     }

@@ -169,9 +169,8 @@ impl Catalog {
 /// The types that the kernel enforces, without bounds.
 impl Default for Catalog {
     fn default() -> Self {
-        let enforced = [Resource::Cpu, Resource::Memory, Resource::Pids];
         Self {
-            types: enforced.map(|resource| (resource, Bounds::default())).into(),
+            types: Resource::ENFORCED.map(|resource| (resource, Bounds::default())).into(),
             profiles: BTreeMap::new(),
         }
     }

@@ -2,7 +2,7 @@
 
 use cgwarden_common::model::Bytes;
 
-use crate::policy::autoscale::RescueMode;
+use crate::policy::autoscale::{Brake, RescueMode};
 use crate::policy::queue::Class;
 
 /// The levels below a parent's limit, lowest first. Cache counts towards none but `high`.
@@ -17,9 +17,9 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub fn below(limit: Bytes, cpus: u64) -> Self {
-        let levels = RescueMode::Brake { cpus }.below(limit);
-        let high = levels.high.unwrap_or(limit);
+    pub fn below(limit: Bytes, brake: Brake) -> Self {
+        let levels = RescueMode::Brake(brake).below(limit);
+        let high = brake.high(limit);
         Self { short: levels.threshold, high, critical: Bytes(limit.0 - (limit.0 - high.0) / 4) }
     }
 }
@@ -76,7 +76,8 @@ mod tests {
     #[test]
     fn the_marks_rise_towards_the_limit() {
         for limit in [1 << 20, 256 << 20, 1 << 40].map(Bytes) {
-            let Marks { short, high, critical } = Marks::below(limit, 2);
+            let Marks { short, high, critical } =
+                Marks::below(limit, Brake { cpus: 2, page_size: 4096 });
             assert!(short < high && high < critical && critical < limit);
         }
     }

@@ -27,6 +27,7 @@ pub fn ask_of(
     };
     let overrides = Size::exactly(overrides.iter().map(|(of, it)| (of, Limit::At(it))).collect());
     let ask = catalog.normalise(&base.with(&overrides))?.resolved().requests;
-    let takes_room = ask.iter().any(|(of, amount)| amount > 0 && of != Resource::Pids);
+    let takes_room =
+        ask.iter().any(|(of, amount)| amount > 0 && !matches!(of, Resource::Pids | Resource::Swap));
     if takes_room { Ok(ask) } else { Err(AskError::Empty) }
 }

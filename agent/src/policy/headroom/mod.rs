@@ -89,8 +89,8 @@ impl Headroom {
 
     fn count(&self, ask: &Resources, room: impl Fn(&Resource, u64) -> u64) -> u64 {
         let by_type = |(of, each): (Resource, u64)| match self.capacity.get(&of) {
-            // Every node can limit processes, but few ration them.
-            None if of == Resource::Pids => None,
+            // Every node can limit processes and swap, but few ration them.
+            None if matches!(of, Resource::Pids | Resource::Swap) => None,
             capacity => room(&of, capacity.unwrap_or(0)).checked_div(each),
         };
         ask.iter().filter_map(by_type).fold(PLENTY, u64::min)

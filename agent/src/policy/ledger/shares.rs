@@ -1,6 +1,6 @@
 //! Each queue's fair share of the node.
 
-use cgwarden_common::model::{Resource, Resources};
+use cgwarden_common::model::{CgroupPath, Resource, Resources};
 
 use super::Ledger;
 use super::tree::QueueState;
@@ -8,6 +8,15 @@ use crate::policy::fairness::{Claim, fair_shares};
 use crate::policy::vector::Vector;
 
 impl Ledger {
+    /// How much of `resource` a container's queue holds, in percent of its fair share.
+    pub fn share_used(&self, container: &CgroupPath, resource: &Resource) -> u64 {
+        let Some(index) = self.entries.get(container).map(|it| self.tree.index(&it.queue)) else {
+            return 0;
+        };
+        let share = self.fair_shares(|_, _| true)[index].amount(resource);
+        self.tree.nodes[index].held.amount(resource) / (share / 100).max(1)
+    }
+
     /// Each queue divides its own share among its active children, type by type. One that is not
     /// hungry for a type claims no more than it holds.
     pub(super) fn fair_shares(

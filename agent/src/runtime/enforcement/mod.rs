@@ -5,14 +5,15 @@ mod report;
 mod scan;
 mod survey;
 
-use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource};
+use cgwarden_common::model::{Bytes, CgroupPath};
 
 pub use self::kill::signal;
 pub use self::report::ContainerReport;
 pub use self::scan::Scanner;
 pub use self::survey::survey;
+use super::room::{footprint, memory_limit};
 use crate::control::{CgroupKey, ParentUsage};
-use crate::kernel::cgroupfs::{Control, Hierarchies};
+use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::processes::Process;
 
 pub fn measure_parent(
@@ -21,27 +22,10 @@ pub fn measure_parent(
     members: Vec<CgroupKey>,
 ) -> Option<ParentUsage> {
     let populated = members.into_iter().filter(|member| is_populated(all, member));
-    let members =
-        populated.filter_map(|it| Some((it.clone(), unreclaimable(all, &it.path)?))).collect();
-    Some(ParentUsage {
-        limit: memory_limit(all, parent)?,
-        usage: unreclaimable(all, parent)?,
-        members,
-    })
-}
-
-/// The memory of `cgroup` that the kernel cannot simply drop.
-fn unreclaimable(all: &Hierarchies, cgroup: &CgroupPath) -> Option<Bytes> {
-    let memory = Control::prospective(all, cgroup, &Resource::Memory)?;
-    // Cache that comes or goes between two reads must not be taken for anything else.
-    let before = memory.memory_usage().ok()?;
-    let cache = memory.memory_cache().ok()?;
-    Some(before.min(memory.memory_usage().ok()?).saturating_sub(cache))
-}
-
-fn memory_limit(all: &Hierarchies, cgroup: &CgroupPath) -> Option<Bytes> {
-    let limit = Control::prospective(all, cgroup, &Resource::Memory)?.limit();
-    limit.ok().and_then(Limit::amount).map(Bytes)
+    let need = |it: CgroupKey| Some((it.clone(), footprint(all, &it.path)?.need(Bytes(0))));
+    let (members, own) = (populated.filter_map(need).collect(), footprint(all, parent)?);
+    let (usage, charged) = (own.unreclaimable(), own.usage);
+    Some(ParentUsage { limit: memory_limit(all, parent)?, usage, charged, members })
 }
 
 /// Empty once it has gone.

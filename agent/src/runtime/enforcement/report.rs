@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Size, Snapshot};
+use cgwarden_common::model::{CgroupPath, Nanos, Size, Snapshot};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
@@ -31,6 +31,9 @@ pub struct ContainerReport {
     /// Why the two differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// How long its brake would hold a thread on every CPU, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brake_ns: Option<Nanos>,
 }
 
 impl ControlHandle {
@@ -39,13 +42,16 @@ impl ControlHandle {
         &self,
         snapshot: Arc<Snapshot>,
     ) -> Result<Vec<ContainerReport>, AgentError> {
-        let (listed, is_paused) =
-            self.query(move |it| (it.containers(&snapshot), it.is_paused())).await?;
+        let (listed, is_paused, brakes) = self
+            .query(move |it| (it.containers(&snapshot), it.is_paused(), it.time_bought()))
+            .await?;
         let setup = Arc::clone(self.setup());
         let report_all = move || {
             let surroundings = Surroundings::new(&setup.hierarchies);
-            let report =
-                |(container, version)| report(&setup, &surroundings, is_paused, container, version);
+            let report = |(container, version): (EnforcedContainer, _)| ContainerReport {
+                brake_ns: brakes.get(&container.key.path).copied(),
+                ..report(&setup, &surroundings, is_paused, container, version)
+            };
             listed.into_iter().map(report).collect()
         };
         Ok(spawn_blocking(report_all).await?)
@@ -82,6 +88,7 @@ fn report(
         version,
         in_force: mode.filter(|_| version.is_some()),
         reason: obstacle.map(|it| it.to_string()),
+        brake_ns: None,
     }
 }
 

@@ -7,6 +7,7 @@
 //! | The `blocking` pool | All else that waits for the kernel or an owner, such as reclaim |
 //! | The store writer | Whatever waits for the disk |
 //! | The log's thread | Whatever waits for the reader of the log |
+//! | The `oom-score` thread | Writes to processes, which are made in order |
 
 mod pool;
 
@@ -25,7 +26,7 @@ use super::health::Health;
 use super::mailbox::Mailer;
 use super::store_writer::{self, StoreWriter};
 use super::watcher::Watcher;
-use super::{AgentError, Setup};
+use super::{AgentError, Setup, oom_score, room};
 use crate::control::{CallerId, CgroupKey, ControlError, Decision, Effect, Input};
 use crate::event::Event;
 use crate::kernel::host;
@@ -50,6 +51,7 @@ pub struct Executor {
     urgent: Pool,
     blocking: Pool,
     log: mpsc::SyncSender<Event>,
+    oom_scores: mpsc::Sender<(CgroupKey, bool)>,
     mailer: Mailer,
     pub callers: BTreeMap<CallerId, Caller>,
     /// Readings that were asked for. They are taken one at a time, between alarms.
@@ -83,6 +85,7 @@ impl Executor {
             urgent: Pool::new("urgent", URGENT, mailer.clone(), Arc::clone(health))?,
             blocking: Pool::new("blocking", 0, mailer.clone(), Arc::clone(health))?,
             log,
+            oom_scores: oom_score::spawn(all.clone())?,
             mailer,
             callers: BTreeMap::new(),
             readings: VecDeque::new(),
@@ -95,11 +98,13 @@ impl Executor {
     pub fn execute(&mut self, effect: Effect) -> Option<(Nanos, Input)> {
         let (owners, setup) = (Arc::clone(&self.owners), Arc::clone(&self.setup));
         match effect {
-            Effect::Raise { operation, cgroup_id, size } => {
+            Effect::Raise { operation, cgroup_id, size, managed_below } => {
                 let cgroup = CgroupKey { path: operation.cgroup.clone(), id: cgroup_id };
                 let (raised, at) = (self.watcher.raise_limit(&cgroup, &size), host::monotonic());
                 if raised.is_ok() {
-                    self.watcher.raise_protection(&cgroup, &size);
+                    self.watcher.finish_raise(&cgroup, &size, |child| {
+                        owners.may_follow(child, &managed_below)
+                    });
                 }
                 return Some((
                     at,
@@ -124,11 +129,14 @@ impl Executor {
             }
             Effect::Reply(caller, reply) => self.reply(caller, reply.map(Some)),
             Effect::ReplyToPause(caller, reply) => self.reply(caller, reply.map(|()| None)),
+            Effect::SetFirstVictim(cgroup, is_first) => {
+                _ = self.oom_scores.send((cgroup, is_first));
+            }
             Effect::WakeAt(at) => self.wake_at = Some(at),
 
-            Effect::Plan { operation, cgroup_id, size, is_rescue } => {
+            Effect::Plan { operation, cgroup_id, size, managed_below, is_rescue } => {
                 self.pool(is_rescue).run(move || {
-                    let plan = owners.plan(&operation.cgroup, cgroup_id, &size);
+                    let plan = owners.plan(&operation.cgroup, cgroup_id, &size, &managed_below);
                     Input::Planned(operation, plan)
                 })
             }
@@ -161,6 +169,9 @@ impl Executor {
                 let usage = enforcement::measure_parent(&setup.hierarchies, &parent, members);
                 Input::ParentMeasured(parent, usage)
             }),
+            Effect::MeasureRoom(containers) => {
+                self.urgent.run(move || Input::Room(room::measure(&setup.hierarchies, containers)));
+            }
             Effect::Kill(victim, signal) => self.urgent.run(move || {
                 let found = enforcement::signal(&setup.hierarchies, &victim, signal);
                 Input::Signalled(victim, found.map_err(|error| error.to_string()))

@@ -9,13 +9,11 @@ use std::path::{Path, PathBuf};
 use cgwarden_common::model::Bytes;
 use rustix::fs::{XattrFlags, getxattr, removexattr, setxattr};
 
+use crate::kernel::cgroupfs::BRAKE_ATTRIBUTE as ATTRIBUTE;
 use crate::kernel::host;
 
-/// On the cgroup's directory. An agent that takes a brake over replaces it, so that the guardian of
-/// the one before leaves that brake alone.
-const ATTRIBUTE: &str = "user.cgwarden.brake";
-
-/// Tells one agent from every other.
+/// Tells one agent from every other. An agent that takes a brake over replaces its mark, so that the
+/// guardian of the one before leaves that brake alone.
 #[derive(Default)]
 pub struct Mark(pub Vec<u8>);
 

@@ -1,13 +1,13 @@
 //! The view of the living cgroups.
 
-use cgwarden_common::model::{Bandwidth, Bytes, Memory, Millicores, Readings};
+use cgwarden_common::model::{Bandwidth, Bytes, Memory, Millicores, Need, Readings};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Stylize};
 use ratatui::text::Span;
 
 use super::marks::{self, bar, casualties, harm, reading};
-use super::table::Need::{Fair, High, Low, Show, Vital};
+use super::table::Priority::{Fair, High, Low, Show, Vital};
 use super::table::{self, Column, Name};
 use crate::tui::app::App;
 use crate::tui::outline::{Key, Order, Row};
@@ -104,6 +104,10 @@ fn columns(timeline: &Timeline, order: Order<Key>, area: Rect) -> Vec<Column<'_,
         Column::number("LIMIT", 6, Fair, move |row| reading(memory_limit(row).map(Bytes))),
         sortable(Key::Peak, "PEAK", 6, Low, Box::new(peak)),
     ];
+    if any(|it| it.need.is_some()) {
+        columns
+            .push(Column::number("NEED", 6, Low, move |row| reading(Need::NOW.get(readings(row)))));
+    }
     if order.key == Key::Pressure || any(|it| it.pressure.is_some()) {
         columns.push(sortable(Key::Pressure, "PSI ", 5, Low, Box::new(stalled)));
     }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use cgwarden_common::model::{
-    Bytes, Cpu, CpuSplit, Field, Memory, MemorySplit, Millicores, Readings, Sample,
+    Bytes, Cpu, CpuSplit, Field, Memory, MemorySplit, Millicores, Need, Readings, Sample,
 };
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -149,6 +149,12 @@ fn memory(readings: &Readings, living: Option<&Cgroup>) -> Text<'static> {
             fact("file", MemorySplit::FILE.get(readings)),
             fact("swap", MemorySplit::SWAP.amount(readings).filter(|&swap| swap > 0).map(Bytes)),
             fact("working", now(Memory::WORKING_SET)),
+        ]),
+        line([
+            fact("need", now(Need::NOW)),
+            fact("at most", Need::PEAK.get(readings)),
+            fact("kernel", MemorySplit::KERNEL.get(readings)),
+            fact("hot", Need::HOT.amount(readings).filter(|&hot| hot > 0).map(Bytes)),
         ]),
     ])
 }

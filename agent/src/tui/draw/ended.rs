@@ -7,7 +7,7 @@ use ratatui::style::Stylize;
 
 use super::cgroups::memory_limit;
 use super::marks::{self, bar, casualties, harm, reading};
-use super::table::Need::{Fair, High, Low, Show, Vital};
+use super::table::Priority::{Fair, High, Low, Show, Vital};
 use super::table::{self, Column, Name};
 use crate::store::Sort;
 use crate::tui::app::App;

@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
 use super::marks::{self, bar, reading};
-use super::table::Need::{Fair, High, Low, Show, Vital};
+use super::table::Priority::{Fair, High, Low, Show, Vital};
 use super::table::{self, Column, Name};
 use crate::policy::ledger::QueueReport;
 use crate::policy::queue::QueueName;

@@ -11,7 +11,7 @@ use crate::tui::app::List;
 
 /// How readily a column is left out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum Priority {
     Vital,
     High,
     Fair,
@@ -19,7 +19,7 @@ pub enum Need {
     Show,
 }
 
-impl Need {
+impl Priority {
     /// The room that such a column must leave to the names.
     fn leaves(self) -> usize {
         match self {
@@ -35,7 +35,7 @@ type Cell<'a, T> = Box<dyn Fn(&T) -> Line<'static> + 'a>;
 pub struct Column<'a, T> {
     heading: Line<'static>,
     width: usize,
-    need: Need,
+    priority: Priority,
     cell: Cell<'a, T>,
 }
 
@@ -43,10 +43,10 @@ impl<'a, T> Column<'a, T> {
     pub fn number(
         heading: impl Into<Line<'static>>,
         width: usize,
-        need: Need,
+        priority: Priority,
         cell: impl Fn(&T) -> Span<'static> + 'a,
     ) -> Self {
-        Self::text(heading.into().right_aligned(), width, need, move |it| {
+        Self::text(heading.into().right_aligned(), width, priority, move |it| {
             cell(it).into_right_aligned_line()
         })
     }
@@ -54,10 +54,10 @@ impl<'a, T> Column<'a, T> {
     pub fn text(
         heading: impl Into<Line<'static>>,
         width: usize,
-        need: Need,
+        priority: Priority,
         cell: impl Fn(&T) -> Line<'static> + 'a,
     ) -> Self {
-        Self { heading: heading.into(), width, need, cell: Box::new(cell) }
+        Self { heading: heading.into(), width, priority, cell: Box::new(cell) }
     }
 }
 
@@ -105,8 +105,8 @@ pub fn draw<T>(
         let taken: usize = columns.iter().map(|column| column.width + 1).sum();
         usize::from(area.width).saturating_sub(taken + 1)
     };
-    while let Some((index, least)) = columns.iter().enumerate().max_by_key(|(_, it)| it.need)
-        && name_width(&columns) < least.need.leaves()
+    while let Some((index, least)) = columns.iter().enumerate().max_by_key(|(_, it)| it.priority)
+        && name_width(&columns) < least.priority.leaves()
     {
         columns.remove(index);
     }

@@ -25,7 +25,7 @@ pub fn kill_everything() {
     let _ = kill_process_group(Pid::INIT, Signal::KILL);
 }
 
-/// Removes every cgroup, reaps the killed processes, and deletes the job's files.
+/// Removes every cgroup, reaps the killed processes, gives the memory back, and deletes the job's files.
 pub fn restore_machine() -> Result<()> {
     if has_systemd() {
         run("systemctl stop test.slice").succeeds();
@@ -40,7 +40,9 @@ pub fn restore_machine() -> Result<()> {
         }
     }
     while wait(WaitOptions::empty()).is_ok() {}
-    let removal = Command::new("sh").args(["-c", &format!("rm -rf {LEFTOVERS}")]).status()?;
+    fs::write("/proc/sys/vm/nr_hugepages", "0")?;
+    let script = format!("test ! -f /data/swap || swapoff /data/swap; rm -rf {LEFTOVERS}");
+    let removal = Command::new("sh").args(["-c", &script]).status()?;
     ensure!(removal.success(), "cannot remove {LEFTOVERS}");
     Ok(())
 }

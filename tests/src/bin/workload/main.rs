@@ -6,6 +6,8 @@ mod churn;
 mod cpu;
 mod mapping;
 mod memory;
+mod objects;
+mod reread;
 mod sharing;
 mod spike;
 
@@ -31,6 +33,8 @@ enum Family {
     #[command(flatten)]
     Memory(memory::Workload),
     #[command(flatten)]
+    Objects(objects::Workload),
+    #[command(flatten)]
     Sharing(sharing::Workload),
     #[command(flatten)]
     Spike(spike::Workload),
@@ -38,6 +42,8 @@ enum Family {
     Churn(churn::Workload),
     /// Reserve address space, and touch none of it
     Map(mapping::Workload),
+    /// Map a file and read it over and over, and print `pass` each time
+    Reread(reread::Workload),
     /// Do nothing until killed
     Idle,
 }
@@ -47,6 +53,8 @@ fn main() -> Result<()> {
     match options.family {
         Family::Cpu(workload) => workload.run()?,
         Family::Memory(workload) => workload.run()?,
+        Family::Objects(workload) => workload.run()?,
+        Family::Reread(workload) => workload.run()?,
         Family::Sharing(workload) => workload.run()?,
         Family::Spike(workload) => workload.run()?,
         Family::Churn(workload) => workload.run()?,

@@ -2,8 +2,11 @@
 
 mod cpu;
 pub mod hindered;
+mod need;
 mod neighbours;
 mod rescue;
+mod room;
+mod start;
 
 use cgwarden_tests::{Cgroup, Daemon, eventually};
 

@@ -65,7 +65,7 @@ fn while_another_container_is_being_armed_and_the_disk_is_frozen() -> ExitCode {
     let frozen = Frozen::new();
     let _holder = hindered::grow(&slow);
     let mut bare = Vec::new();
-    for job in &jobs {
+    for job in jobs {
         job.run("workload spike --mib 400 --hold 1ms").succeeds();
         bare.extend(wake_and_write(5));
     }

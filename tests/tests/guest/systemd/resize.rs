@@ -83,3 +83,21 @@ fn a_rule_sizes_a_service() {
     assert_eq!(service.show("CPUQuotaPerSecUSec"), "250ms");
     assert_eq!(service.show("MemoryMax"), "33554432");
 }
+
+#[test]
+fn a_unit_keeps_its_period_and_takes_its_own_memory_high_along() {
+    let service = Service::start(
+        "-p CPUQuota=50% -p CPUQuotaPeriodSec=10ms -p MemoryMax=64M -p MemoryHigh=48M sleep 1000",
+    );
+
+    service.resize("--set cpu=1,memory=256Mi").succeeds();
+    reload();
+
+    assert_eq!(service.limits(), (Some(1000), Some(256)));
+    assert_eq!(service.cgroup.cpu_limit().unwrap().period.as_millis(), 10);
+    if machine().layout == Layout::V2 {
+        assert_eq!(service.cgroup.number("memory.high"), 192 * MIB);
+        service.resize("--limit swap=16Mi").succeeds();
+        assert_eq!(service.show("MemorySwapMax"), "16777216");
+    }
+}

@@ -70,6 +70,7 @@ impl Checker {
                 Effect::Apply(_)
                 | Effect::Raise { .. }
                 | Effect::Kill(..)
+                | Effect::SetFirstVictim(_, true)
                 | Effect::SetBrake { high: Some(_), .. } => {
                     assert!(!self.promises.is_paused(), "3: {effect:?} after a pause");
                 }
@@ -99,10 +100,16 @@ impl Checker {
     pub fn crashed(&mut self, world: &World) {
         self.promises.crashed();
         self.short_since.clear();
-        // A rescue has no journal, so its request may be written and its limit not.
+        // A rescue or a take-back has no journal, so its request may be written and its limit not.
+        let is_take_back = |cgroup| {
+            let container = world.controller.containers.get(cgroup);
+            container.and_then(|it| it.operation()).is_some_and(|it| it.is_take_back())
+        };
         for it in &world.in_flight {
             if let Effect::Apply(apply) = &it.effect
-                && (apply.is_rescue || apply.plan.is_none())
+                && (apply.is_rescue
+                    || apply.plan.is_none()
+                    || is_take_back(&apply.operation.cgroup))
             {
                 self.half_written.extend(world.kernel.key(&apply.operation.cgroup));
             }
@@ -289,6 +296,11 @@ fn check_event(world: &World, event: &Event) {
         let spec = &controller.state_of(path).unwrap().spec;
         spec.size.limits.get(&resource).and_then(Limit::amount)
             >= spec.policy.autoscale.as_ref().unwrap().max.get(&resource)
+    } else if reason.contains("the node has no more memory free") {
+        // No claim is larger than a limit.
+        let limits =
+            world.kernel.cgroups.values().filter_map(|it| it.limit(&Resource::Memory).amount());
+        world.kernel.available().0 < (2 << 30) + 2 * limits.sum::<u64>()
     } else if reason.contains("is paused") {
         controller.is_paused()
     } else if reason.contains("short of") {

@@ -50,7 +50,7 @@ fn pids_in(size: &Size) -> Option<u64> {
 impl Promises {
     pub fn note_input(&mut self, input: &Input) {
         match input {
-            Input::Resize(caller, cgroup, resize) if !resize.dry_run => {
+            Input::Resize(caller, cgroup, _, resize) if !resize.dry_run => {
                 let pids =
                     pids_in(&resize.size.size).filter(|&pids| self.with_pids(pids).is_none());
                 let (cgroup, action) = (cgroup.clone(), resize.action);

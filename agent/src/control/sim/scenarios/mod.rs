@@ -3,9 +3,11 @@
 mod autoscaling;
 mod disks;
 mod enforcement;
+mod need;
 mod pods;
 mod queues;
 mod resizing;
+mod room;
 mod rules;
 
 use super::commands::{act, config, launch, resize, set};

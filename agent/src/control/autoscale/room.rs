@@ -1,0 +1,286 @@
+//! How far a container can grow into memory that is really free.
+//!
+//! Room is what the node and each capped cgroup above have available, less a reserve, and less what
+//! the others have been promised or lent and do not use yet. As long as everyone stays within their
+//! claims, growth then cannot make the node run out.
+//!
+//! Most rescues find enough even if no other container were using any of its claim. Only the others
+//! wait for a measurement.
+
+use std::collections::BTreeMap;
+
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Readings, Resource, Snapshot};
+
+use super::growth::Denial;
+use crate::control::container::Container;
+use crate::control::{Controller, Effect, MemoryReading, Origin, RoomReading, Timer};
+use crate::policy::autoscale::RescueMode;
+use crate::policy::shrink::Footprint;
+use crate::policy::vector::Vector;
+
+const MIB: u64 = 1 << 20;
+
+/// How often the room is measured while a container is held back for it, and otherwise at most.
+pub const URGENT_INTERVAL: Nanos = Nanos(100_000_000);
+const INTERVAL: Nanos = Nanos(900_000_000);
+
+/// For how long a measurement serves a container that can wait for another, and one that cannot.
+const LASTS_WITH_BRAKE: Nanos = Nanos(500_000_000);
+const LASTS: Nanos = Nanos(3_000_000_000);
+
+/// How often the limits above a container are looked at, even while it needs no room.
+const CAPS_LAST: Nanos = Nanos(60_000_000_000);
+
+/// What is being measured. The node's own figure is cheap, and often settles the question.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Node,
+    Containers,
+}
+
+#[derive(Default)]
+pub struct Room {
+    /// The memory that each container may take without asking, by promise or by loan.
+    claims: BTreeMap<CgroupPath, Bytes>,
+    /// The cache that is in use outside those containers, which the kernel counts as available.
+    others_cache: Bytes,
+    pub measured: Option<(Nanos, RoomReading)>,
+    pub measuring: Option<Scope>,
+    /// When containers were last stopped, so that others could have their memory.
+    pub stopped_at: Nanos,
+}
+
+impl Controller {
+    /// Keeps a container's claim in line with it.
+    pub(in crate::control) fn sync_claim(&mut self, cgroup: &CgroupPath) {
+        let claim = self.containers.get(cgroup).map_or(Bytes(0), |it| self.claim(cgroup, it));
+        let claims = &mut self.autoscaler.room.claims;
+        let old = match claim {
+            Bytes(0) => claims.remove(cgroup),
+            _ => claims.insert(cgroup.clone(), claim),
+        };
+        if old.is_some_and(|old| claim < old) {
+            self.serve_short();
+        }
+    }
+
+    fn claim(&self, cgroup: &CgroupPath, container: &Container) -> Bytes {
+        let of = Resource::Memory;
+        // A capacity above the machine's makes promises that nothing could keep.
+        let is_honest = self.ledger.capacity().amount(&of) <= self.machine.amount(&of);
+        let promised = if is_honest { self.ledger.held(cgroup).amount(&of) } else { 0 };
+        // What it has given back as slack is not for lending, as it could not be got back from a user.
+        let (own, limit) = (container.state().own_limit(&of), container.limit(&of));
+        let promised = match own.zip(limit).filter(|(own, limit)| limit < own) {
+            Some((own, limit)) => (promised as f64 * own as f64 / limit.max(1) as f64) as u64,
+            None => promised,
+        };
+        let steps = container.operation().map(|it| &it.target).into_iter();
+        let steps = steps.chain(container.waiting().map(|it| &it.pending.target));
+        let steps = steps.filter(|it| it.origin == Origin::Autoscale);
+        let limits = steps.filter_map(|it| it.spec.size.limits.get(&of).and_then(Limit::amount));
+        let lent = limits.chain(limit).max().filter(|it| Some(*it) > own);
+        Bytes(promised.max(lent.unwrap_or(0)))
+    }
+
+    fn reserve(&self) -> Bytes {
+        let usual = (self.machine.amount(&Resource::Memory) / 20).clamp(64 * MIB, 2048 * MIB);
+        self.config.node.reserve.unwrap_or(Bytes(usual))
+    }
+
+    /// The limit to ask for, of at `least` this and at `most` that, and the highest for which there is
+    /// room, with why not more. Absent while there is none, and some may be about to be found.
+    pub(super) fn find_room(
+        &mut self,
+        reading: &MemoryReading,
+        least: Bytes,
+        most: Bytes,
+    ) -> Option<(Bytes, (u64, Denial))> {
+        let (cgroup, now, of) = (&reading.cgroup.path, self.now, Resource::Memory);
+        let scaled = self.autoscaler.scaled.get(cgroup)?;
+        let ceiling = scaled.scaling.max.get(&of)?.min(scaled.caps.get(&of).unwrap_or(u64::MAX));
+        let ([least, most], limit) =
+            ([least, most].map(|it| it.min(Bytes(ceiling))), scaled.memory.as_ref()?.limit);
+        let (room, denial, within) = self.highest_limit(reading);
+        // It would have its own limit without the agent, whatever is free.
+        let room = room.max(Bytes(self.state_of(cgroup)?.own_limit(&of)?));
+        // Crumbs would each take an event, and give a stalled workload hope for nothing.
+        let is_worth_it = room >= most || room >= limit + Bytes((limit.0 / 32).max(MIB));
+        let room =
+            if is_worth_it { Bytes(room.0 - room.0 % MIB).max(room.min(most)) } else { limit };
+        let granted = room.min(Bytes(self.grantable_limit(cgroup, &of, &[])));
+
+        let top = if room <= limit { within.clone() } else { CgroupPath::root() };
+        let is_contended = self.stalled().any(|(other, _)| other != cgroup);
+        let memory = self.autoscaler.memory_mut(cgroup)?;
+        let lacks = if granted > limit { Bytes(0) } else { least.saturating_sub(limit) };
+        match &mut memory.short {
+            Some(short) => (short.lacks, short.within) = (lacks, (room <= limit).then_some(within)),
+            None => memory.cache_lacks = lacks,
+        }
+        let interval = if memory.stall(now).is_some() { URGENT_INTERVAL } else { INTERVAL };
+        if granted < most && limit < most {
+            let is_known = self.measurement(cgroup).is_some();
+            self.seek_room(if is_known { interval } else { Nanos(0) });
+            if granted <= limit && (!is_known || self.take_back(&top, self.lacking(), true)) {
+                return None;
+            }
+        }
+        // Small steps keep all alive that can be, and leave the least unused in the wrong place.
+        Some((if is_contended { least } else { most }, (room.0, denial)))
+    }
+
+    /// The last measurement, if it is fresh enough for this container and has it.
+    fn measurement(&self, cgroup: &CgroupPath) -> Option<&RoomReading> {
+        let can_wait = self.autoscaler.memory(cgroup)?.mode != RescueMode::HeadStart;
+        let lasts = if can_wait { LASTS_WITH_BRAKE } else { LASTS };
+        let (at, reading) = self.autoscaler.room.measured.as_ref()?;
+        (self.now < *at + lasts && reading.containers.contains_key(cgroup)).then_some(reading)
+    }
+
+    /// The highest limit for which there is room, why there is no more, and within which cgroup.
+    fn highest_limit(&self, reading: &MemoryReading) -> (Bytes, Denial, CgroupPath) {
+        let (cgroup, measured) = (&reading.cgroup.path, self.measurement(&reading.cgroup.path));
+        let used = |it: &CgroupPath| {
+            let state = measured.and_then(|measured| measured.containers.get(it));
+            state.map_or(Bytes(0), |state| Footprint::from(*state).unreclaimable())
+        };
+        // Another container that takes or frees memory moves as much out of its claim or into it. So
+        // an earlier measurement holds, unless something else has taken memory since.
+        let node = reading.available + Footprint::from(reading.memory).unreclaimable();
+        let node = measured.map_or(node, |it| node.min(it.available + used(cgroup)));
+        let node = node.saturating_sub(self.reserve() + self.autoscaler.room.others_cache);
+        let mut pools = vec![(CgroupPath::root(), node, Denial::NodeFull)];
+
+        // Only a measurement shows a `memory.high` above.
+        let last = self.autoscaler.room.measured.as_ref();
+        let was_capped = |it: &CgroupPath| last.is_some_and(|(_, last)| last.caps.contains_key(it));
+        // An owner that keeps the size moves the limits above along.
+        let has_caps = self.autoscaler.scaled.get(cgroup).is_some_and(|it| {
+            it.caps.get(&Resource::Memory).is_some()
+                || cgroup.ancestors().skip(1).any(|above| was_capped(&above))
+                || self.snapshot.is_none() && cgroup.depth() > 1
+        });
+        match measured {
+            _ if self.capabilities(cgroup).keeps_size => {}
+            None if has_caps => return (Bytes(0), Denial::CappedAbove, CgroupPath::root()),
+            None => {}
+            Some(measured) => pools.extend(cgroup.ancestors().skip(1).filter_map(|above| {
+                let (limit, usage) = *measured.caps.get(&above)?;
+                let others = usage.saturating_sub(used(cgroup));
+                // Where it is alone, there is nobody to keep a reserve for.
+                let reserve = self.reserve().min(Bytes(limit.0 / 16)).min(others);
+                Some((above, limit.saturating_sub(others + reserve), Denial::CappedAbove))
+            })),
+        }
+
+        let limit = self.autoscaler.memory(cgroup).map_or(Bytes(0), |it| it.limit);
+        let each = pools.into_iter().map(|(top, pool, denial)| {
+            let is_rival = |it: &CgroupPath| {
+                it.is_within(&top) && !it.is_within(cgroup) && !cgroup.is_within(it)
+            };
+            let claims = self.autoscaler.room.claims.iter().filter(|(it, _)| is_rival(it));
+            let free =
+                pool.saturating_sub(claims.map(|(it, claim)| claim.saturating_sub(used(it))).sum());
+            let ahead = self.wanted_ahead_of(cgroup, &top);
+            let is_outranked = ahead > Bytes(0) && free >= limit + Bytes(limit.0 / 8);
+            (free.saturating_sub(ahead), if is_outranked { Denial::Outranked } else { denial }, top)
+        });
+        each.min_by_key(|(highest, ..)| *highest).unwrap_or((
+            limit,
+            Denial::NodeFull,
+            CgroupPath::root(),
+        ))
+    }
+
+    /// Has the room measured, unless that was done within `interval`.
+    fn seek_room(&mut self, interval: Nanos) {
+        let room = &self.autoscaler.room;
+        if room.measuring.is_some() {
+            return;
+        }
+        if let Some((at, _)) = room.measured.as_ref().filter(|(at, _)| self.now < *at + interval) {
+            return self.timers.set(Timer::Room, *at + interval);
+        }
+        let is_of_note =
+            |cgroup| room.claims.contains_key(cgroup) || self.autoscaler.memory(cgroup).is_some();
+        let containers = self.containers.iter().filter(|(cgroup, _)| is_of_note(*cgroup));
+        let keys = containers.filter_map(|(cgroup, it)| it.key(cgroup)).collect();
+        self.effects.push(Effect::MeasureRoom(keys));
+        self.autoscaler.room.measuring = Some(Scope::Containers);
+    }
+
+    pub(in crate::control) fn seek_room_for_stalled(&mut self) {
+        if self.stalled().next().is_some() {
+            self.seek_room(URGENT_INTERVAL);
+        }
+    }
+
+    fn all_lent(&self) -> Bytes {
+        self.autoscaler.memories().map(|(it, _)| self.lent(it)).sum()
+    }
+
+    /// By how much the loans that lie unused pass what the node has free, beyond its reserve.
+    pub(super) fn overdraft(&self) -> Bytes {
+        let Some((_, measured)) = &self.autoscaler.room.measured else { return Bytes(0) };
+        let unused = measured.containers.iter().filter_map(|(cgroup, state)| {
+            let limit = self.autoscaler.memory(cgroup)?.limit;
+            Some(
+                limit
+                    .saturating_sub(Footprint::from(*state).unreclaimable())
+                    .min(self.lent(cgroup)),
+            )
+        });
+        unused.sum::<Bytes>().saturating_sub(measured.available.saturating_sub(self.reserve()))
+    }
+
+    /// Cache that is hot, or else mapped. Whole files are mapped and hardly read, so that guess is bounded.
+    fn others_cache(&self, snapshot: &Snapshot) -> Bytes {
+        let is_ours = |it: &CgroupPath| {
+            self.autoscaler.room.claims.contains_key(it) || self.autoscaler.memory(it).is_some()
+        };
+        let outside = |amount: fn(&Readings) -> Option<Bytes>| {
+            let sum = |counts: &dyn Fn(&CgroupPath) -> bool| -> Bytes {
+                let samples = snapshot.cgroups.iter().filter(|it| counts(&it.cgroup));
+                samples.filter_map(|it| amount(&it.readings)).sum()
+            };
+            sum(&|it| it.depth() == 1).saturating_sub(sum(&is_ours))
+        };
+        let most = Bytes(self.machine.amount(&Resource::Memory) / 4);
+        outside(|it| Some(it.need?.hot)).max(outside(|it| it.memory_split?.mapped).min(most))
+    }
+
+    /// A container without a brake cannot wait for a measurement. Neither a queue raises an alarm, nor
+    /// a process that takes the memory which a loan has counted on.
+    pub(super) fn review_room(&mut self, snapshot: &Snapshot) {
+        if self.autoscaler.memories().next().is_some() {
+            self.autoscaler.room.others_cache = self.others_cache(snapshot);
+        }
+        let last = self.autoscaler.room.measured.as_ref();
+        let last = last.filter(|(at, _)| self.now < *at + CAPS_LAST);
+        let lacks_caps = self.autoscaler.memories().any(|(it, _)| {
+            it.depth() > 1 && last.is_none_or(|(_, last)| !last.containers.contains_key(it))
+        });
+        let cannot_wait = self
+            .autoscaler
+            .memories()
+            .any(|(_, it)| it.mode == RescueMode::HeadStart && it.trend.is_none());
+        let has_lent = self.all_lent() > Bytes(0);
+        if cannot_wait || lacks_caps || has_lent && self.queued_shortfall() > Bytes(0) {
+            self.seek_room(INTERVAL);
+        } else if has_lent && self.autoscaler.room.measuring.is_none() {
+            self.autoscaler.room.measuring = Some(Scope::Node);
+            self.effects.push(Effect::MeasureRoom(Vec::new()));
+        }
+    }
+
+    pub(in crate::control) fn room_measured(&mut self, reading: RoomReading) {
+        if self.autoscaler.room.measuring.take() == Some(Scope::Containers) {
+            self.autoscaler.room.measured = Some((self.now, reading));
+            self.share_room();
+        } else if reading.available < self.reserve() + self.all_lent() {
+            self.seek_room(INTERVAL);
+        }
+        self.serve_short();
+    }
+}

@@ -1,0 +1,66 @@
+use super::super::mixes::{Fate, Job, run};
+
+#[test]
+fn a_leak_dies_at_its_own_limit_and_not_its_neighbour() {
+    let (fates, world) = run(&[Job::unmanaged(0, 560), Job::scaled(200, 2_000, 850)]);
+
+    assert!(matches!(fates[..], [Fate::Finished, Fate::KilledAtLimit { limit: 380..=400, .. }]));
+    assert_eq!(world.logged("the node has no more memory free"), 1);
+}
+
+#[test]
+fn a_neighbour_that_grows_later_costs_the_borrower_its_life_though_that_is_the_smaller() {
+    let borrower = Job { holds: 1_000, ..Job::scaled(0, 400, 850) };
+
+    assert_eq!(run(&[borrower, Job::unmanaged(200, 700)]).0, [Fate::KilledByNode, Fate::Finished]);
+}
+
+#[test]
+fn jobs_that_burst_in_turn_pass_the_memory_on() {
+    let (fates, world) = run(&[0, 1, 2, 3, 4].map(|turn| Job::scaled(150 * turn, 280, 384)));
+
+    assert_eq!((fates, world.logged("cannot grow")), (vec![Fate::Finished; 5], 0));
+}
+
+#[test]
+fn when_a_third_fit_those_finish_and_the_guaranteed_are_among_them() {
+    let job = |index| Job { is_opportunistic: index % 4 != 3, ..Job::scaled(0, 100, 256) };
+    let jobs = Vec::from_iter((0..20).map(job));
+
+    let (fates, _) = run(&jobs);
+
+    let finished = jobs.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Finished);
+    let (count, guaranteed) =
+        (finished.clone().count(), finished.filter(|(job, _)| !job.is_opportunistic).count());
+    assert!(count >= 7 && guaranteed == 5, "{fates:?}");
+}
+
+#[test]
+fn a_loan_that_lies_unused_goes_back_when_another_process_takes_the_memory() {
+    let (_, mut world) = run(&[Job::scaled(0, 400, 850)]);
+    world.wait(5);
+    assert!(world.memory("/job0") > Some(400));
+
+    world.create(["/bystander"]);
+    world.hold("/bystander", 700);
+    world.wait(2);
+
+    assert_eq!(world.memory("/job0"), Some(32));
+}
+
+#[test]
+fn a_borrower_is_the_first_victim_only_while_it_lives_on_its_loan() {
+    let (_, mut world) = run(&[Job::scaled(0, 400, 850)]);
+    let mut is_first_at = |mib, paused| {
+        world.hold("/job0", mib);
+        world.set_paused(paused).unwrap();
+        world.wait(1);
+        world.cgroup("/job0").is_first_victim
+    };
+
+    let states = [(20, false), (40, false), (40, true), (40, false), (20, false)];
+    assert_eq!(
+        states.map(|(mib, paused)| is_first_at(mib, paused)),
+        [false, true, false, true, false]
+    );
+}

@@ -1,0 +1,105 @@
+//! What else, in or below a cgroup, would go on holding its workload to a limit that is raised.
+
+use std::fs;
+
+use cgwarden_common::model::{CgroupPath, Limit, Limits};
+use rustix::fs::getxattr;
+
+use super::limits::{Kind, bound, spelled, whole_pages};
+use super::{Control, Dir, FileError, Setting, Step, Version};
+
+/// On a cgroup's directory, while its `memory.high` is a brake of cgwarden's.
+pub const BRAKE_ATTRIBUTE: &str = "user.cgwarden.brake";
+
+/// A cgroup with more children than this is a group of workloads, and not the shell around one.
+const MAX_CHILDREN: usize = 16;
+
+/// What it takes below a cgroup for a higher limit to take effect.
+#[derive(Default)]
+pub struct Inner {
+    /// Parents come before their children.
+    pub steps: Vec<Step>,
+    /// A child that keeps a limit of its own, which the new one will not get past.
+    pub tighter: Option<(CgroupPath, u64)>,
+}
+
+impl Control {
+    /// The cgroup's `memory.high`, unless that is a brake.
+    pub fn own_high(&self) -> Option<u64> {
+        let (Kind::Memory, Version::V2) = (self.kind, self.version) else { return None };
+        let high = bound(Some(self.dir.read("memory.high").ok()?.trim()))?;
+        getxattr(self.dir.path(), BRAKE_ATTRIBUTE, &mut [0; 0][..]).is_err().then_some(high)
+    }
+
+    /// That, moved in proportion as the limit rises from `old` to `new`.
+    pub fn raised_high(&self, old: Limit<u64>, new: Limit<u64>) -> Option<(Limit<u64>, Setting)> {
+        let high = self.own_high().filter(|_| old != new)?;
+        // Without a limit, that was what held the workload.
+        let old = old.amount().unwrap_or(high);
+        if new <= Limit::At(old.max(high)) {
+            return None;
+        }
+        let scale = |new| u128::from(new) * u128::from(high.min(old)) / u128::from(old.max(1));
+        let moved = new.amount().map(|new| whole_pages(scale(new).try_into().unwrap_or(new)));
+        let setting = self.setting("memory.high", spelled(moved, "max"), moved.is_none());
+        Some((moved.map_or(Limit::Unlimited, Limit::At), setting))
+    }
+
+    /// The write for [`Self::raised_high`].
+    pub fn high_step(&self, old: Limit<u64>, new: Limit<u64>) -> Result<Option<Step>, FileError> {
+        let Some((_, high)) = self.raised_high(old, new) else { return Ok(None) };
+        Step::towards(&self.dir, &high.file, high.value)
+    }
+
+    /// Follows a rise from `old` to `new` down through the children that repeat the limit, as crun
+    /// and some init systems make them. `others` are the limits that are set along with it.
+    pub fn inner(
+        &self,
+        cgroup: &CgroupPath,
+        (old, new): (Limit<u64>, Limit<u64>),
+        others: &Limits,
+        may_write: impl Fn(&CgroupPath) -> bool,
+    ) -> Result<Inner, FileError> {
+        let (mut inner, mut outer) = (Inner::default(), (cgroup.clone(), self.clone()));
+        let (old, new) = (self.rounded(old), self.rounded(new));
+        if new <= old {
+            return Ok(inner);
+        }
+        loop {
+            let mut children = outer.1.children(&outer.0);
+            let is_alone = children.len() == 1;
+            children.retain(|(_, _, limit)| is_alone || *limit != Limit::Unlimited);
+            match &children[..] {
+                [(path, child, limit)]
+                    if (*limit == old || is_alone && *limit > old) && may_write(path) =>
+                {
+                    if *limit < new {
+                        inner.steps.extend(child.limit_steps(new, others)?);
+                    }
+                    inner.steps.extend(child.high_step(old, new)?);
+                    outer = (path.clone(), child.clone());
+                }
+                _ => {
+                    // One of several that was given less than their parent has a share of it.
+                    let holds_back = |limit| limit < new && (is_alone || limit >= old);
+                    let held = children.into_iter().find(|(_, _, limit)| holds_back(*limit));
+                    inner.tighter = held.and_then(|(path, _, limit)| Some((path, limit.amount()?)));
+                    return Ok(inner);
+                }
+            }
+        }
+    }
+
+    /// Each with its limit, unless they are many.
+    fn children(&self, cgroup: &CgroupPath) -> Vec<(CgroupPath, Self, Limit<u64>)> {
+        let entries = fs::read_dir(self.dir.path()).into_iter().flatten().flatten();
+        let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let dirs = Vec::from_iter(dirs.take(MAX_CHILDREN + 1));
+        let each = dirs.iter().filter(|_| dirs.len() <= MAX_CHILDREN).filter_map(|entry| {
+            let child = Self { dir: Dir(entry.path()), ..self.clone() };
+            let limit = child.limit().ok()?;
+            Some((cgroup.child(entry.file_name()), child, limit))
+        });
+        each.collect()
+    }
+}
