@@ -18,6 +18,7 @@ mod ledger;
 mod limits;
 mod metrics;
 mod placement;
+mod programs;
 mod records;
 mod released;
 mod rig;

@@ -17,7 +17,6 @@ use xshell::cmd;
 
 use super::{Ending, Event, Guest, Job, Tools};
 use crate::rootfs::RootFs;
-use crate::setup;
 use crate::workspace::{self, Binaries};
 
 /// How far past a job's deadline the guest may be silent: time to boot, clean up or power off.
@@ -69,7 +68,7 @@ impl Boot<'_> {
     fn root_file_system(&self, tools: &Tools) -> Result<RootFs> {
         let mut root = RootFs::default();
         root.add("/init", include_str!("../../guest/init.sh"));
-        if self.guest.has_systemd {
+        if self.guest.root.is_some() {
             root.add("/supervisor.service", include_str!("../../guest/supervisor.service"));
         }
         root.add_program("busybox", &tools.busybox)?;
@@ -87,8 +86,8 @@ impl Boot<'_> {
 
     /// QEMU's options for the disk: systemd's root, whose changes are thrown away, or an empty one.
     fn disk(&self, tools: &Tools, dir: &Path) -> Result<&'static str> {
-        if self.guest.has_systemd {
-            std::os::unix::fs::symlink(setup::systemd_disk()?, dir.join("data"))?;
+        if let Some(root) = self.guest.root {
+            std::os::unix::fs::symlink(root.image()?, dir.join("data"))?;
             return Ok("snapshot=on");
         }
         let (sh, mkfs) = (workspace::shell()?, &tools.mkfs);
@@ -104,8 +103,8 @@ impl Boot<'_> {
             None => self.guest.kernel.image()?,
         };
         let disk = self.disk(tools, dir)?;
-        let Guest { layout, has_systemd, .. } = self.guest;
-        let systemd = if *has_systemd && *layout != "v2" { SYSTEMD_ON_V1 } else { "" };
+        let Guest { layout, root, .. } = self.guest;
+        let systemd = if root.is_some() && *layout != "v2" { SYSTEMD_ON_V1 } else { "" };
         let mut qemu = tools.machine(2048);
         qemu.current_dir(dir)
             .args(["-serial", "stdio"])

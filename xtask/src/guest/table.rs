@@ -1,6 +1,6 @@
 //! The guests, and which tests run on which.
 
-use crate::setup::Kernel;
+use crate::setup::{Kernel, RootDisk};
 
 const CLOUD: &str = "linux-image-cloud-amd64";
 const BOOKWORM: &[&str] = &["bookworm", "bookworm-security"];
@@ -20,8 +20,10 @@ pub const GUESTS: &[Guest] = &[
     Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::"]),
     Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::"]),
     Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::"]),
-    Guest::new("systemd", LINUX_6_12, "v2", &["systemd::"]).under_systemd(),
-    Guest::new("systemd-v1", LINUX_6_1, "hybrid", &[]).under_systemd(),
+    Guest::new("systemd", LINUX_6_12, "v2", &["systemd::"]).on(RootDisk::Systemd),
+    Guest::new("systemd-v1", LINUX_6_1, "hybrid", &[]).on(RootDisk::Systemd),
+    Guest::new("programs", LINUX_6_12, "v2", &["programs::redis", "programs::nginx"])
+        .on(RootDisk::Programs),
 ];
 
 /// A test inside a module with one of these names applies only to the guests beside it.
@@ -35,6 +37,7 @@ const SCOPES: &[(&str, &[&str])] = &[
     ("since_6_12", &["6.12", "newest"]),
     ("newest", &["newest"]),
     ("systemd", &["systemd", "systemd-v1"]),
+    ("programs", &["programs"]),
 ];
 
 /// The guest that runs every scenario, and is used when none is named.
@@ -49,8 +52,8 @@ pub struct Guest {
     pub kernel: Kernel,
     /// The cgroup layout that its init mounts.
     pub layout: &'static str,
-    /// Whether it boots Debian with systemd, and so runs only the tests of a `systemd` module.
-    pub has_systemd: bool,
+    /// With one it boots Debian with systemd, and runs only the tests of a module of that disk's name.
+    pub root: Option<RootDisk>,
     usual_tests: &'static [&'static str],
 }
 
@@ -61,11 +64,11 @@ impl Guest {
         layout: &'static str,
         usual_tests: &'static [&'static str],
     ) -> Self {
-        Self { name, kernel, layout, has_systemd: false, usual_tests }
+        Self { name, kernel, layout, root: None, usual_tests }
     }
 
-    const fn under_systemd(self) -> Self {
-        Self { has_systemd: true, ..self }
+    const fn on(self, root: RootDisk) -> Self {
+        Self { root: Some(root), ..self }
     }
 
     /// The guest called `name`.
@@ -79,15 +82,15 @@ impl Guest {
     /// Whether every module around `test` admits this guest.
     pub fn can_run(&self, test: &str) -> bool {
         let inside = |scope| test.rsplit("::").skip(1).any(|module| module == scope);
-        (!self.has_systemd || inside("systemd"))
+        self.root.is_none_or(|root| inside(root.name()))
             && SCOPES.iter().all(|&(scope, guests)| !inside(scope) || guests.contains(&self.name))
     }
 
     /// Whether this guest runs `test` without `--full`. What the main guest cannot run always runs
-    /// on those that can, so no test is left out; with systemd, one guest is enough.
+    /// on those that can, so no test is left out; one with a root disk runs only what it lists.
     pub fn usually_runs(&self, test: &str) -> bool {
         let listed = self.usual_tests.iter().any(|prefix| test.starts_with(prefix));
-        self.can_run(test) && (listed || !(MAIN.can_run(test) || self.has_systemd))
+        self.can_run(test) && (listed || !(MAIN.can_run(test) || self.root.is_some()))
     }
 }
 

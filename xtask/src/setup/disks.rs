@@ -12,9 +12,32 @@ use crate::{announce, workspace};
 
 const IMAGE: &str = "root.ext4";
 
-/// The image of the systemd guests.
-pub fn systemd_disk() -> Result<PathBuf> {
-    Ok(disk("systemd", include_str!("../../guest/systemd-disk.sh"), None)?.join(IMAGE))
+const SYSTEMD: &str = include_str!("../../guest/systemd-disk.sh");
+const PROGRAMS: &str = include_str!("../../guest/programs-disk.sh");
+
+/// A disk that a guest boots systemd from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RootDisk {
+    /// Little else is on it.
+    Systemd,
+    /// It also has the suite of real programs.
+    Programs,
+}
+
+impl RootDisk {
+    /// Also that of the modules whose tests need it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Systemd => "systemd",
+            Self::Programs => "programs",
+        }
+    }
+
+    /// Makes it, unless that has been done.
+    pub fn image(self) -> Result<PathBuf> {
+        let first = if self == Self::Programs { PROGRAMS } else { "" };
+        Ok(disk(self.name(), &format!("{first}{SYSTEMD}"), None)?.join(IMAGE))
+    }
 }
 
 /// A folder with the image of a Kubernetes node, and its `vmlinuz`.
@@ -33,7 +56,7 @@ fn disk(name: &str, recipe: &str, program: Option<&Path>) -> Result<PathBuf> {
         let sh = workspace::shell()?;
         let mirror = mirror(&sh, "Debian", "CGWARDEN_DEBIAN_MIRROR")?;
         fs::create_dir(dir)?;
-        File::create(dir.join(IMAGE))?.set_len(2 << 30)?;
+        File::create(dir.join(IMAGE))?.set_len(4 << 30)?;
         let status = workspace::as_root(&[&format!("PATH={}", sh.var("PATH")?)], "sh")
             .args(["-c", recipe, name])
             .arg(dir.join(IMAGE))

@@ -17,7 +17,7 @@ use anyhow::Result;
 
 pub use self::apt::require;
 pub use self::conda::kubernetes_programs;
-pub use self::disks::{node_disk, systemd_disk};
+pub use self::disks::{RootDisk, node_disk};
 pub use self::kernel::Kernel;
 pub use self::release::release;
 pub use self::toolchain::{CoreSources, Linker, rustc_version};
@@ -41,8 +41,8 @@ pub fn everything() -> Result<()> {
     guest::Tools::get()?;
     for guest in guest::GUESTS {
         guest.kernel.image()?;
+        guest.root.map(RootDisk::image).transpose()?;
     }
-    systemd_disk()?;
     node_disk()?;
     prometheus()?;
     announce(format!("Everything is installed; downloads are in {}", cache::dir()?.display()));

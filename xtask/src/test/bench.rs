@@ -45,8 +45,12 @@ impl Bench {
             tally.record(name, None, checks::unit_bench(name));
         }
         native::run(&on_host, &binaries, &options, &tally)?;
-        if !in_guest.is_empty() {
-            guests::run(&[(guest::MAIN, in_guest)], &binaries, &options, &tally, || ())?;
+        let mut left = in_guest;
+        for guest in guest::GUESTS {
+            let share = Vec::from_iter(left.extract_if(.., |name| guest.can_run(name)));
+            if !share.is_empty() {
+                guests::run(&[(guest, share)], &binaries, &options, &tally, || ())?;
+            }
         }
         Ok(tally.close())
     }

@@ -2,6 +2,7 @@
 
 mod drain;
 mod peers;
+mod programs;
 mod rescue;
 mod run;
 

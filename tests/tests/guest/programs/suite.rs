@@ -1,0 +1,109 @@
+//! Real programs, each with a round of work that is always the same.
+
+use std::time::{Duration, Instant};
+
+use cgwarden_tests::{Cgroup, Process, command, poll_for, run};
+
+pub struct Program {
+    server: Option<Server>,
+    /// A shell script. It runs in the container, unless it is the client of a server.
+    round: &'static str,
+}
+
+struct Server {
+    line: &'static str,
+    /// Succeeds once it serves.
+    probe: &'static str,
+}
+
+/// Holds 160 MB, and has some of that copied on write while it saves.
+pub const REDIS: Program = Program {
+    server: Some(Server {
+        line: "redis-server --dir /data --save '' --rdbcompression no --rdbchecksum no \
+               --enable-debug-command yes",
+        probe: "redis-cli ping",
+    }),
+    round: r#"
+        redis-cli debug populate 40000 key 4000
+        redis-cli bgsave
+        redis-benchmark -q -n 4000 -P 20 -c 4 -r 40000 eval \
+            'return redis.call("setrange", "key:" .. tonumber(ARGV[1]), 0, "x")' 0 __rand_int__
+        until redis-cli info persistence | grep -q bgsave_in_progress:0; do sleep 0.1; done
+        redis-cli info persistence | grep -q last_bgsave_status:ok"#,
+};
+
+/// Has 120 MB of data, most of which it leaves to the page cache.
+pub const POSTGRESQL: Program = Program {
+    server: Some(Server {
+        line: "setpriv --reuid=postgres --regid=postgres --clear-groups \
+               /usr/lib/postgresql/17/bin/postgres -D /srv/postgres",
+        probe: "/usr/lib/postgresql/17/bin/pg_isready -h /srv/postgres",
+    }),
+    round: "/usr/lib/postgresql/17/bin/pgbench -h /srv/postgres -U postgres --no-vacuum \
+            -M prepared -c 2 -t 2500 -b select-only@19 -b simple-update@1",
+};
+
+pub const NGINX: Program = Program {
+    server: Some(Server { line: "nginx -c /srv/nginx.conf", probe: "workload connect --count 1" }),
+    round: "workload connect --count 20000",
+};
+
+pub const JVM: Program = Program::job("java -Xmx300m -XX:+UseSerialGC -cp /srv Churn");
+pub const PYTHON: Program =
+    Program::job(r#"python3 -c 'held = [b"x" * 100_000 for _ in range(2_500)]'"#);
+pub const SORT: Program = Program::job("sort -S 200M -o /dev/null /srv/lines");
+pub const XZ: Program = Program::job("head -c 8M /srv/lines | xz -9 -T1 >/dev/null");
+
+/// Passes 240 MB through the page cache, and needs none of it again.
+pub const COPY: Program = Program::job(
+    "dd if=/srv/lines iflag=nocache count=0
+     dd if=/srv/lines of=/data/copy-$$ bs=1M conv=fsync
+     rm /data/copy-$$",
+);
+
+pub struct Running<'a> {
+    program: &'a Program,
+    cgroup: &'a Cgroup,
+    _server: Option<Process>,
+}
+
+impl Program {
+    const fn job(round: &'static str) -> Self {
+        Self { server: None, round }
+    }
+
+    pub fn start<'a>(&'a self, cgroup: &'a Cgroup) -> Running<'a> {
+        let server = self.server.as_ref().map(|Server { line, probe }| {
+            let mut server = cgroup.spawn(line);
+            server.wait_until("it serves", |_| run(probe).status == 0);
+            server
+        });
+        Running { program: self, cgroup, _server: server }
+    }
+}
+
+impl Running<'_> {
+    /// Does a round, in which nothing may fail or be killed.
+    pub fn round(&self) -> Duration {
+        let mut shell = match self.program.server {
+            Some(_) => command("sh -ec"),
+            None => self.cgroup.command("sh -ec"),
+        };
+        shell.arg(self.program.round);
+        let (began, mut round) = (Instant::now(), Process::spawn(shell));
+        let is_over = || (!round.is_running()).then_some(());
+        poll_for(Duration::from_secs(200), Duration::from_millis(10), is_over);
+        let took = began.elapsed();
+        round.wait().succeeds();
+        assert_eq!(self.cgroup.oom_kills(), 0);
+        took
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.cgroup.kill();
+        // It would take a server that has not been reaped yet for a living one.
+        run("rm -f /srv/postgres/postmaster.pid /srv/postgres/.s.PGSQL.5432.lock /data/dump.rdb");
+    }
+}
