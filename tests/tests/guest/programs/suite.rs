@@ -32,15 +32,19 @@ pub const REDIS: Program = Program {
         redis-cli info persistence | grep -q last_bgsave_status:ok"#,
 };
 
-/// Has 120 MB of data, most of which it leaves to the page cache.
+/// Has 120 MB of data, most of which it leaves to the page cache. A report scans it now and then.
 pub const POSTGRESQL: Program = Program {
     server: Some(Server {
         line: "setpriv --reuid=postgres --regid=postgres --clear-groups \
                /usr/lib/postgresql/17/bin/postgres -D /srv/postgres",
         probe: "/usr/lib/postgresql/17/bin/pg_isready -h /srv/postgres",
     }),
-    round: "/usr/lib/postgresql/17/bin/pgbench -h /srv/postgres -U postgres --no-vacuum \
-            -M prepared -c 2 -t 2500 -b select-only@19 -b simple-update@1",
+    round: "
+        export PATH=/usr/lib/postgresql/17/bin PGHOST=/srv/postgres PGUSER=postgres
+        for _ in 1 2 3; do
+            pgbench --no-vacuum -M prepared -c 2 -t 300 -b select-only@19 -b simple-update@1
+            psql -c 'select count(*) from pgbench_accounts where abalance > 0'
+        done",
 };
 
 pub const NGINX: Program = Program {
@@ -52,7 +56,7 @@ pub const JVM: Program = Program::job("java -Xmx300m -XX:+UseSerialGC -cp /srv C
 pub const PYTHON: Program =
     Program::job(r#"python3 -c 'held = [b"x" * 100_000 for _ in range(2_500)]'"#);
 pub const SORT: Program = Program::job("sort -S 200M -o /dev/null /srv/lines");
-pub const XZ: Program = Program::job("head -c 8M /srv/lines | xz -9 -T1 >/dev/null");
+pub const XZ: Program = Program::job("head -c 16M /srv/lines | xz -9 -T1 >/dev/null");
 
 /// Passes 240 MB through the page cache, and needs none of it again.
 pub const COPY: Program = Program::job(
