@@ -173,6 +173,8 @@ impl Controller {
             self.fire(timer);
         }
         self.sync();
+        // Each wakes another thread, which a raise in the same step must not wait for.
+        self.effects.sort_by_key(|effect| matches!(effect, Effect::SetFirstVictim(..)));
         std::mem::take(&mut self.effects)
     }
 

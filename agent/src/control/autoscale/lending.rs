@@ -21,6 +21,9 @@ use crate::policy::vector::Vector;
 const GROWING: Nanos = Nanos(1_000_000_000);
 const GROWING_SLOWLY: Nanos = Nanos(60_000_000_000);
 
+/// How long a container waits beside memory that another may come to use. Its brake buys little more.
+const PATIENCE: Nanos = Nanos(1_500_000_000);
+
 /// How long those that are stopped get to free their memory, before others are.
 const STOP_INTERVAL: Nanos = Nanos(400_000_000);
 
@@ -97,8 +100,10 @@ impl Controller {
 
         // While a guaranteed container is growing, one that is not and can wait leaves it all that it
         // may come to ask for.
-        let can_wait =
-            self.autoscaler.memory(cgroup).is_some_and(|it| it.mode != RescueMode::HeadStart);
+        let can_wait = self.autoscaler.memory(cgroup).is_some_and(|it| {
+            let has_waited = it.short.as_ref().is_some_and(|it| it.since + PATIENCE <= self.now);
+            it.mode != RescueMode::HeadStart && !has_waited
+        });
         if self.class_of(cgroup) == Class::Guaranteed || !can_wait {
             return waiting;
         }
@@ -130,7 +135,7 @@ impl Controller {
         Bytes(self.ledger.backlog().1.excess_over(&self.ledger.free()).amount(&Resource::Memory))
     }
 
-    fn denial(&self, cgroup: &CgroupPath) -> Option<Denial> {
+    pub(super) fn denial(&self, cgroup: &CgroupPath) -> Option<Denial> {
         Some(self.autoscaler.scaled.get(cgroup)?.denials.get(&Resource::Memory)?.0)
     }
 
@@ -153,9 +158,10 @@ impl Controller {
         }));
         stalled.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
         for group in stalled.chunk_by(|a, b| a.0 == b.0) {
-            // If even the first only has to let others pass, there may yet be enough for all.
-            let [(within, .., denial), ..] = group else { continue };
-            if *denial != Denial::Outranked {
+            let [(within, _, first, _, denial), ..] = group else { continue };
+            let denial = if within.is_some() { self.measured_denial(first) } else { Some(*denial) };
+            // If the first fits now, or only has to let others pass, there may yet be enough for all.
+            if denial.is_some_and(|it| it != Denial::Outranked) {
                 let group = Vec::from_iter(group.iter().map(|it| (it.2.clone(), it.3)));
                 self.make_room(within.as_ref().unwrap_or(&CgroupPath::root()), &group);
             }
@@ -164,23 +170,47 @@ impl Controller {
 
     /// For containers that are held back, in their order, each with what it lacks.
     fn make_room(&mut self, within: &CgroupPath, stalled: &[(CgroupPath, Bytes)]) {
+        let [(first, _), rest @ ..] = stalled else { return };
         let mut lacking: Bytes = stalled.iter().map(|(_, lacks)| *lacks).sum();
         // A life is worth more than another's borrowed cache.
         let is_coming =
             self.take_back(within, lacking, true) || self.take_back(within, lacking, false);
-        if is_coming || self.now < self.autoscaler.room.stopped_at + STOP_INTERVAL {
+        if is_coming
+            || self.awaits_a_loan(first, within)
+            || self.now < self.autoscaler.room.stopped_at + STOP_INTERVAL
+        {
             return;
         }
         let mut freed = Bytes(0);
-        for (cgroup, lacks) in stalled.iter().skip(1).rev() {
-            let (lent, now) = (self.lent(cgroup), self.now);
-            let short = self.autoscaler.memory_mut(cgroup).and_then(|it| it.short.as_mut());
-            if let Some(short) = short.filter(|_| lent > Bytes(0) && freed < lacking) {
-                (short.until, self.autoscaler.room.stopped_at) = (now, now);
-                (freed, lacking) = (freed + lent, lacking.saturating_sub(*lacks));
+        for (cgroup, lacks) in rest.iter().rev() {
+            // One that is promised nothing makes way for one that is, even if it has no loan.
+            let is_outclassed = self.class_of(cgroup) != self.class_of(first);
+            let lent = self.lent(cgroup);
+            let Some(memory) = self.autoscaler.memory_mut(cgroup) else { continue };
+            let frees = if is_outclassed { memory.limit } else { lent };
+            if let Some(short) =
+                memory.short.as_mut().filter(|_| frees > Bytes(0) && freed < lacking)
+            {
+                (short.until, self.autoscaler.room.stopped_at) = (self.now, self.now);
+                freed += frees;
                 self.touch(cgroup);
             }
+            // Nobody is stopped for the sake of one that comes after it.
+            lacking = lacking.saturating_sub(*lacks);
         }
+    }
+
+    /// Whether a container has only just been held back, beside a borrower that may have stopped
+    /// growing. What that leaves unused can be had in a moment.
+    fn awaits_a_loan(&self, cgroup: &CgroupPath, within: &CgroupPath) -> bool {
+        let is_recent = |at: Nanos| self.now < at + GROWING;
+        let short = self.autoscaler.memory(cgroup).and_then(|it| it.short.as_ref());
+        short.is_some_and(|it| is_recent(it.since))
+            && self.autoscaler.memories().any(|(other, it)| {
+                let is_settling =
+                    it.short.is_none() && it.last_want.is_some_and(|(at, _)| is_recent(at));
+                is_settling && other.is_within(within) && self.lent(other) > Bytes(0)
+            })
     }
 
     /// Takes back this much of what lies unused within `top`, the largest loans first. Says whether

@@ -58,6 +58,7 @@ pub struct ScaledMemory {
 }
 
 pub struct Short {
+    pub since: Nanos,
     /// Its brake holds until then.
     pub until: Nanos,
     /// The least step that would serve it.
@@ -262,7 +263,8 @@ impl Controller {
         memory.slack.wanted_more(now);
         memory.last_want = Some((now, vital));
         let (until, lacks, alarm_at) = (now + MAX_STALL, Bytes(0), reading.alarm_at);
-        let short = memory.short.get_or_insert(Short { until, lacks, within: None, alarm_at });
+        let short =
+            memory.short.get_or_insert(Short { since: now, until, lacks, within: None, alarm_at });
         // A wait for room is part of the time that a rescue takes.
         let alarm_at = if now < short.until { short.alarm_at.or(alarm_at) } else { alarm_at };
         self.touched.insert(cgroup.clone());

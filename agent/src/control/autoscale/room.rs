@@ -83,6 +83,15 @@ impl Controller {
         Bytes(promised.max(lent.unwrap_or(0)))
     }
 
+    /// The limits of the scaled containers that have no claim, as opportunistic ones, and have not run
+    /// into them yet. They may add up to more than the node, so only so much is left for them.
+    fn expected_to_fill(&self) -> impl Iterator<Item = (&CgroupPath, Bytes)> {
+        let limits = self.autoscaler.memories().map(|(cgroup, it)| (cgroup, it.limit));
+        limits.filter(|(it, _)| {
+            !self.autoscaler.room.claims.contains_key(*it) && self.denial(it).is_none()
+        })
+    }
+
     fn reserve(&self) -> Bytes {
         let usual = (self.machine.amount(&Resource::Memory) / 20).clamp(64 * MIB, 2048 * MIB);
         self.config.node.reserve.unwrap_or(Bytes(usual))
@@ -101,17 +110,18 @@ impl Controller {
         let ceiling = scaled.scaling.max.get(&of)?.min(scaled.caps.get(&of).unwrap_or(u64::MAX));
         let ([least, most], limit) =
             ([least, most].map(|it| it.min(Bytes(ceiling))), scaled.memory.as_ref()?.limit);
-        let (room, denial, within) = self.highest_limit(reading);
+        let usable = reading.available + Footprint::from(reading.memory).unreclaimable();
+        let (room, denial, within) = self.highest_limit(cgroup, usable);
         // It would have its own limit without the agent, whatever is free.
         let room = room.max(Bytes(self.state_of(cgroup)?.own_limit(&of)?));
-        // Crumbs would each take an event, and give a stalled workload hope for nothing.
-        let is_worth_it = room >= most || room >= limit + Bytes((limit.0 / 32).max(MIB));
-        let room =
-            if is_worth_it { Bytes(room.0 - room.0 % MIB).max(room.min(most)) } else { limit };
+        let room = match room {
+            _ if room >= most => room,
+            _ if room >= limit + self.least_step(cgroup, limit) => Bytes(room.0 - room.0 % MIB),
+            _ => limit,
+        };
         let granted = room.min(Bytes(self.grantable_limit(cgroup, &of, &[])));
 
         let top = if room <= limit { within.clone() } else { CgroupPath::root() };
-        let is_contended = self.stalled().any(|(other, _)| other != cgroup);
         let memory = self.autoscaler.memory_mut(cgroup)?;
         let lacks = if granted > limit { Bytes(0) } else { least.saturating_sub(limit) };
         match &mut memory.short {
@@ -122,12 +132,24 @@ impl Controller {
         if granted < most && limit < most {
             let is_known = self.measurement(cgroup).is_some();
             self.seek_room(if is_known { interval } else { Nanos(0) });
-            if granted <= limit && (!is_known || self.take_back(&top, self.lacking(), true)) {
+            // What the others have taken since the measurement counts twice, until the next one.
+            let is_sure = is_known && (room > limit || self.measured_denial(cgroup).is_some());
+            if granted <= limit && (!is_sure || self.take_back(&top, self.lacking(), true)) {
                 return None;
             }
         }
         // Small steps keep all alive that can be, and leave the least unused in the wrong place.
-        Some((if is_contended { least } else { most }, (room.0, denial)))
+        Some((if self.is_contended(cgroup) { least } else { most }, (room.0, denial)))
+    }
+
+    fn is_contended(&self, cgroup: &CgroupPath) -> bool {
+        self.stalled().any(|(other, _)| other != cgroup)
+    }
+
+    /// Crumbs would each take an event, and give a stalled workload hope for nothing. But nobody else
+    /// is to be stopped while they lie there.
+    fn least_step(&self, cgroup: &CgroupPath, limit: Bytes) -> Bytes {
+        Bytes(if self.is_contended(cgroup) { MIB } else { (limit.0 / 32).max(MIB) })
     }
 
     /// The last measurement, if it is fresh enough for this container and has it.
@@ -138,17 +160,26 @@ impl Controller {
         (self.now < *at + lasts && reading.containers.contains_key(cgroup)).then_some(reading)
     }
 
+    /// Why the last measurement has no room for a container's next step, if it has none.
+    pub(super) fn measured_denial(&self, cgroup: &CgroupPath) -> Option<Denial> {
+        let memory =
+            self.autoscaler.memory(cgroup).filter(|_| self.measurement(cgroup).is_some())?;
+        let (room, denial, _) = self.highest_limit(cgroup, Bytes(u64::MAX));
+        (room < memory.limit + self.least_step(cgroup, memory.limit).min(memory.lacks()))
+            .then_some(denial)
+    }
+
     /// The highest limit for which there is room, why there is no more, and within which cgroup.
-    fn highest_limit(&self, reading: &MemoryReading) -> (Bytes, Denial, CgroupPath) {
-        let (cgroup, measured) = (&reading.cgroup.path, self.measurement(&reading.cgroup.path));
+    /// `usable` is what the container holds now, and what the node has available.
+    fn highest_limit(&self, cgroup: &CgroupPath, usable: Bytes) -> (Bytes, Denial, CgroupPath) {
+        let measured = self.measurement(cgroup);
         let used = |it: &CgroupPath| {
             let state = measured.and_then(|measured| measured.containers.get(it));
             state.map_or(Bytes(0), |state| Footprint::from(*state).unreclaimable())
         };
         // Another container that takes or frees memory moves as much out of its claim or into it. So
         // an earlier measurement holds, unless something else has taken memory since.
-        let node = reading.available + Footprint::from(reading.memory).unreclaimable();
-        let node = measured.map_or(node, |it| node.min(it.available + used(cgroup)));
+        let node = measured.map_or(usable, |it| usable.min(it.available + used(cgroup)));
         let node = node.saturating_sub(self.reserve() + self.autoscaler.room.others_cache);
         let mut pools = vec![(CgroupPath::root(), node, Denial::NodeFull)];
 
@@ -175,13 +206,18 @@ impl Controller {
         }
 
         let limit = self.autoscaler.memory(cgroup).map_or(Bytes(0), |it| it.limit);
+        let of = Resource::Memory;
+        let most_expected =
+            Bytes(self.ledger.capacity().amount(&of).min(self.machine.amount(&of)) / 4);
         let each = pools.into_iter().map(|(top, pool, denial)| {
             let is_rival = |it: &CgroupPath| {
                 it.is_within(&top) && !it.is_within(cgroup) && !cgroup.is_within(it)
             };
             let claims = self.autoscaler.room.claims.iter().filter(|(it, _)| is_rival(it));
-            let free =
-                pool.saturating_sub(claims.map(|(it, claim)| claim.saturating_sub(used(it))).sum());
+            let claimed: Bytes = claims.map(|(it, claim)| claim.saturating_sub(used(it))).sum();
+            let expected = self.expected_to_fill().filter(|(it, _)| is_rival(it));
+            let expected: Bytes = expected.map(|(it, limit)| limit.saturating_sub(used(it))).sum();
+            let free = pool.saturating_sub(claimed + expected.min(most_expected));
             let ahead = self.wanted_ahead_of(cgroup, &top);
             let is_outranked = ahead > Bytes(0) && free >= limit + Bytes(limit.0 / 8);
             (free.saturating_sub(ahead), if is_outranked { Denial::Outranked } else { denial }, top)

@@ -33,6 +33,10 @@ impl Job {
         Self { start, peak, holds: 50, ceiling: Some(ceiling), is_opportunistic: false }
     }
 
+    pub fn opportunistic(start: u64, peak: u64, ceiling: u64) -> Self {
+        Self { is_opportunistic: true, ..Self::scaled(start, peak, ceiling) }
+    }
+
     pub fn unmanaged(start: u64, peak: u64) -> Self {
         Self { start, peak, holds: 1_000, ceiling: None, is_opportunistic: false }
     }
@@ -154,7 +158,7 @@ fn scaled_job() -> impl Strategy<Value = Job> {
 }
 
 proptest! {
-    #![proptest_config(crate::policy::seeded(if super::is_full() { 20_000 } else { 200 }))]
+    #![proptest_config(crate::policy::seeded(if super::is_full() { 20_000 } else { 500 }))]
 
     #[test]
     fn growth_never_makes_the_node_run_out_and_nobody_dies_beside_room(

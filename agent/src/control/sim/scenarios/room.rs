@@ -1,4 +1,5 @@
 use super::super::mixes::{Fate, Job, run};
+use crate::control::Effect;
 
 #[test]
 fn a_leak_dies_at_its_own_limit_and_not_its_neighbour() {
@@ -63,4 +64,69 @@ fn a_borrower_is_the_first_victim_only_while_it_lives_on_its_loan() {
         states.map(|(mib, paused)| is_first_at(mib, paused)),
         [false, true, false, true, false]
     );
+}
+
+#[test]
+fn a_raise_goes_ahead_of_the_scores() {
+    let (_, mut world) = run(&[Job::scaled(0, 400, 850)]);
+    world.hold("/job0", 20);
+    world.wait(1);
+    world.cgroup("/job0").need = (world.memory("/job0").unwrap() - 1) << 20;
+    let key = world.kernel.key(&"/job0".parse().unwrap()).unwrap();
+    let alarm = world.kernel.read_memory(key, Some(world.now)).unwrap();
+
+    let effects = world.controller.step(world.now, alarm);
+
+    assert!(
+        matches!(effects[..], [Effect::Raise { .. }, .., Effect::SetFirstVictim(_, true)]),
+        "{effects:?}"
+    );
+}
+
+#[test]
+fn nobody_is_stopped_or_refused_on_a_measurement_that_growth_has_outdated() {
+    let (fates, world) = run(&[
+        Job::unmanaged(0, 108),
+        Job::scaled(327, 10, 64),
+        Job::scaled(261, 96, 162),
+        Job::opportunistic(304, 122, 122),
+        Job::scaled(324, 26, 120),
+        Job { holds: 4, ..Job::scaled(254, 296, 417) },
+    ]);
+
+    assert_eq!((fates, world.logged("no more memory free")), (vec![Fate::Finished; 6], 0));
+}
+
+#[test]
+fn a_loan_leaves_opportunistic_containers_room_for_their_own_limits() {
+    let late = Job::opportunistic(300, 25, 64);
+
+    let (fates, _) =
+        run(&[&[Job::unmanaged(0, 597), Job::scaled(200, 500, 800)][..], &[late; 4]].concat());
+
+    assert!(matches!(fates[1], Fate::KilledAtLimit { limit: 235, .. }), "{fates:?}");
+    assert_eq!(fates[2..], [Fate::Finished; 4]);
+}
+
+#[test]
+fn nobody_waits_to_death_beside_what_another_only_may_want() {
+    let mut jobs = Vec::from_iter((0..8).map(|turn| Job::scaled(40 * turn, 40, 1_000)));
+    jobs.push(Job::opportunistic(20, 36, 64));
+
+    let (fates, world) = run(&jobs);
+
+    assert_eq!((fates, world.logged("goes to others first") > 0), (vec![Fate::Finished; 9], true));
+}
+
+#[test]
+fn nobody_is_stopped_a_moment_before_an_unused_loan_can_go_back() {
+    let (fates, _) = run(&[
+        Job::unmanaged(0, 449),
+        Job::opportunistic(398, 40, 582),
+        Job { holds: 100, ..Job::opportunistic(334, 229, 597) },
+        Job::scaled(390, 100, 142),
+        Job::scaled(0, 1, 64),
+    ]);
+
+    assert_eq!(fates, [Fate::Finished; 5]);
 }
