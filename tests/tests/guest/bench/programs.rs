@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use cgwarden_tests::bench::Target::{AtLeast, AtMost};
 use cgwarden_tests::bench::{Series, interleave, require};
-use cgwarden_tests::{Cgroup, MIB, node, number, stat};
+use cgwarden_tests::{Cgroup, MIB, cgwarden, node, number, stat};
 
 use crate::programs::suite::{self, Program};
 use crate::programs::{GENEROUS, daemon, fixed, scaled};
 
+/// The least that is timed.
 const ROUNDS: usize = 3;
+const TIMED: Duration = Duration::from_secs(30);
 
 /// Time for a window to pass, and for the slack to go back after it.
 const WINDOW: &str = "30s";
@@ -24,7 +26,11 @@ fn rounds(program: &Program, cgroup: &Cgroup, warm_up: Duration) -> Vec<f64> {
     while began.elapsed() < warm_up {
         running.round();
     }
-    Vec::from_iter((0..ROUNDS).map(|_| running.round().as_secs_f64()))
+    let (mut times, began) = (Vec::new(), Instant::now());
+    while times.len() < ROUNDS || began.elapsed() < TIMED {
+        times.push(running.round().as_secs_f64());
+    }
+    times
 }
 
 /// Two servers cannot share a port, so the control runs before and after, against drift.
@@ -37,6 +43,7 @@ fn settled(program: &Program) -> ExitCode {
     let need = number(&stat(cgroup.path()).row(&cgroup), "memory_need_peak_bytes");
     let control = Series([before, control()].concat());
 
+    println!("{}", cgwarden("events").succeeds().stdout);
     control.show("a round under 512 MiB, seconds");
     ours.show(&format!("under {} MiB, for a need of {} MiB", limit / MIB, need / MIB));
     let speed = Series(vec![100.0 * control.median() / ours.median()]);
