@@ -138,9 +138,10 @@ mod v2 {
         let length = Duration::from_secs(setting("CGWARDEN_SOAK_SECONDS", 25));
         let (batches, absences) = storm(&mut daemon, &Cgroup::new("soak"), length);
 
-        let is_back = || Levels::of(&daemon).are_back_to(&first).then_some(());
-        poll_for(SETTLING, Duration::from_secs(1), is_back);
-        let last = Levels::of(&daemon);
+        // Any one look may catch a file or a connection that is open for the moment.
+        let back = || Some(Levels::of(&daemon)).filter(|it| it.are_back_to(&first));
+        let last =
+            poll_for(SETTLING, Duration::from_secs(1), back).unwrap_or_else(|| Levels::of(&daemon));
         println!("before: {first:?}\nafter:  {last:?}");
         assert!(last.are_back_to(&first) && last.memory <= first.memory + MEMORY_SLACK);
 
