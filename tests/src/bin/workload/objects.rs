@@ -19,8 +19,11 @@ pub enum Workload {
         #[arg(long)]
         count: u16,
     },
-    /// Open connections to a web server on port 8080, and get an answer on each while all stay open
+    /// Open connections to a web server, and get an answer on each while all stay open
     Connect {
+        /// Where it listens
+        #[arg(long)]
+        port: u16,
         /// How many
         #[arg(long)]
         count: u16,
@@ -43,7 +46,9 @@ impl Workload {
                 ready();
                 stay()
             }
-            Self::Connect { count } => _ = (0..count).map(get).collect::<Result<Vec<_>>>()?,
+            Self::Connect { port, count } => {
+                _ = (0..count).map(|n| get(n, port)).collect::<Result<Vec<_>>>()?;
+            }
             Self::Names { count } => {
                 (0..count).for_each(|n| _ = fs::metadata(format!("/data/missing-{n}")));
             }
@@ -57,8 +62,8 @@ fn address(n: u16) -> Ipv4Addr {
     Ipv4Addr::new(127, 0, 0, 1 + (n % 64) as u8)
 }
 
-fn get(n: u16) -> Result<TcpStream> {
-    let (mut stream, mut answer) = (TcpStream::connect((address(n), 8080))?, [0; 512]);
+fn get(n: u16, port: u16) -> Result<TcpStream> {
+    let (mut stream, mut answer) = (TcpStream::connect((address(n), port))?, [0; 512]);
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
     stream.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
     let length = stream.read(&mut answer)?;

@@ -5,52 +5,51 @@ use std::time::{Duration, Instant};
 
 use cgwarden_tests::bench::Target::{AtLeast, AtMost};
 use cgwarden_tests::bench::{Series, interleave, require};
-use cgwarden_tests::{Cgroup, MIB, cgwarden, node, number, stat};
+use cgwarden_tests::{MIB, cgwarden, node, number, stat};
 
-use crate::programs::suite::{self, Program};
+use crate::programs::suite::{self, Program, Site};
 use crate::programs::{GENEROUS, daemon, fixed, scaled};
 
-/// The least that is timed.
-const ROUNDS: usize = 3;
-const TIMED: Duration = Duration::from_secs(30);
+/// The least that is timed of each.
+const ROUNDS: usize = 5;
+const TIMED: Duration = Duration::from_secs(45);
 
 /// Time for a window to pass, and for the slack to go back after it.
 const WINDOW: &str = "30s";
 const SETTLING: Duration = Duration::from_secs(60);
 
-/// The seconds that rounds take in a cgroup, from cold caches, after it has worked for `warm_up`.
-fn rounds(program: &Program, cgroup: &Cgroup, warm_up: Duration) -> Vec<f64> {
-    node::drop_caches();
-    let (running, began) = (program.start(cgroup), Instant::now());
-    running.round();
-    while began.elapsed() < warm_up {
-        running.round();
-    }
-    let (mut times, began) = (Vec::new(), Instant::now());
-    while times.len() < ROUNDS || began.elapsed() < TIMED {
-        times.push(running.round().as_secs_f64());
-    }
-    times
-}
-
-/// Two servers cannot share a port, so the control runs before and after, against drift.
+/// The program and its control take turns, since the machine's speed drifts by more than the target.
 fn settled(program: &Program) -> ExitCode {
-    let _daemon = daemon(WINDOW);
-    let control = || rounds(program, &fixed(GENEROUS), SETTLING / 4);
-    let (before, cgroup) = (control(), scaled("job"));
-    let ours = Series(rounds(program, &cgroup, SETTLING));
+    let (_daemon, site) = (daemon(WINDOW), Site::second());
+    node::drop_caches();
+    let (cgroup, generous) = (scaled("job"), fixed(GENEROUS));
+    let (ours, began) = (program.start(&cgroup, Site::FIRST), Instant::now());
+    while began.elapsed() < SETTLING {
+        ours.round();
+    }
+    let control = program.start(&generous, site);
+    control.round();
+    let rounds = ROUNDS.max(TIMED.div_duration_f64(control.round()) as usize);
+
+    let [ours, control] = interleave(
+        rounds,
+        [&mut || ours.round().as_secs_f64(), &mut || control.round().as_secs_f64()],
+    );
+
     let limit = cgroup.memory_limit().unwrap();
     let need = number(&stat(cgroup.path()).row(&cgroup), "memory_need_peak_bytes");
-    let control = Series([before, control()].concat());
-
     println!("{}", cgwarden("events").succeeds().stdout);
-    control.show("a round under 512 MiB, seconds");
+    control.show(&format!("each of {rounds} rounds under 512 MiB, seconds"));
     ours.show(&format!("under {} MiB, for a need of {} MiB", limit / MIB, need / MIB));
-    let speed = Series(vec![100.0 * control.median() / ours.median()]);
     require([
-        speed.judge("throughput, percent of the control's", AtLeast(90.0)),
+        speed(&ours, &control),
         Series(vec![limit as f64 / need as f64]).judge("limit, times the need", AtMost(1.3)),
     ])
+}
+
+fn speed(ours: &Series, control: &Series) -> bool {
+    let speed = control.paired(ours, |control, ours| 100.0 * control / ours);
+    speed.judge("throughput, percent of the control's", AtLeast(90.0))
 }
 
 #[test]
@@ -92,16 +91,16 @@ fn xz() -> ExitCode {
 fn copy() -> ExitCode {
     let _daemon = daemon(WINDOW);
     let (braked, same, generous) = (scaled("job"), fixed(64 * MIB), fixed(GENEROUS));
-    let copy = |cgroup| move || suite::COPY.start(cgroup).round().as_secs_f64();
+    let copy = |cgroup| move || suite::COPY.start(cgroup, Site::FIRST).round().as_secs_f64();
 
     let [ours, same, control] =
-        interleave(11, [&mut copy(&braked), &mut copy(&same), &mut copy(&generous)]);
+        interleave(45, [&mut copy(&braked), &mut copy(&same), &mut copy(&generous)]);
 
     assert_eq!(braked.memory_limit(), Some(64 * MIB));
     ours.show("a copy under a brake, seconds");
-    let speed = control.paired(&ours, |control, ours| 100.0 * control / ours);
+    same.show("under the same static limit, seconds");
     require([
         ours.percent_above(&same).judge("against the same static limit, percent", AtMost(5.0)),
-        speed.judge("throughput, percent of the control's", AtLeast(90.0)),
+        speed(&ours, &control),
     ])
 }

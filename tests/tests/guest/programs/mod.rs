@@ -4,7 +4,7 @@ pub mod suite;
 
 use cgwarden_tests::{Cgroup, Daemon, MIB, eventually, node, repetitions};
 
-use self::suite::Program;
+use self::suite::{Program, Site};
 
 pub const GENEROUS: u64 = 512 * MIB;
 
@@ -32,7 +32,7 @@ pub fn fixed(limit: u64) -> Cgroup {
 /// Runs a program from cold caches, and returns the limit that it ends with.
 fn run_once(program: &Program, cgroup: &Cgroup) -> u64 {
     node::drop_caches();
-    let running = program.start(cgroup);
+    let running = program.start(cgroup, Site::FIRST);
     let (took, limit) = (running.round(), cgroup.memory_limit().unwrap() / MIB);
     println!("{cgroup}: {took:.1?}, under {limit} MiB");
     limit

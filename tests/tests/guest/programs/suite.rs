@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use cgwarden_tests::{Cgroup, Process, command, poll_for, run};
 
+/// In its texts, `{dir}` and `{port}` stand for those of a [`Site`].
 pub struct Program {
     server: Option<Server>,
     /// A shell script. It runs in the container, unless it is the client of a server.
@@ -19,28 +20,30 @@ struct Server {
 /// Holds 160 MB, and has some of that copied on write while it saves.
 pub const REDIS: Program = Program {
     server: Some(Server {
-        line: "redis-server --dir /data --save '' --rdbcompression no --rdbchecksum no \
-               --enable-debug-command yes",
-        probe: "redis-cli ping",
+        line: "redis-server --dir {dir} --port {port} --save '' --rdbcompression no \
+               --rdbchecksum no --enable-debug-command yes",
+        probe: "redis-cli -p {port} ping",
     }),
     round: r#"
-        redis-cli debug populate 40000 key 4000
-        redis-cli bgsave
-        redis-benchmark -q -n 4000 -P 20 -c 4 -r 40000 eval \
+        redis-cli -p {port} debug populate 40000 key 4000
+        redis-cli -p {port} bgsave
+        redis-benchmark -p {port} -q -n 4000 -P 20 -c 4 -r 40000 eval \
             'return redis.call("setrange", "key:" .. tonumber(ARGV[1]), 0, "x")' 0 __rand_int__
-        until redis-cli info persistence | grep -q bgsave_in_progress:0; do sleep 0.1; done
-        redis-cli info persistence | grep -q last_bgsave_status:ok"#,
+        until redis-cli -p {port} info persistence | grep -q bgsave_in_progress:0; do
+            sleep 0.1
+        done
+        redis-cli -p {port} info persistence | grep -q last_bgsave_status:ok"#,
 };
 
 /// Has 120 MB of data, most of which it leaves to the page cache. A report scans it now and then.
 pub const POSTGRESQL: Program = Program {
     server: Some(Server {
         line: "setpriv --reuid=postgres --regid=postgres --clear-groups \
-               /usr/lib/postgresql/17/bin/postgres -D /srv/postgres",
-        probe: "/usr/lib/postgresql/17/bin/pg_isready -h /srv/postgres",
+               /usr/lib/postgresql/17/bin/postgres -D {dir}/postgres -k {dir}/postgres",
+        probe: "/usr/lib/postgresql/17/bin/pg_isready -h {dir}/postgres",
     }),
     round: "
-        export PATH=/usr/lib/postgresql/17/bin PGHOST=/srv/postgres PGUSER=postgres
+        export PATH=/usr/lib/postgresql/17/bin PGHOST={dir}/postgres PGUSER=postgres
         for _ in 1 2 3; do
             pgbench --no-vacuum -M prepared -c 2 -t 300 -b select-only@19 -b simple-update@1
             psql -c 'select count(*) from pgbench_accounts where abalance > 0'
@@ -48,26 +51,52 @@ pub const POSTGRESQL: Program = Program {
 };
 
 pub const NGINX: Program = Program {
-    server: Some(Server { line: "nginx -c /srv/nginx.conf", probe: "workload connect --count 1" }),
-    round: "workload connect --count 20000",
+    server: Some(Server {
+        line: "nginx -c {dir}/nginx.conf",
+        probe: "workload connect --port {port} --count 1",
+    }),
+    round: "workload connect --port {port} --count 20000",
 };
 
-pub const JVM: Program = Program::job("java -Xmx300m -XX:+UseSerialGC -cp /srv Churn");
+pub const JVM: Program = Program::job("java -Xmx300m -XX:+UseSerialGC -cp {dir} Churn");
 pub const PYTHON: Program =
     Program::job(r#"python3 -c 'held = [b"x" * 100_000 for _ in range(2_500)]'"#);
-pub const SORT: Program = Program::job("sort -S 200M -o /dev/null /srv/lines");
-pub const XZ: Program = Program::job("head -c 16M /srv/lines | xz -9 -T1 >/dev/null");
+pub const SORT: Program = Program::job("sort -S 200M -o /dev/null {dir}/lines");
+pub const XZ: Program = Program::job("head -c 16M {dir}/lines | xz -9 -T1 >/dev/null");
 
 /// Passes 240 MB through the page cache, and needs none of it again.
 pub const COPY: Program = Program::job(
-    "dd if=/srv/lines iflag=nocache count=0
-     dd if=/srv/lines of=/data/copy-$$ bs=1M conv=fsync
+    "dd if={dir}/lines iflag=nocache count=0
+     dd if={dir}/lines of=/data/copy-$$ bs=1M conv=fsync
      rm /data/copy-$$",
 );
+
+/// Where a program keeps its files and listens.
+#[derive(Clone, Copy)]
+pub struct Site {
+    dir: &'static str,
+    port: u16,
+}
+
+impl Site {
+    pub const FIRST: Self = Self { dir: "/srv", port: 8080 };
+
+    /// Makes one that shares no file with the first, and so no cache.
+    pub fn second() -> Self {
+        run("sh -ec 'rm -rf /twin; cp -a /srv /twin; sed -i s/8080/8081/ /twin/nginx.conf; sync'")
+            .succeeds();
+        Self { dir: "/twin", port: 8081 }
+    }
+
+    fn fill(self, text: &str) -> String {
+        text.replace("{dir}", self.dir).replace("{port}", &self.port.to_string())
+    }
+}
 
 pub struct Running<'a> {
     program: &'a Program,
     cgroup: &'a Cgroup,
+    site: Site,
     _server: Option<Process>,
 }
 
@@ -76,13 +105,13 @@ impl Program {
         Self { server: None, round }
     }
 
-    pub fn start<'a>(&'a self, cgroup: &'a Cgroup) -> Running<'a> {
+    pub fn start<'a>(&'a self, cgroup: &'a Cgroup, site: Site) -> Running<'a> {
         let server = self.server.as_ref().map(|Server { line, probe }| {
-            let mut server = cgroup.spawn(line);
-            server.wait_until("it serves", |_| run(probe).status == 0);
+            let mut server = cgroup.spawn(&site.fill(line));
+            server.wait_until("it serves", |_| run(&site.fill(probe)).status == 0);
             server
         });
-        Running { program: self, cgroup, _server: server }
+        Running { program: self, cgroup, site, _server: server }
     }
 }
 
@@ -93,7 +122,7 @@ impl Running<'_> {
             Some(_) => command("sh -ec"),
             None => self.cgroup.command("sh -ec"),
         };
-        shell.arg(self.program.round);
+        shell.arg(self.site.fill(self.program.round));
         let (began, mut round) = (Instant::now(), Process::spawn(shell));
         let is_over = || (!round.is_running()).then_some(());
         poll_for(Duration::from_secs(200), Duration::from_millis(10), is_over);
@@ -108,6 +137,7 @@ impl Drop for Running<'_> {
     fn drop(&mut self) {
         self.cgroup.kill();
         // It would take a server that has not been reaped yet for a living one.
-        run("rm -f /srv/postgres/postmaster.pid /srv/postgres/.s.PGSQL.5432.lock /data/dump.rdb");
+        let leftovers = "postgres/postmaster.pid postgres/.s.PGSQL.5432.lock dump.rdb";
+        run(&format!("env -C {} rm -f {leftovers}", self.site.dir));
     }
 }
