@@ -52,7 +52,7 @@ impl NeedTracker {
         let unreclaimable = split.and_then(|it| it.unreclaimable);
         // One that came and went between two splits has only its working set.
         let Some(kept) = unreclaimable.or(memory.working_set.filter(|_| !is_live)) else { return };
-        let need = kept + self.beyond(now);
+        let need = kept + self.hot(now) + self.swap();
         self.peak = self.peak.map(|bound| bound.max(need));
         readings.need = Some(Need {
             now: need,
@@ -69,16 +69,16 @@ impl NeedTracker {
         self.hot.amount(now).min(cache)
     }
 
-    /// What it needs beyond its unreclaimable memory.
-    fn beyond(&self, now: Nanos) -> Bytes {
-        self.hot(now) + self.split.and_then(|(it, _)| it.swap).unwrap_or_default()
+    fn swap(&self) -> Bytes {
+        self.split.and_then(|(it, _)| it.swap).unwrap_or_default()
     }
 
     /// Ends a span at which there is this much `cache`.
     fn end_span(&mut self, cache: Bytes, now: Nanos) {
         let before = self.split.and_then(|(it, _)| it.reclaimable).unwrap_or_default();
         let caches = [before.max(cache).max(self.most_cache), before.min(cache)];
-        let bounds = caches.map(|cache| self.highest.saturating_sub(cache) + self.beyond(now));
+        let (hot, swap) = (self.hot.amount(now), self.swap());
+        let bounds = caches.map(|it| self.highest.saturating_sub(it.saturating_sub(hot)) + swap);
         self.peak = [0, 1].map(|bound| self.peak[bound].max(bounds[bound]));
         (self.highest, self.most_cache) = (Bytes(0), Bytes(0));
     }
@@ -93,13 +93,18 @@ mod tests {
     /// The need, its peak and the error of that, after passes of the highest usage, the memory that
     /// cannot be reclaimed, and the cache.
     fn after(passes: &[[u64; 3]]) -> [u64; 3] {
+        after_reading_back(0, passes)
+    }
+
+    /// The same, with this much refaulted in each pass.
+    fn after_reading_back(refaults: u64, passes: &[[u64; 3]]) -> [u64; 3] {
         let (mut tracker, mut last) = (NeedTracker::default(), None);
         for (second, &[highest, kept, cache]) in (0..).zip(passes) {
             let mut readings = serde_json::from_value(json!({
                 "memory_bytes": kept + cache, "memory_source": "ebpf", "memory_anon_bytes": kept,
                 "memory_file_bytes": cache, "memory_shmem_bytes": 0, "memory_swap_bytes": 0,
                 "memory_reclaimable_bytes": cache, "memory_unreclaimable_bytes": kept,
-                "memory_split_source": "cgroupfs",
+                "memory_refaulted_bytes": second * refaults, "memory_split_source": "cgroupfs",
             }))
             .unwrap();
             tracker.complete(&mut readings, Bytes(highest), Nanos(second << 30), true);
@@ -116,5 +121,10 @@ mod tests {
     #[test]
     fn cache_that_grew_meanwhile_is_the_error_and_not_the_peak() {
         assert_eq!(after(&[[10, 10, 0], [310, 10, 300]]), [10, 10, 300]);
+    }
+
+    #[test]
+    fn cache_that_was_read_back_beside_a_spike_counts_with_it() {
+        assert_eq!(after_reading_back(120, &[[10, 10, 0], [250, 0, 120]]), [120, 250, 0]);
     }
 }

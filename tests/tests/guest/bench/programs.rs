@@ -11,7 +11,7 @@ use crate::programs::suite::{self, Program, Site};
 use crate::programs::{GENEROUS, daemon, fixed, scaled};
 
 /// The least that is timed of each.
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 const TIMED: Duration = Duration::from_secs(45);
 
 /// Time for a window to pass, and for the slack to go back after it.
@@ -29,7 +29,8 @@ fn settled(program: &Program) -> ExitCode {
     }
     let control = program.start(&generous, site);
     control.round();
-    let rounds = ROUNDS.max(TIMED.div_duration_f64(control.round()) as usize);
+    // An odd number has a middle.
+    let rounds = ROUNDS.max(TIMED.div_duration_f64(control.round()) as usize) | 1;
 
     let [ours, control] = interleave(
         rounds,
