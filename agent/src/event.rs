@@ -89,6 +89,12 @@ impl Event {
     /// This blocks while nobody reads the log.
     pub fn print(&self) {
         let cgroup = self.cgroup.as_ref().map(tracing::field::display);
-        tracing::info!(kind = self.kind.to_string(), cgroup, "{}", self.reason);
+        let (kind, reason) = (self.kind.to_string(), &self.reason);
+        match self.kind {
+            EventKind::OomKill | EventKind::Unrescued | EventKind::Failed => {
+                tracing::warn!(kind, cgroup, "{reason}");
+            }
+            _ => tracing::info!(kind, cgroup, "{reason}"),
+        }
     }
 }

@@ -1,11 +1,15 @@
 #!/bin/sh
 # What the disk of real programs has beyond that of systemd-disk.sh, which follows.
-packages='redis-server postgresql-17 default-jre-headless python3-minimal xz-utils nginx-light'
+packages='redis-server postgresql-17 default-jre-headless python3-minimal xz-utils nginx-light
+    docker.io docker-cli podman crun libpam-systemd login'
 prepare=$(
     cat <<'END'
 set -eu
 # The tests start each server themselves.
 rm -f /etc/systemd/system/*.wants/*
+# The kernels come without their modules, and so without overlayfs.
+printf '[storage]\ndriver = "vfs"\nrunroot = "/run/containers"\ngraphroot = "/var/lib/containers"\n' \
+    >/etc/containers/storage.conf
 cd /srv
 
 cat >Churn.java <<'JAVA'

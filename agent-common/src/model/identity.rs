@@ -1,8 +1,9 @@
 //! What a cgroup is to the system that made it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 
 /// What a cgroup's path says about it. Only the cgroup of a pod, container or unit itself has one,
@@ -18,6 +19,9 @@ pub struct Identity {
     /// The Kubernetes pod that it is, or is part of.
     #[serde(flatten)]
     pub pod: Option<Pod>,
+    /// What Docker or Podman calls the container, once it has said.
+    #[serde(flatten, deserialize_with = "EngineNames::peek")]
+    pub engine: Option<EngineNames>,
     /// What the API server calls that pod and container, once it has said.
     #[serde(flatten)]
     pub names: Option<PodNames>,
@@ -40,6 +44,7 @@ impl Identity {
             name: name.into(),
             role,
             pod: None,
+            engine: None,
             names: None,
             container_id: None,
             runtime: None,
@@ -47,6 +52,62 @@ impl Identity {
             unit_instance: None,
             yarn_application: None,
         }
+    }
+
+    /// The engine and the id, if it is a container of Docker or Podman outside any pod.
+    pub fn in_engine(&self) -> Option<(Runtime, &str)> {
+        let engine = self.runtime.filter(|it| matches!(it, Runtime::Docker | Runtime::Podman));
+        let is_its_own = self.role == Role::Container && self.pod.is_none();
+        engine.zip(self.container_id.as_deref()).filter(|_| is_its_own)
+    }
+
+    /// Whether it is such a container, and has no name from its engine yet.
+    pub fn awaits_engine(&self) -> bool {
+        self.engine.is_none() && self.in_engine().is_some()
+    }
+
+    /// The container's image, whoever has named that.
+    pub fn image(&self) -> Option<&str> {
+        let of_pod = self.names.as_ref().and_then(|it| it.image.as_deref());
+        of_pod.or(self.engine.as_ref().and_then(|it| it.image.as_deref()))
+    }
+}
+
+/// The names of a container of Docker or Podman.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EngineNames {
+    /// Its name, without Docker's leading slash.
+    pub container_name: String,
+    /// Its image.
+    pub image: Option<String>,
+    /// Its Compose project.
+    pub compose_project: Option<String>,
+    /// Its service in that project.
+    pub compose_service: Option<String>,
+    /// Its labels, for rules. They may hold secrets, and so never leave the process.
+    #[serde(skip)]
+    pub labels: BTreeMap<String, String>,
+}
+
+impl EngineNames {
+    /// `project/service`, if it belongs to Compose.
+    pub fn compose(&self) -> Option<String> {
+        Some(format!("{}/{}", self.compose_project.as_ref()?, self.compose_service.as_ref()?))
+    }
+
+    /// Reads them and leaves the fields in place, since a pod's container has an `image` too.
+    fn peek<'de, D: Deserializer<'de>>(fields: D) -> Result<Option<Self>, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Found {
+            Names(EngineNames),
+            Other {},
+        }
+        Ok(match Found::deserialize(fields)? {
+            Found::Names(names) => Some(names),
+            Found::Other {} => None,
+        })
     }
 }
 

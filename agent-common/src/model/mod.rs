@@ -16,7 +16,7 @@ mod text;
 mod units;
 
 pub use field::{Field, FieldKind, Heading, Unit, Value};
-pub use identity::{Identity, Pod, PodNames, Qos, Role, Runtime};
+pub use identity::{EngineNames, Identity, Pod, PodNames, Qos, Role, Runtime};
 pub use notice::{Notice, OomKill, Record};
 pub use path::{CgroupPath, PathError};
 pub use quantity::QuantityError;

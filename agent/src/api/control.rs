@@ -12,8 +12,9 @@ use super::input::{Nothing, Payload, Query};
 use super::{Client, ClientError};
 use crate::control::{ControlError, Decision, Launch, Resize};
 use crate::policy::ledger::QueueReport;
+use crate::policy::workload::Workload;
 use crate::runtime::Agent;
-use crate::runtime::{AgentError, ContainerReport, ControlHandle, Summary};
+use crate::runtime::{AgentError, ContainerReport, ControlHandle, Kill, Killed, Summary};
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
@@ -35,8 +36,24 @@ struct Queues {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Containers {
-    containers: Vec<ContainerReport>,
+pub struct Containers {
+    pub containers: Vec<ContainerReport>,
+    /// The rules that select no cgroup.
+    #[serde(default)]
+    pub unmatched_rules: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Forget {
+    name: String,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Forgotten {
+    workload: Option<Workload>,
 }
 
 pub fn routes(agent: &Agent) -> Router<Agent> {
@@ -49,6 +66,8 @@ pub fn routes(agent: &Agent) -> Router<Agent> {
 fn without_accounting<S: Clone + Send + Sync + 'static>(control: ControlHandle) -> Router<S> {
     Router::new()
         .route("/v1/resize", post(resize))
+        .route("/v1/kill", post(kill))
+        .route("/v1/forget", post(forget))
         .route("/v1/pause", post(pause))
         .route("/v1/queues", get(queues))
         .with_state(control)
@@ -77,6 +96,20 @@ async fn resize(
     Ok(Json(control.resize(request).await?))
 }
 
+async fn kill(
+    State(control): State<ControlHandle>,
+    Payload(request): Payload<Kill>,
+) -> Reply<Killed> {
+    Ok(Json(control.kill(request).await?))
+}
+
+async fn forget(
+    State(control): State<ControlHandle>,
+    Payload(request): Payload<Forget>,
+) -> Reply<Forgotten> {
+    Ok(Json(Forgotten { workload: control.forget(request.name, request.dry_run).await? }))
+}
+
 async fn pause(
     State(control): State<ControlHandle>,
     Payload(request): Payload<Pause>,
@@ -90,16 +123,18 @@ async fn queues(State(control): State<ControlHandle>, _: Query<Nothing>) -> Repl
 }
 
 async fn containers(State(agent): State<Agent>, _: Query<Nothing>) -> Reply<Containers> {
-    Ok(Json(Containers { containers: agent.control.containers(agent.observer.latest()).await? }))
+    let snapshot = agent.observer.latest();
+    let containers = agent.control.containers(snapshot.clone()).await?;
+    let unmatched_rules = agent.control.query(move |it| it.unmatched_rules(&snapshot)).await?;
+    Ok(Json(Containers { containers, unmatched_rules }))
 }
 
 impl From<AgentError> for ApiError {
     fn from(error: AgentError) -> Self {
         let status = match error {
             AgentError::NotRoot => StatusCode::FORBIDDEN,
-            AgentError::Control(ControlError::Mistake(_) | ControlError::Scaling(_)) => {
-                StatusCode::BAD_REQUEST
-            }
+            AgentError::Control(ControlError::Mistake(_) | ControlError::Scaling(_))
+            | AgentError::AmbiguousWorkload(_) => StatusCode::BAD_REQUEST,
             AgentError::UnknownName(_)
             | AgentError::UnknownPod(_)
             | AgentError::NotLaunched(_)
@@ -132,8 +167,17 @@ impl Client {
         self.post("/v1/resize", request).await
     }
 
-    pub async fn containers(&self) -> Result<Vec<ContainerReport>, ClientError> {
-        Ok(self.get::<Containers>("/v1/containers", &()).await?.containers)
+    pub async fn containers(&self) -> Result<Containers, ClientError> {
+        self.get("/v1/containers", &()).await
+    }
+
+    pub async fn kill(&self, request: &Kill) -> Result<Killed, ClientError> {
+        self.post("/v1/kill", request).await
+    }
+
+    pub async fn forget(&self, name: &str, dry_run: bool) -> Result<Option<Workload>, ClientError> {
+        let request = Forget { name: name.to_owned(), dry_run };
+        Ok(self.post::<Forgotten>("/v1/forget", &request).await?.workload)
     }
 
     pub async fn queues(&self) -> Result<Vec<QueueReport>, ClientError> {

@@ -1,7 +1,7 @@
 //! `cgwarden containers`.
 
 use anyhow::Result;
-use cgwarden_common::model::Printable;
+use cgwarden_common::model::{Bytes, Printable};
 
 use super::Status;
 use super::flags::{Globals, Measuring};
@@ -21,13 +21,17 @@ pub struct Args {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let session = Session::controlling(globals, Some(&args.measuring)).await?;
-    let containers = session.client.containers().await?;
+    let listing = session.client.containers().await?;
+    let unmatched = listing.unmatched_rules.iter().map(|it| format!("rule {it} matches nothing"));
+    let containers = listing.containers;
     if globals.json {
         output::json_lines(&containers)?;
+        unmatched.for_each(output::remark);
         return Ok(Status::Yes);
     }
     let columns = [
         Text("CGROUP"),
+        Text("NAME"),
         Text("SIZE"),
         Text("CLASS"),
         Text("QUEUE"),
@@ -35,11 +39,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         Text("ENFORCEMENT"),
         Text("IN FORCE"),
         Number("BRAKE"),
+        Number("OPEN TO"),
         Text("WHY"),
     ];
     let rows = containers.iter().map(|it| {
         [
             it.cgroup.to_string(),
+            cell(it.name.as_deref().map(Printable::from)),
             it.size.to_string(),
             output::word(&it.class),
             it.queue.to_string(),
@@ -47,9 +53,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
             it.enforcement.to_string(),
             it.in_force.map_or_else(|| "none".to_owned(), |mode| mode.to_string()),
             cell(it.brake_ns),
+            cell(it.open_limit_bytes.map(Bytes)),
             cell(it.reason.as_deref().map(Printable::from)),
         ]
     });
     output::table_without_blanks(columns, rows.collect())?;
+    unmatched.into_iter().try_for_each(output::line)?;
     Ok(Status::Yes)
 }

@@ -13,6 +13,7 @@ use crate::config::Listen;
 use crate::control::Role;
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::{host, residency};
+use crate::owner::engine::EngineDirectory;
 use crate::owner::kubernetes::Cluster;
 use crate::runtime::{
     About, Agent, ControlHandle, Observer, ObserverError, Recorder, Reloader, Setup,
@@ -71,12 +72,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         None => None,
     };
     let state_dir = globals.state_dir.clone();
+    let engines = EngineDirectory::new(&config);
     let setup = Setup {
         hierarchies: hierarchies.clone(),
         state_dir,
         role,
         config,
         cluster: cluster.clone(),
+        engines: engines.clone(),
     };
     // Control starts before the accounting, which takes longer than a brake can hold a burst.
     let control = ControlHandle::start(setup)?;
@@ -87,7 +90,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         tokio::spawn(control.clone().retry_control());
     }
     let (births, pods) = (Recorder::births(&control).await, control.setup().pods());
-    let observer = Observer::resume(&hierarchies, &accounting, births, pods.clone())?;
+    let observer = Observer::resume(&hierarchies, &accounting, births, pods.clone(), engines)?;
     let (notices, following) = (observer.notices(), tokio::spawn(control.follow(observer.clone())));
     residency::trim_heap();
     residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));

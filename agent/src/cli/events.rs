@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use cgwarden_common::model::{CgroupPath, Printable};
+use cgwarden_common::model::Printable;
 
 use super::flags::Globals;
-use super::{Status, output, past, values};
+use super::names::{self, Called};
+use super::{Status, output, past};
 use crate::event::EventKind;
 use crate::store::{EventQuery, StoredEvent};
 
@@ -20,8 +21,8 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
   cgwarden events --json --follow --after 1041")]
 pub struct Args {
     /// Only the events of these and their descendants [default: all]
-    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
-    cgroups: Vec<CgroupPath>,
+    #[arg(value_name = "NAME")]
+    names: Vec<Called>,
     /// Go on to show new events as they happen
     #[arg(long, short)]
     follow: bool,
@@ -34,7 +35,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let Args { mut cgroups, follow, mut after, kinds } = args;
+    let Args { names, follow, mut after, kinds } = args;
+    let mut cgroups = names::living_or_ended(globals, &names).await?;
     if cgroups.is_empty() {
         cgroups.extend(globals.subtree.clone());
     }

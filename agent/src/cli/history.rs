@@ -1,10 +1,11 @@
 //! `cgwarden history`.
 
 use anyhow::{Result, ensure};
-use cgwarden_common::model::{CgroupPath, Field, Record};
+use cgwarden_common::model::{Field, Record};
 use jiff::Timestamp;
 
 use super::flags::Globals;
+use super::names::{self, Called};
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
 use super::{Status, past, values};
@@ -21,9 +22,9 @@ const TABLE_ROWS: u32 = 50;
   cgwarden history --sort cpu --limit 10")]
 pub struct Args {
     /// Only these and their descendants [default: all]
-    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
-    cgroups: Vec<CgroupPath>,
-    /// Only those with this name, unit, namespace/pod, pod UID or container id
+    #[arg(value_name = "NAME")]
+    names: Vec<Called>,
+    /// Only those with this name, unit, Compose service, namespace/pod, pod UID or container id
     #[arg(long)]
     name: Option<String>,
     /// Only those that ended since this time: 2h (ago), 2026-03-01 or 2026-03-01T14:00:00Z
@@ -47,9 +48,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let Args { mut cgroups, name, since, until, oom, sort, reverse, limit } = args;
+    let Args { names, mut name, since, until, oom, sort, reverse, limit } = args;
     if let (Some(since), Some(until)) = (since, until) {
         ensure!(since <= until, "--since ({since:.0}) is later than --until ({until:.0})");
+    }
+    let mut cgroups = names::living_or_ended(globals, &names).await?;
+    // A workload may have had more cgroups than a query can list.
+    if let ([Called::Name(only)], None, 2..) = (&names[..], &name, cgroups.len()) {
+        (name, cgroups) = (Some(only.clone()), Vec::new());
     }
     if cgroups.is_empty() {
         cgroups.extend(globals.subtree.clone());

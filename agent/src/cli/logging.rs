@@ -1,9 +1,11 @@
 //! The log, which goes to standard error.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 
 use tracing::level_filters::LevelFilter;
+use tracing::{Level, Metadata};
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
 use super::{Command, output};
@@ -47,8 +49,17 @@ impl Logging {
             true => filter,
             false => filter.with_target("kube_client", LevelFilter::OFF),
         };
+        // A command tells its user of its own events.
+        let filter = match command {
+            Command::Daemon(_) => filter,
+            _ if self.log_level.is_some() => filter,
+            _ => filter.with_target("cgwarden::event", LevelFilter::OFF),
+        };
         let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
         let lines = match self.log_format {
+            Format::Text if is_journal() => {
+                lines.without_time().with_level(false).with_ansi(false).with_writer(Journal).boxed()
+            }
             Format::Text => {
                 lines.with_ansi(io::stderr().is_terminal() && output::allows_colour()).boxed()
             }
@@ -60,10 +71,40 @@ impl Logging {
     /// Reports the error that ends the command. Whatever parses the log must get this line too.
     pub fn last_word(&self, error: &anyhow::Error) {
         match self.log_format {
-            Format::Json if tracing::enabled!(tracing::Level::ERROR) => {
+            Format::Json if tracing::enabled!(Level::ERROR) => {
                 tracing::error!("{error:#}");
             }
             _ => output::remark(format_args!("cgwarden: {error:#}")),
         }
+    }
+}
+
+/// Whether standard error goes to systemd's journal, as systemd.exec(5) says to test.
+fn is_journal() -> bool {
+    let stream = rustix::fs::fstat(io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    stream.is_ok_and(|it| std::env::var("JOURNAL_STREAM") == Ok(it))
+}
+
+/// Standard error, with each message's priority before it. The journal adds the time.
+struct Journal;
+
+impl MakeWriter<'_> for Journal {
+    type Writer = io::StderrLock<'static>;
+
+    fn make_writer(&self) -> Self::Writer {
+        io::stderr().lock()
+    }
+
+    fn make_writer_for(&self, message: &Metadata<'_>) -> Self::Writer {
+        let priority = match *message.level() {
+            Level::ERROR => "<3>",
+            Level::WARN => "<4>",
+            Level::INFO => "<6>",
+            _ => "<7>",
+        };
+        let mut writer = self.make_writer();
+        // There is nowhere left to report a failure to.
+        _ = writer.write_all(priority.as_bytes());
+        writer
     }
 }

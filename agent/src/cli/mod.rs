@@ -13,13 +13,16 @@ mod extender;
 mod flags;
 mod headroom;
 mod history;
+mod kill;
 mod logging;
 mod manual;
+mod names;
 mod output;
 mod past;
 mod pause;
 mod place;
 mod queues;
+mod release;
 mod resize;
 mod run;
 mod session;
@@ -64,7 +67,9 @@ enum Command {
     Events(events::Args),
     Daemon(daemon::Args),
     Run(run::Args),
+    Kill(kill::Args),
     Resize(resize::Args),
+    Release(release::Args),
     Containers(containers::Args),
     Queues(queues::Args),
     Headroom(headroom::Args),
@@ -84,6 +89,8 @@ enum Command {
     Manual(manual::Args),
     #[command(name = guardian::COMMAND, hide = true)]
     Guardian,
+    #[command(name = run::tether::COMMAND, hide = true)]
+    Tether(run::tether::Args),
 }
 
 /// The answer that a command gives through its exit status.
@@ -143,6 +150,9 @@ impl Command {
             Self::Daemon(args) => daemon::run(args, globals).await?.into(),
             Self::Run(args) => run::run(args, globals).await,
             Self::Resize(args) => resize::run(args, globals).await?.into(),
+            Self::Release(args) => release::run(args, globals).await?.into(),
+            Self::Kill(args) => kill::run(args, globals).await?.into(),
+            Self::Tether(args) => run::tether::hold(&args).map(|()| Status::Yes)?.into(),
             Self::Containers(args) => containers::run(args, globals).await?.into(),
             Self::Queues(args) => queues::run(args, globals).await?.into(),
             Self::Headroom(args) => headroom::run(args, globals).await?.into(),

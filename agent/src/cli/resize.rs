@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::Globals;
+use super::names::{self, Called};
 use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
 use super::{Status, output};
 use crate::api::Client;
-use crate::control::{Action, ContainerRef, Outcome, Resize, SizeRequest};
+use crate::control::{Action, ContainerRef, Outcome, PodName, Resize, SizeRequest};
 
 /// Change the size of a running container
 ///
@@ -19,13 +20,14 @@ use crate::control::{Action, ContainerRef, Outcome, Resize, SizeRequest};
 #[command(after_help = "Examples:
   cgwarden resize build --set cpu=2,memory=4Gi --wait
   cgwarden resize build --set memory=+512Mi
-  cgwarden resize /system.slice/nginx.service --profile large
+  cgwarden resize nginx.service --profile large --persist
   cgwarden resize shop/web-0/app --set memory=1Gi
   cgwarden resize build --class opportunistic
   cgwarden resize build --undo")]
 pub struct Args {
-    /// A name given to `run`, a cgroup's path, or namespace/pod/container
-    container: ContainerRef,
+    /// A unit, a container's name or id, a name given to `run`, namespace/pod/container, or a cgroup's path
+    #[arg(value_name = "NAME")]
+    container: Called,
     #[command(flatten)]
     sizing: Sizing,
     /// Go back to the size before the last change
@@ -40,13 +42,16 @@ pub struct Args {
     /// If there is no room, wait until there is
     #[arg(long)]
     wait: bool,
+    /// Keep the size of a unit through a reboot
+    #[arg(long, conflicts_with = "cancel")]
+    persist: bool,
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let Args { container, sizing, undo, cancel, if_version, wait, dry_run } = args;
+    let Args { container, sizing, undo, cancel, if_version, wait, persist, dry_run } = args;
     let size = sizing.request();
     let action = match (undo, cancel) {
         (true, _) => Action::Undo,
@@ -60,7 +65,23 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     );
 
     let session = Session::controlling(globals, None).await?;
-    let Session { client, hierarchies, .. } = &session;
+    let container = match container_of_pod(&container) {
+        Some(pod) => ContainerRef::Pod(pod),
+        None => ContainerRef::Path(names::exactly_one(globals, &container).await?),
+    };
+    ask(&session, &Resize { container, action, size, if_version, wait, persist, dry_run }, globals)
+        .await
+}
+
+/// The controller knows of a pod's containers before any snapshot names them.
+fn container_of_pod(called: &Called) -> Option<PodName> {
+    let Called::Name(name) = called else { return None };
+    name.clone().try_into().ok()
+}
+
+/// Sends a request, and tells its outcome.
+pub async fn ask(session: &Session, request: &Resize, globals: &Globals) -> Result<Status> {
+    let (Session { client, hierarchies, .. }, dry_run) = (session, request.dry_run);
     // Without a daemon this process makes the writes, so it sees them through before it stops.
     if let Client::InProcess(_) = client {
         for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
@@ -68,11 +89,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
             drop(signal(kind)?);
         }
     }
-    let cgroup = container.cgroup(hierarchies.subtree());
-    let request = Resize { container, action, size, if_version, wait, dry_run };
-    let decision = match cgroup {
-        Some(cgroup) => explaining_delay(client, &cgroup, client.resize(&request)).await?,
-        None => client.resize(&request).await?,
+    let decision = match request.container.cgroup(hierarchies.subtree()) {
+        Some(cgroup) => explaining_delay(client, &cgroup, client.resize(request)).await?,
+        None => client.resize(request).await?,
     };
 
     if let Some(warning) = &decision.warning {
@@ -87,7 +106,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     Ok(match decision.outcome {
         _ if accepted.is_err() => Status::No,
         Outcome::Pending => Status::Pending,
-        Outcome::Cancelled if !cancel => Status::No,
+        Outcome::Cancelled if request.action != Action::Cancel => Status::No,
         _ => Status::Yes,
     })
 }

@@ -12,6 +12,7 @@ use super::flags::{Globals, Measuring};
 use crate::api::{Client, ClientError};
 use crate::control::Role;
 use crate::kernel::cgroupfs::{Hierarchies, Scope};
+use crate::owner::engine::EngineDirectory;
 use crate::runtime::{About, Agent, AgentError, ControlHandle, Observer, Setup};
 use crate::store::Lock;
 
@@ -113,11 +114,14 @@ impl Session {
         measuring: Option<&Measuring>,
     ) -> Result<(Self, Option<Observer>)> {
         let config = Arc::new(globals.load_config()?);
+        let configs = watch::channel(Arc::clone(&config)).1;
+        let engines = EngineDirectory::new(&configs);
         let control = ControlHandle::start(Setup {
             hierarchies: hierarchies.clone(),
             state_dir: globals.state_dir.clone(),
             role: Role::Command,
-            config: watch::channel(Arc::clone(&config)).1,
+            config: configs,
+            engines: engines.clone(),
             cluster: None,
         })?;
         let Some(measuring) = measuring else {
@@ -125,7 +129,7 @@ impl Session {
             return Ok((Self { client, hierarchies, control: Some(control) }, None));
         };
         let accounting = measuring.applied_to(config.accounting.clone());
-        let observer = Observer::start(&hierarchies, &accounting)?;
+        let observer = Observer::start(&hierarchies, &accounting, engines)?;
         let about = About::new(accounting.calculator, globals.scope(), Role::Command);
         let agent = Agent::new(about, observer, control.clone());
         tokio::spawn(agent.control.follow(agent.observer.clone()));

@@ -4,9 +4,9 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cgwarden_common::model::CgroupPath;
 
 use super::flags::{Globals, Measuring};
+use super::names::{self, Called};
 use super::session::Session;
 use super::{Status, output, values};
 use crate::tui::{self, Feed};
@@ -22,8 +22,8 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
   cgwarden top /kubepods.slice --interval 5s")]
 pub struct Args {
     /// Show these and their descendants [default: all]
-    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
-    cgroups: Vec<CgroupPath>,
+    #[arg(value_name = "NAME")]
+    names: Vec<Called>,
     #[command(flatten)]
     measuring: Measuring,
     /// The time between two readings, from 100ms
@@ -32,13 +32,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let Args { cgroups, measuring, interval } = args;
+    let Args { names, measuring, interval } = args;
     ensure!(interval >= SHORTEST_INTERVAL, "--interval must be at least {SHORTEST_INTERVAL:?}");
     ensure!(!globals.json, "top has no JSON. Use `cgwarden stat --json --count 0`");
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "top needs a terminal. For a pipe or a file, use `cgwarden stat --count 0`"
     );
+    let cgroups = names::living(globals, &names).await?;
     let (session, observer) = Session::watching(globals, &measuring, &cgroups).await?;
     let feed =
         Feed { roots: session.roots(&cgroups), client: session.client.clone(), observer, interval };

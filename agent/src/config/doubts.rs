@@ -17,8 +17,8 @@ impl Config {
         let measured = [(Resource::Cpu, AMPLE), (Resource::Memory, AMPLE)];
         let capacity = measured.into_iter().chain(self.node.capacity.iter()).collect();
         let (ledger, mut seen) = (Ledger::new(capacity, &self.queues), HashSet::new());
-        let doubt = |Rule { pattern, size, queue, class, .. }: &Rule| {
-            let pattern = pattern.to_string();
+        let doubt = |Rule { selector, size, queue, class, .. }: &Rule| {
+            let pattern = selector.to_string();
             let why = if !seen.insert(pattern.clone()) {
                 "never applies, as an earlier rule has the same `match`".to_owned()
             } else if pattern.starts_with("/sys/fs/cgroup/") {

@@ -4,6 +4,7 @@ mod accounting;
 mod amounts;
 mod catalog;
 mod doubts;
+mod engines;
 mod entry;
 mod kubernetes;
 mod metrics;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 use cgwarden_common::model::Printable;
 use toml::de::{DeTable, DeValue};
 
+use self::engines::Engines;
 use self::entry::{Entry, Findings};
 pub use self::metrics::{Listen, Metrics};
 pub use self::node::Node;
@@ -49,6 +51,7 @@ pub struct Config {
     pub catalog: Catalog,
     pub queues: Queues,
     pub pods: PodPolicy,
+    pub engines: Engines,
     pub placement: Placement,
     /// The rules, of which the first that matches wins.
     pub rules: Vec<Rule>,
@@ -129,6 +132,8 @@ impl Config {
             rules,
             placement,
             members,
+            docker,
+            podman,
         ] = document.fields([
             "accounting",
             "metrics",
@@ -140,6 +145,8 @@ impl Config {
             "rule",
             "placement",
             "sub_cluster",
+            "docker",
+            "podman",
         ]);
         let mut catalog = Catalog::default();
         let (node, root_policy) = node::read(node, &mut catalog);
@@ -148,8 +155,17 @@ impl Config {
         let queues = queues::read(queues, root_policy, &catalog);
         let (accounting, metrics) = (accounting::read(accounting), metrics::read(metrics));
         let placement = placement::read(placement, members);
-        let config =
-            Self { accounting, metrics, node, catalog, queues, placement, ..Self::default() };
+        let engines = engines::read([docker, podman]);
+        let config = Self {
+            accounting,
+            metrics,
+            node,
+            catalog,
+            queues,
+            engines,
+            placement,
+            ..Self::default()
+        };
         Self { pods: kubernetes::read(pods, &config), rules: rules::read(rules, &config), ..config }
     }
 }

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use cgwarden_common::model::{CgroupPath, Limits, Resource, Resources, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Resources, Size};
 
 use super::container::Container;
 use super::request::{Request, WhenFull};
 use super::{
     Action, Autoscale, CallerId, CgroupKey, ContainerState, ControlError, Controller, Decision,
-    Launch, Origin, Resize, Role, SizeRequest, Target,
+    Launch, Manner, Origin, Resize, Role, SizeRequest, Target,
 };
-use crate::policy::autoscale::Scaling;
+use crate::policy::autoscale::{Scaling, rescaled};
 use crate::policy::pod::PodRefusal;
+use crate::policy::workload::Workload;
 use crate::policy::{AutoPolicy, Change, Refusal, Spec, relative};
 
 impl Controller {
@@ -24,7 +25,7 @@ impl Controller {
             Ok(change) => change,
             Err(mistake) => return self.reply_now(caller, Err(mistake)),
         };
-        let request = Request {
+        let mut request = Request {
             caller: Some(caller),
             priority: launch.size.priority,
             when_full: if launch.wait {
@@ -39,7 +40,31 @@ impl Controller {
         if self.containers.contains_key(&cgroup) {
             return self.turn_away(&cgroup, &Container::new(state), &request, Refusal::NameTaken);
         }
+        let workload = Workload::of_run(&launch.name.to_string(), launch.launcher);
+        self.give_head_start(&cgroup, workload, &mut request);
         self.submit(&cgroup, state, request);
+    }
+
+    /// Has a launch begin with what its workload has needed, unless it would have to wait for that.
+    fn give_head_start(
+        &self,
+        cgroup: &CgroupPath,
+        workload: Option<Workload>,
+        request: &mut Request,
+    ) {
+        let (size, policy) = (request.change.named(), request.change.policy.as_ref());
+        let scaling = policy.and_then(|it| it.autoscale.as_ref());
+        let mut ahead = request.clone();
+        for (of, limit) in self.head_start((cgroup, workload), &size, scaling).iter() {
+            ahead.change.overrides = ahead.change.overrides.with(&rescaled(&size, &of, limit));
+            let own = size.limits.get(&of).and_then(Limit::amount).map(|it| (of, it));
+            ahead.own = ahead.own.iter().chain(own).collect();
+        }
+        let (target, verdict) = self.draft(cgroup, &Container::default(), &ahead);
+        let fits = || self.ledger.preview(cgroup, &target.spec.queue, self.ask(cgroup, &target));
+        if verdict.is_ok() && matches!(fits(), Ok(None)) {
+            *request = ahead;
+        }
     }
 
     fn launch_change(
@@ -51,7 +76,8 @@ impl Controller {
         change.base.get_or_insert_with(|| self.config.catalog.default_profile());
         let relative = size.relative.of(&change.named()).map_err(ControlError::Mistake)?;
         change.overrides = change.overrides.with(&relative);
-        if let Some(Autoscale { min, max, relative_min, relative_max, window_ns }) = autoscale {
+        if let Some(Autoscale { min, max, relative_min, relative_max, window_ns, open }) = autoscale
+        {
             let window = window_ns.map_or(Scaling::USUAL_WINDOW, Into::into);
             let first = change.named().limits;
             let with = |bounds: Resources, more| {
@@ -60,7 +86,8 @@ impl Controller {
             };
             let min = with(min, &relative_min).map_err(ControlError::Mistake)?;
             let max = with(max, &relative_max).map_err(ControlError::Mistake)?;
-            let autoscale = Some(Scaling::new(&change.named(), &min, max, window)?);
+            let autoscale =
+                Some(Scaling { open, ..Scaling::new(&change.named(), &min, max, window)? });
             change.policy = Some(AutoPolicy { autoscale, ..AutoPolicy::default() });
         }
         Ok(change)
@@ -75,8 +102,10 @@ impl Controller {
     ) {
         let change = match resize.action {
             Action::Change => self.change_of(&resize.size),
-            Action::Undo | Action::Cancel => Ok(Change::default()),
+            _ => Ok(Change::default()),
         };
+        let cause =
+            if resize.action.releases() { "asked by `release`" } else { "asked by `resize`" };
         let change = match change {
             Ok(change) => change,
             Err(mistake) => return self.reply_now(caller, Err(mistake)),
@@ -90,7 +119,8 @@ impl Controller {
             if_version: resize.if_version,
             when_full: WhenFull::Enqueue { wait: resize.wait },
             dry_run: resize.dry_run || self.host.role == Role::DryRunDaemon,
-            ..Request::new(Origin::Resize, "asked by `resize`", change)
+            manner: Manner { is_by_hand: true, persists: resize.persist, is_stop: false },
+            ..Request::new(Origin::Resize, cause, change)
         };
         self.submit_to(&cgroup, request);
     }
@@ -144,7 +174,9 @@ impl Controller {
         request: &Request,
     ) -> (Target, Result<(), Refusal>) {
         let ContainerState { spec, version, previous, .. } = container.state();
-        let (wanted, named) = if request.action == Action::Undo {
+        let (wanted, mut named) = if request.action.releases() {
+            self.released(cgroup, container, request.action)
+        } else if request.action == Action::Undo {
             // What something else has written since is taken back too.
             let limits = previous.as_ref().map(|it| it.size.limits.clone()).unwrap_or_default();
             let named = Size { limits, ..Size::default() };
@@ -167,6 +199,9 @@ impl Controller {
             _ if request.origin == Origin::Rule && self.capabilities(cgroup).keeps_size => {
                 Err(Refusal::Kubernetes)
             }
+            _ if request.action.releases() && self.capabilities(cgroup).keeps_size => {
+                Err(Refusal::Annotated)
+            }
             _ if self.pods.spec_of(cgroup).is_some() && wanted.as_ref().is_ok_and(is_moved) => {
                 Err(PodRefusal::ClassOrQueue.into())
             }
@@ -175,11 +210,25 @@ impl Controller {
             }
             _ => wanted.as_ref().map(drop).map_err(Refusal::clone),
         };
-        let wanted =
+        let mut wanted =
             wanted.unwrap_or_else(|_| Spec { size: spec.size.with(&named), ..spec.clone() });
+        let types = &changed_types(&spec.size, &wanted.size) | &named.types();
+        if !request.action.releases() {
+            wanted.opening = self.opening_after((cgroup, container), request, (&wanted, &named));
+        }
+        if request.origin == Origin::Autoscale {
+            let is_written = |of: &Resource| match of {
+                Resource::Memory => wanted.opening.is_none(),
+                _ => !wanted.keeps_weight(),
+            };
+            named = named.only(&named.types().into_iter().filter(is_written).collect());
+        }
         let target = Target {
             version: container.next_version(),
-            types: &changed_types(&spec.size, &wanted.size) | &named.types(),
+            types,
+            manner: request.manner,
+            own: request.own.clone(),
+            releases: request.action.releases(),
             spec: wanted,
             named,
             priority: request.priority,
@@ -187,6 +236,25 @@ impl Controller {
             cause: request.cause.clone(),
         };
         (target, verdict)
+    }
+
+    /// What a release leaves of a container, and what it writes. A unit that has restarted is no longer
+    /// managed, but may still have the size that its forerunner was left with.
+    fn released(
+        &self,
+        cgroup: &CgroupPath,
+        container: &Container,
+        action: Action,
+    ) -> (Result<Spec, Refusal>, Size) {
+        let learnt = self.learnt(cgroup).map(|it| &it.first);
+        let first = Some(&container.state().first).filter(|_| container.is_sized()).or(learnt);
+        let is_managed =
+            first.is_some() || container.waiting().is_some() || self.rules.selects(cgroup);
+        // Whoever has set another limit since has had the last word.
+        let foreign = container.drift().iter().map(|(of, _)| of).collect();
+        let first = first.filter(|_| action == Action::Restore);
+        let named = first.map(|it| it.only(&(&it.types() - &foreign))).unwrap_or_default();
+        (is_managed.then(Spec::default).ok_or(Refusal::NotManaged), named)
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cgwarden_common::model::{Bytes, CgroupPath};
 use serde_json::json;
 
-use super::{Controller, Effect};
+use super::{Controller, Effect, Terms};
 use crate::event::EventKind;
 
 /// Who wants a brake. Where both do, the lower one holds.
@@ -87,7 +87,7 @@ impl Brakes {
     }
 
     /// Asks for the writes that are due.
-    pub fn flush(&mut self, effects: &mut Vec<Effect>) {
+    pub fn flush(&mut self, effects: &mut Vec<Effect>, terms: impl Fn(&CgroupPath) -> Terms) {
         while let Some(cgroup) = self.changed.pop_first() {
             let Some(brake) = self.brakes.get_mut(&cgroup).filter(|it| !it.is_in_flight) else {
                 continue;
@@ -101,7 +101,7 @@ impl Brakes {
                     high.is_some() && (is_lost || brake.sent.is_none() || high < brake.sent);
                 (brake.sent, brake.is_in_flight) = (high, true);
                 self.writes_in_flight += 1;
-                effects.push(Effect::SetBrake { cgroup, high, is_lowered });
+                effects.push(Effect::SetBrake { terms: terms(&cgroup), cgroup, high, is_lowered });
             }
         }
     }
@@ -119,7 +119,10 @@ impl Controller {
         {
             self.brakes.to_lift_again.insert(cgroup.clone());
         }
-        if had_failed != result.is_err() || self.autoscaler.is_returning(cgroup) {
+        if had_failed != result.is_err()
+            || self.autoscaler.is_returning(cgroup)
+            || self.is_open_for_now(cgroup)
+        {
             self.touch(cgroup);
         }
         if let Err(error) = result

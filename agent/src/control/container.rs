@@ -8,7 +8,7 @@
 
 use std::collections::VecDeque;
 
-use cgwarden_common::model::{CgroupPath, Limits, Nanos, Resource, Size};
+use cgwarden_common::model::{CgroupPath, Limits, Nanos, Resource, Resources, Size};
 
 use super::outbox::Ticket;
 use super::request::Request;
@@ -16,6 +16,7 @@ use super::{
     CallerId, CgroupKey, ContainerState, JournalEntry, Origin, Pending, Plan, Row, Target,
 };
 use crate::policy::Spec;
+use crate::policy::autoscale::rescaled;
 use crate::policy::ledger::Wait;
 use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
@@ -129,7 +130,11 @@ impl Container {
 
     /// Whether it has been given a size. Until then it is managed only while a request lasts.
     pub fn is_sized(&self) -> bool {
-        self.state.version > 0 && !self.is_gone
+        self.state.version > 0 && !self.is_gone && !self.state.is_released
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.state.is_released && !self.is_gone
     }
 
     pub fn limit(&self, resource: &Resource) -> Option<u64> {
@@ -221,7 +226,11 @@ impl Container {
     /// Whether there is no reason to keep it.
     pub fn is_unused(&self) -> bool {
         let is_settled = self.is_gone || matches!(self.phase, Phase::Idle);
-        !self.is_sized() && self.is_idle() && self.waiting.is_none() && is_settled
+        !self.is_sized()
+            && !self.is_released()
+            && self.is_idle()
+            && self.waiting.is_none()
+            && is_settled
     }
 
     pub fn has_room_in_inbox(&self) -> bool {
@@ -284,6 +293,12 @@ impl Container {
 
     /// What it would be after `operation`.
     pub fn after(&self, operation: &Operation) -> ContainerState {
+        let Target { origin, types, named, spec, version, .. } = &operation.target;
+        if operation.target.releases {
+            let ContainerState { cgroup_id, launcher, .. } = self.state;
+            let (version, is_released) = (*version, true);
+            return ContainerState { cgroup_id, launcher, version, is_released, ..<_>::default() };
+        }
         // An undo goes back to what the kernel had, whoever had put that there.
         let mut previous = self.state.spec.clone();
         let found = operation.plan.iter().flat_map(|plan| plan.before.iter());
@@ -293,17 +308,37 @@ impl Container {
         });
         let limits = previous.size.limits.iter().chain(foreign).collect();
         previous.size = Size { limits, ..previous.size };
-        let Target { origin, types, named, spec, .. } = &operation.target;
         let is_left_alone = |(of, _): &(Resource, u64)| {
             named.limits.get(of).is_none()
                 && spec.size.limits.get(of) == self.spec().size.limits.get(of)
         };
-        let own = match origin {
+        let own: Resources = match origin {
             Origin::Autoscale => self.state.own_with(types.iter().cloned()),
-            _ => self.state.own.iter().filter(is_left_alone).collect(),
+            _ => {
+                let kept = self.state.own.iter().filter(is_left_alone);
+                kept.chain(operation.target.own.iter()).collect()
+            }
+        };
+        let own_cpu_request = own.get(&Resource::Cpu).and_then(|limit| {
+            let size = if *origin == Origin::Autoscale { &self.spec().size } else { &spec.size };
+            let request =
+                || rescaled(&size.resolved(), &Resource::Cpu, limit).requests.get(&Resource::Cpu);
+            self.state.own_cpu_request.or_else(request)
+        });
+        let plan = operation.plan.as_ref().filter(|it| it.is_journalled());
+        let found = match plan {
+            _ if self.state.cgroup_id.is_none() => spec.size.resolved(),
+            Some(it) => Size { requests: it.requests_before.clone(), limits: it.before.clone() },
+            None => Size::default(),
         };
         ContainerState {
             own,
+            own_cpu_request,
+            first: found
+                .only(&(&found.types() - &self.state.first.types()))
+                .with(&self.state.first),
+            terms: plan.map(|it| it.terms).or(self.state.terms),
+            is_released: false,
             origin: self.state.origin.max(operation.target.origin),
             spec: operation.target.spec.clone(),
             version: operation.target.version,

@@ -23,6 +23,8 @@ pub enum Outcome {
     /// It was pending, and has been withdrawn on request.
     Cancelled,
     Refused,
+    /// It is no longer managed, and has been given what `to` names, if anything.
+    Released,
 }
 
 /// A decision on a container's size, with what it rests on. Sizes have every request stated.
@@ -56,13 +58,13 @@ impl Decision {
     pub(super) fn new(cgroup: &CgroupPath, state: &ContainerState, target: &Target) -> Self {
         Self {
             cgroup: cgroup.clone(),
-            outcome: Outcome::Applied,
+            outcome: if target.releases { Outcome::Released } else { Outcome::Applied },
             dry_run: false,
             version: target.version,
             reason: None,
             warning: None,
             from: state.cgroup_id.map(|_| state.spec.size.resolved()),
-            to: target.spec.size.resolved(),
+            to: if target.releases { target.named.clone() } else { target.spec.size.resolved() },
             class: target.spec.class,
             queue: target.spec.queue.clone(),
             footprint: None,
@@ -100,6 +102,7 @@ impl Decision {
             _ if self.dry_run => EventKind::DryRun,
             Outcome::Refused => EventKind::Refused,
             Outcome::Pending => EventKind::Queued,
+            Outcome::Released => EventKind::Released,
             Outcome::Cancelled => EventKind::Cancelled,
             Outcome::Applied | Outcome::Planned if self.from.is_none() => EventKind::Launched,
             Outcome::Applied | Outcome::Planned => EventKind::Resized,
@@ -133,6 +136,13 @@ impl fmt::Display for Decision {
                 write!(f, "would cancel the resize of {cgroup} to {to}")
             }
             (Outcome::Cancelled, _) => write!(f, "cancelled the resize of {cgroup} to {to}"),
+            (Outcome::Released, _) => {
+                let verb = if self.dry_run { "would release" } else { "released" };
+                match self.to.is_empty() {
+                    true => write!(f, "{verb} {cgroup}, which keeps its limits"),
+                    false => write!(f, "{verb} {cgroup}, with {} as before", self.to.limits),
+                }
+            }
             (Outcome::Refused, Some(_)) => write!(f, "cannot resize {cgroup}: {reason}"),
             (Outcome::Refused, None) => write!(f, "cannot make {cgroup}: {reason}"),
         }

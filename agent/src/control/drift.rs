@@ -46,7 +46,11 @@ impl Controller {
         let is_new =
             |(of, limit): &(Resource, Limit<u64>)| container.drift().get(of) != Some(*limit);
         let changes = Vec::from_iter(drift.iter().filter(is_new).filter_map(|(of, limit)| {
-            Some(format!("{of} from {} to {}", given.get(&of)?.spell(&of), limit.spell(&of)))
+            Some(format!(
+                "{of} from {} to {}",
+                container.spec().kernel_limit(&of)?.spell(&of),
+                limit.spell(&of)
+            ))
         }));
         if !changes.is_empty() && self.is_daemon() {
             let changes = changes.join(" and ");
@@ -94,7 +98,12 @@ impl Controller {
     }
 
     /// The limit that the files show once a cgroup has been given `limit`.
-    fn rounded(&self, cgroup: &CgroupPath, resource: &Resource, limit: Limit<u64>) -> Limit<u64> {
+    pub(super) fn rounded(
+        &self,
+        cgroup: &CgroupPath,
+        resource: &Resource,
+        limit: Limit<u64>,
+    ) -> Limit<u64> {
         match (resource, limit) {
             (Resource::Memory | Resource::Swap, Limit::At(bytes)) => {
                 Limit::At(bytes - bytes % self.host.page_size)

@@ -33,7 +33,13 @@ impl DryRun {
                 return Ok(Effect::Kill(victim, Signal::List));
             }
             // A pause is for the node, and holds for the daemon that follows too.
-            Effect::Store(batch) => return Ok(Effect::Store(Batch { rows: Vec::new(), ..batch })),
+            Effect::Store(batch) => {
+                return Ok(Effect::Store(Batch {
+                    rows: Vec::new(),
+                    workloads: Vec::new(),
+                    ..batch
+                }));
+            }
             harmless => return Ok(harmless),
         };
         Err(Box::new(answer))

@@ -6,9 +6,10 @@ use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Size};
 
 use super::{
     CallerId, CgroupKey, ContainerState, ControlError, Decision, EnforcedContainer, JournalEntry,
-    Pending, Plan, Writes,
+    Learnt, Pending, Plan, Terms, Writes,
 };
 use crate::event::Event;
+use crate::policy::workload::Workload;
 
 #[derive(Debug)]
 pub enum Effect {
@@ -19,11 +20,12 @@ pub enum Effect {
         cgroup_id: Option<u64>,
         size: Size,
         managed_below: Vec<CgroupPath>,
+        manner: Manner,
         is_rescue: bool,
     },
     /// `Applied`.
     Apply(Apply),
-    /// Raise a memory limit at once, and then its protection. `Applied`.
+    /// Raise a memory limit at once, if `size` has one, and then its protection. `Applied`.
     Raise {
         operation: OperationId,
         cgroup_id: u64,
@@ -37,6 +39,7 @@ pub enum Effect {
         cgroup: CgroupPath,
         high: Option<Bytes>,
         is_lowered: bool,
+        terms: Terms,
     },
 
     /// Raise an alarm while a cgroup's memory is past a threshold, or no longer. `Memory`.
@@ -66,6 +69,17 @@ pub enum Effect {
     ReplyToPause(CallerId, Result<(), ControlError>),
     /// Replaces the last such time. `Tick`.
     WakeAt(Nanos),
+}
+
+/// How a size is to be given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Manner {
+    /// A person has asked for it.
+    pub is_by_hand: bool,
+    /// It is to last through a reboot.
+    pub persists: bool,
+    /// The memory limit comes down to what has been granted, whatever is in use beyond that.
+    pub is_stop: bool,
 }
 
 /// One attempt to change one container.
@@ -112,6 +126,8 @@ pub enum Signal {
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub rows: Vec<(CgroupPath, Row)>,
+    /// One of which nothing is learnt is forgotten.
+    pub workloads: Vec<(Workload, Option<Learnt>)>,
     pub paused: Option<bool>,
     /// In order, each with the time at which it happened.
     pub events: Vec<(Nanos, Event)>,

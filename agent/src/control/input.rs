@@ -8,13 +8,14 @@ use cgwarden_common::model::{
 };
 
 use super::{
-    ApplyError, CgroupKey, ContainerState, Failure, JournalEntry, Launch, OperationId, ParentUsage,
-    Pending, ProcessScan, Resize, Signalled, Surveyed, Writes,
+    ApplyError, CgroupKey, ContainerState, Failure, JournalEntry, Launch, Learnt, OperationId,
+    ParentUsage, Pending, ProcessScan, Resize, Signalled, Surveyed, Terms, Writes,
 };
 use crate::config::Config;
 use crate::kernel::cgroupfs::MemoryState;
 use crate::policy::pod::Pods;
 use crate::policy::shrink::Footprint;
+use crate::policy::workload::Workload;
 
 /// Someone who waits for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +37,7 @@ pub enum Input {
     /// With the cgroup that it names, and the limits in its files.
     Resize(CallerId, CgroupKey, Limits, Resize),
     Pause(CallerId, bool),
+    Forget(Workload),
     /// The caller no longer waits.
     HungUp(CallerId),
 
@@ -67,6 +69,9 @@ pub struct Plan {
     pub writes: Writes,
     /// The limits that the files hold now, of the types that it changes.
     pub before: Limits,
+    /// The requests, likewise.
+    pub requests_before: Resources,
+    pub terms: Terms,
     /// The memory in use, where that matters.
     pub footprint: Option<Footprint>,
     /// Why the workload may not feel it.
@@ -101,6 +106,7 @@ pub struct RoomReading {
 pub struct Saved {
     pub paused: bool,
     pub containers: Vec<SavedContainer>,
+    pub workloads: BTreeMap<Workload, Learnt>,
     /// What is wrong with each row that could not be read.
     pub set_aside: Vec<String>,
 }

@@ -33,6 +33,7 @@ mod sim;
 mod state;
 mod sync;
 mod timers;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -44,7 +45,7 @@ use self::brakes::Brakes;
 use self::container::Container;
 pub use self::decision::{Decision, Outcome};
 pub use self::dry_run::DryRun;
-pub use self::effect::{Apply, Batch, Effect, OperationId, Row, Signal, Threshold};
+pub use self::effect::{Apply, Batch, Effect, Manner, OperationId, Row, Signal, Threshold};
 use self::enforcement::Enforcer;
 pub use self::enforcement::{EnforcedContainer, ParentUsage, ProcessScan, Signalled, Surveyed};
 pub use self::error::{ApplyError, ControlError, Failure};
@@ -59,8 +60,12 @@ use self::replies::HeldReply;
 pub use self::report::Overview;
 pub use self::request::{Action, Autoscale, Launch, Resize, SizeRequest};
 use self::rules::Rules;
-pub use self::state::{CgroupKey, ContainerState, JournalEntry, Origin, Pending, Target, Writes};
+pub use self::state::{
+    CgroupKey, ContainerState, JournalEntry, Origin, Pending, Target, Terms, Writes,
+};
 use self::timers::{Timer, Timers};
+pub use self::workloads::Learnt;
+use self::workloads::Workloads;
 use crate::config::Config;
 use crate::event::{Event, EventKind};
 use crate::policy::autoscale::Brake;
@@ -78,7 +83,7 @@ pub enum Role {
 /// What a cgroup's owner can do. The controller never asks which owner it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Capabilities {
-    /// It leaves `memory.high` to the agent.
+    /// The agent may set `memory.high`. Unless a raise is instant, the owner wipes that now and then.
     pub brake: bool,
     /// A memory limit can be raised by one write that cannot block.
     pub instant_raise: bool,
@@ -102,7 +107,7 @@ pub struct Host {
 
 impl Host {
     fn brake(&self) -> Brake {
-        Brake { cpus: self.cpus, page_size: self.page_size }
+        Brake { cpus: self.cpus, page_size: self.page_size, longest_delay: None }
     }
 }
 
@@ -123,6 +128,7 @@ pub struct Controller {
     autoscaler: Autoscaler,
     enforcer: Enforcer,
     brakes: Brakes,
+    workloads: Workloads,
     outbox: Outbox,
     replies: Vec<HeldReply>,
     timers: Timers,
@@ -153,6 +159,7 @@ impl Controller {
             autoscaler: Autoscaler::default(),
             enforcer: Enforcer::default(),
             brakes: Brakes::default(),
+            workloads: Workloads::default(),
             outbox: Outbox::default(),
             replies: Vec::new(),
             timers: Timers::default(),
@@ -204,6 +211,7 @@ impl Controller {
                 self.resize(caller, cgroup, found, resize)
             }
             Input::Pause(caller, paused) => self.set_paused(caller, paused),
+            Input::Forget(workload) => self.forget(&workload),
             Input::HungUp(caller) => self.hang_up(caller),
 
             Input::Planned(id, plan) => self.planned(&id, plan),

@@ -1,5 +1,7 @@
 //! Taking one request through its container's phases: plan, grant, journal, apply.
 
+use std::collections::BTreeSet;
+
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Limits, Nanos, Resource, Size};
 
 use super::container::{Container, Operation, Phase, Place};
@@ -23,11 +25,14 @@ const STORE_RETRY: Nanos = Nanos(2_000_000_000);
 impl Controller {
     /// Starts whatever is next for a container, if it is ready for that.
     pub(super) fn advance(&mut self, cgroup: &CgroupPath) {
+        let holds_burst = self.holds_burst(cgroup);
         while let Some(container) = self.containers.get_mut(cgroup).filter(|it| it.is_ready()) {
             let may_write = !self.pause.is_on() && !container.is_gone();
             let is_due = |place| matches!(place, Place::Granted(at) if at <= self.now);
             let granted = container.waiting().filter(|it| may_write && is_due(it.place));
             let granted = granted.map(|waiting| waiting.pending.target.clone());
+            let may_start = |types: &BTreeSet<_>| !holds_burst || types.contains(&Resource::Memory);
+            let granted = granted.filter(|it| may_start(&it.types));
             let writes = |it: &Request| may_write && it.action != Action::Cancel && !it.dry_run;
             if matches!(container.phase(), Phase::Unsettled(_))
                 && (granted.is_some() || container.next_request().is_some_and(writes))
@@ -36,6 +41,12 @@ impl Controller {
             }
             if let Some(target) = granted {
                 return self.begin(cgroup, target, None);
+            }
+            let types = |it: &Request| &it.change.named().types() | &it.relative.types();
+            let is_held =
+                |it: &Request| writes(it) && it.action == Action::Change && !may_start(&types(it));
+            if container.next_request().is_some_and(is_held) {
+                return;
             }
             let Some(request) = container.pop_request() else { return };
             self.start(cgroup, request);
@@ -67,6 +78,9 @@ impl Controller {
             && target.types.contains(&Resource::Memory);
         let (size, cgroup_id) = (writes_of(container, &target), container.state().cgroup_id);
         let is_rescue = rescue.is_some() || is_late_rescue;
+        let needs_no_owner =
+            size.is_empty() && (target.origin == Origin::Autoscale || target.releases);
+        let manner = target.manner;
         let unsettled = match container.enter(Phase::Idle) {
             Phase::Unsettled(entry) => Some(entry),
             _ => None,
@@ -83,23 +97,20 @@ impl Controller {
             unsettled,
         })));
         let operation = OperationId { cgroup: cgroup.clone(), number };
-        match rescue.filter(|_| capabilities.instant_raise) {
+        if needs_no_owner || rescue.is_some() && capabilities.instant_raise {
             // The reading that called for it is all the plan that it needs.
-            Some(rescue) => {
-                let plan = Plan { footprint: Some(rescue.footprint), ..Plan::default() };
-                self.admit(cgroup, plan);
-            }
-            None => {
-                let managed_below = self.managed_below(cgroup);
-                self.effects.push(Effect::Plan {
-                    operation,
-                    cgroup_id,
-                    size,
-                    managed_below,
-                    is_rescue,
-                });
-            }
+            let footprint = rescue.map(|it| it.footprint);
+            return self.admit(cgroup, Plan { footprint, ..Plan::default() });
         }
+        let managed_below = self.managed_below(cgroup);
+        self.effects.push(Effect::Plan {
+            operation,
+            cgroup_id,
+            size,
+            managed_below,
+            manner,
+            is_rescue,
+        });
     }
 
     /// The container of an operation, unless that has been put off or has ended.
@@ -246,7 +257,7 @@ impl Controller {
         let (timeout, is_rescue) = (self.config.node.confirm_timeout, operation.is_rescue);
         let plan = operation.plan.clone().filter(Plan::is_journalled);
         self.effects.push(match cgroup_id {
-            Some(cgroup_id) if is_rescue && plan.is_none() => {
+            Some(cgroup_id) if plan.is_none() && (is_rescue || size.is_empty()) => {
                 Effect::Raise { operation: id, cgroup_id, size, managed_below }
             }
             _ => Effect::Apply(Apply {
@@ -285,7 +296,7 @@ impl Controller {
     }
 
     fn may_roll_back(&self, cgroup: &CgroupPath, operation: &Operation) -> bool {
-        !operation.is_rescue && !self.has_elastic_below(cgroup)
+        !operation.is_rescue && !operation.target.releases && !self.has_elastic_below(cgroup)
     }
 
     fn roll_back(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>) {
@@ -305,10 +316,24 @@ impl Controller {
         container.enter(Phase::RollingBack(operation));
     }
 
-    fn commit(&mut self, cgroup: &CgroupPath, operation: Box<Operation>, cgroup_id: u64) {
+    fn commit(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>, cgroup_id: u64) {
+        // Undoing an earlier attempt at the same rescue would take this one back.
+        let limit =
+            operation.target.spec.kernel_limit(&Resource::Memory).filter(|_| operation.is_rescue);
+        operation.unsettled.take_if(|it| {
+            limit.is_some() && it.after.spec.kernel_limit(&Resource::Memory) == limit
+        });
         let container = &self.containers[cgroup];
-        let state = ContainerState { cgroup_id: Some(cgroup_id), ..container.after(&operation) };
+        let mut state =
+            ContainerState { cgroup_id: Some(cgroup_id), ..container.after(&operation) };
         let written = writes_of(container, &operation.target);
+        if state.terms != container.state().terms {
+            self.brakes.lost(cgroup);
+        }
+        match self.workload_of(cgroup).filter(|_| state.is_released) {
+            Some(workload) => _ = self.unlearn(&workload),
+            None => self.note_first_size(cgroup, &mut state),
+        }
         if operation.request.is_some() && operation.target.origin.is_manual() {
             self.withdraw(cgroup, Refusal::Replaced);
         }
@@ -429,5 +454,8 @@ impl Controller {
 
 /// What the kernel must be told, to take a container to `target`.
 fn writes_of(container: &Container, target: &Target) -> Size {
-    target.spec.writes_since(container.spec(), &target.named)
+    match target.releases {
+        true => target.named.clone(),
+        false => target.spec.writes_since(container.spec(), &target.named),
+    }
 }

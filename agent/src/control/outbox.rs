@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use cgwarden_common::model::{CgroupPath, Nanos};
 use serde_json::json;
 
-use super::{Batch, Row};
+use super::{Batch, Learnt, Row};
 use crate::event::{Event, EventKind};
+use crate::policy::workload::Workload;
 use crate::policy::{Backoff, Retry};
 
 /// How many events wait for a store that is full or frozen. Later ones are only logged and counted.
@@ -29,6 +30,7 @@ pub struct Outbox {
     /// What the store will hold once everything is written.
     latest: BTreeMap<CgroupPath, Row>,
     rows: BTreeMap<CgroupPath, Row>,
+    workloads: BTreeMap<Workload, Option<Learnt>>,
     paused: Option<bool>,
     events: VecDeque<(Nanos, Event)>,
     dropped_events: u64,
@@ -59,6 +61,10 @@ impl Outbox {
             self.latest.insert(cgroup.clone(), row.clone());
         }
         self.rows.insert(cgroup.clone(), row);
+    }
+
+    pub fn put_workload(&mut self, workload: Workload, learnt: Option<Learnt>) {
+        self.workloads.insert(workload, learnt);
     }
 
     pub fn put_paused(&mut self, paused: bool) {
@@ -108,7 +114,10 @@ impl Outbox {
     }
 
     fn has_changes(&self) -> bool {
-        !self.rows.is_empty() || self.paused.is_some() || !self.events.is_empty()
+        !self.rows.is_empty()
+            || !self.workloads.is_empty()
+            || self.paused.is_some()
+            || !self.events.is_empty()
     }
 
     pub fn next_batch(&mut self, now: Nanos) -> Option<Batch> {
@@ -118,6 +127,7 @@ impl Outbox {
         }
         let batch = Batch {
             rows: std::mem::take(&mut self.rows).into_iter().collect(),
+            workloads: std::mem::take(&mut self.workloads).into_iter().collect(),
             paused: self.paused.take(),
             events: self.events.drain(..self.events.len().min(EVENTS_PER_BATCH)).collect(),
         };
@@ -139,6 +149,9 @@ impl Outbox {
         self.retry.fail(now, AFTER_FAILURE);
         for (cgroup, row) in batch.rows {
             self.rows.entry(cgroup).or_insert(row);
+        }
+        for (workload, learnt) in batch.workloads {
+            self.workloads.entry(workload).or_insert(learnt);
         }
         self.paused = self.paused.or(batch.paused);
         for event in batch.events.into_iter().rev() {

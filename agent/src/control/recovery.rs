@@ -9,6 +9,7 @@ use super::{
     Saved, SavedContainer, Timer,
 };
 use crate::event::{Event, EventKind};
+use crate::policy::Opening;
 use crate::policy::autoscale::rescaled;
 
 /// For how long a launch keeps its place after a restart, for its `run` to come back.
@@ -20,6 +21,7 @@ impl Controller {
         self.containers.clear();
         self.is_loaded = true;
         self.load_pause(saved.paused);
+        self.workloads.load(saved.workloads);
         self.outbox
             .reset(saved.containers.iter().map(|it| (it.cgroup.clone(), it.row())).collect());
         for container in saved.containers {
@@ -83,7 +85,8 @@ impl Controller {
         }
         let mut state = ContainerState { cgroup_id: id, ..state.unwrap_or_default() };
         let stored_spec = state.spec.clone();
-        adopt_rescue(&mut state, to_undo.as_ref(), &limits);
+        let opens = self.capabilities(&cgroup);
+        adopt_rescue(&mut state, to_undo.as_ref(), &limits, opens.brake && !opens.instant_raise);
         let mut container = Container::new(state);
         if let Some(mut pending) = pending.filter(|it| it.target.origin.is_manual()) {
             pending.target.rebase(&stored_spec, container.spec());
@@ -150,17 +153,32 @@ impl SavedContainer {
 
 /// A rescue or a take-back writes its limit before anything is stored, so one that was cut short
 /// shows only in the cgroup: as a limit between the container's own and its ceiling. That ceiling may
-/// itself be only in the journal.
-fn adopt_rescue(state: &mut ContainerState, journal: Option<&JournalEntry>, found: &Limits) {
+/// itself be only in the journal. Where a rescue `opens`, the ceiling itself says nothing of the size.
+fn adopt_rescue(
+    state: &mut ContainerState,
+    journal: Option<&JournalEntry>,
+    found: &Limits,
+    opens: bool,
+) {
     let of = Resource::Memory;
     let ceiling = |it: &ContainerState| it.spec.policy.autoscale.as_ref()?.max.get(&of);
     let ceiling = ceiling(state).max(journal.and_then(|entry| ceiling(&entry.after)));
-    if let (Some(stored), Some(own), Some(found), Some(ceiling)) =
+    let (Some(stored), Some(own), Some(found), Some(ceiling)) =
         (state.limit(&of), state.own_limit(&of), found.get(&of).and_then(Limit::amount), ceiling)
-        // The kernel rounds a limit down to a page.
-        && (stored < found || stored - found >= 1 << 16)
-        && (own.min(stored).saturating_sub(1 << 16)..=ceiling).contains(&found)
-    {
+    else {
+        return;
+    };
+    // The kernel rounds a limit down to a page.
+    let is_found = |limit: u64| (limit.saturating_sub(1 << 16)..=limit).contains(&found);
+    let is_ours = (own.min(stored).saturating_sub(1 << 16)..=ceiling.max(stored)).contains(&found);
+    if !is_ours || state.spec.opening.is_some_and(|it| is_found(it.limit)) {
+        return;
+    }
+    let stays_open = state.spec.policy.autoscale.as_ref().is_some_and(|it| it.open);
+    let request = state.spec.promised().get(&of).unwrap_or(0);
+    let is_open = (opens || stays_open) && is_found(ceiling) && !is_found(stored);
+    state.spec.opening = is_open.then_some(Opening { limit: ceiling, request });
+    if !is_open && !is_found(stored) {
         state.own = state.own_with([of.clone()]);
         state.spec.size = state.spec.size.with(&rescaled(&state.spec.size, &of, found));
     }

@@ -54,7 +54,7 @@ impl Controller {
 
     /// The containers that `run` has made, each with the process id of its `run`.
     pub fn launched(&self) -> Vec<(CgroupKey, u32)> {
-        let sized = self.containers.iter().filter(|(_, it)| it.is_sized());
+        let sized = self.containers.iter().filter(|(_, it)| it.is_sized() || it.is_released());
         sized.filter_map(|(cgroup, it)| it.key(cgroup).zip(it.state().launcher)).collect()
     }
 
@@ -69,7 +69,10 @@ impl Controller {
         let unsized_yet =
             select(&self.config.rules, snapshot).into_iter().filter(|(sample, rule)| {
                 rule.size.limits.get(&Resource::Memory).is_some()
-                    && !self.containers.get(&sample.cgroup).is_some_and(is_listed)
+                    && !self
+                        .containers
+                        .get(&sample.cgroup)
+                        .is_some_and(|it| is_listed(it) || it.is_released())
             });
         let unsized_yet = unsized_yet.map(|(sample, rule)| {
             let Rule { class, queue, policy, .. } = rule.clone();
@@ -77,7 +80,7 @@ impl Controller {
             (
                 EnforcedContainer {
                     key,
-                    spec: Spec { size: Size::default(), class, queue, policy },
+                    spec: Spec { size: Size::default(), class, queue, policy, opening: None },
                 },
                 None,
             )
@@ -85,6 +88,13 @@ impl Controller {
         let mut all = Vec::from_iter(managed.chain(unsized_yet));
         all.sort_by(|(a, _), (b, _)| a.key.cmp(&b.key));
         all
+    }
+
+    /// The rules that select no cgroup of `snapshot`.
+    pub fn unmatched_rules(&self, snapshot: &Snapshot) -> Vec<String> {
+        let selected = select(&self.config.rules, snapshot);
+        let is_idle = |rule: &&Rule| !selected.iter().any(|(_, it)| std::ptr::eq(*it, *rule));
+        self.config.rules.iter().filter(is_idle).map(|it| it.selector.to_string()).collect()
     }
 
     /// How long each container's brake would hold a thread on every CPU.

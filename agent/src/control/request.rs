@@ -3,7 +3,7 @@
 use cgwarden_common::model::{Limits, Nanos, Resources, Size};
 use serde::{Deserialize, Serialize};
 
-use super::{CallerId, ContainerRef, Name, Origin};
+use super::{CallerId, ContainerRef, Manner, Name, Origin};
 use crate::policy::Change;
 use crate::policy::queue::{Class, QueueName};
 use crate::policy::relative::{Relative, RelativeSize};
@@ -37,6 +37,9 @@ pub struct Autoscale {
     #[serde(skip_serializing_if = "Resources::is_empty")]
     pub relative_max: Resources<Relative>,
     pub window_ns: Option<Nanos>,
+    /// Keep the memory limit at its ceiling, and move only the brake.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub open: bool,
 }
 
 /// A request for a new, empty container. The caller starts its command in it.
@@ -70,6 +73,16 @@ pub enum Action {
     Undo,
     /// Withdraw the pending request.
     Cancel,
+    /// End the management, forget the workload, and leave the limits as they are.
+    Release,
+    /// The same, but put back the size that it had before.
+    Restore,
+}
+
+impl Action {
+    pub fn releases(self) -> bool {
+        matches!(self, Self::Release | Self::Restore)
+    }
 }
 
 /// A request to change a container's size. It replaces one that is pending.
@@ -87,6 +100,9 @@ pub struct Resize {
     /// Answer only once it is no longer pending.
     #[serde(default)]
     pub wait: bool,
+    /// Have its owner keep the size through a reboot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub persist: bool,
     #[serde(default)]
     pub dry_run: bool,
 }
@@ -120,6 +136,11 @@ pub(super) struct Request {
     pub rescue: Option<Rescue>,
     /// It takes lent memory back for another's rescue, and so waits for no disk either.
     pub is_take_back: bool,
+    pub manner: Manner,
+    /// Whether the autoscaler wants it open afterwards, unless that is to stay as it is.
+    pub opens: Option<bool>,
+    /// Its own limits, where the change gives it a head start beyond them.
+    pub own: Resources,
 }
 
 /// What makes a request a rescue, which goes ahead of others and waits for no disk.

@@ -33,6 +33,9 @@ const MAX_IN_FLIGHT: usize = 16;
 /// How long a cgroup may be absent or unselected, and still count as the same workload.
 const BASIS_LASTS: Nanos = Nanos(3_600_000_000_000);
 
+/// How long a container waits for its engine to name it.
+const NAME_TIMEOUT: Nanos = Nanos(3_000_000_000);
+
 const UNSELECTED: &str = "no rule selects it any more";
 
 #[derive(Default)]
@@ -59,6 +62,10 @@ struct Ruled {
     retry: Retry,
     /// The memory limit to start from, once the rule's own has proved too low for what is running.
     adopt_at: Option<u64>,
+    /// The limits to start from, as its workload has needed them.
+    head_start: Resources,
+    /// What its workload has needed cannot be known before its engine has named it.
+    awaits_name_until: Option<Nanos>,
     /// The limits that its rule has taken from the cgroup.
     found: Limits,
     /// The types whose controller it lacked at the last look, and all that have been reported so.
@@ -89,10 +96,14 @@ impl Rules {
         self.cgroups.get(cgroup).is_some_and(|ruled| ruled.stage == Stage::Remainder)
     }
 
+    pub fn selects(&self, cgroup: &CgroupPath) -> bool {
+        self.cgroups.get(cgroup).is_some_and(|ruled| ruled.rule.is_some())
+    }
+
     pub fn start_over(&mut self) {
         for (cgroup, ruled) in &mut self.cgroups {
-            *ruled =
-                Ruled { found: ruled.found.clone(), ..Ruled::new(ruled.id, ruled.rule.take()) };
+            let (found, head_start) = (ruled.found.clone(), ruled.head_start.clone());
+            *ruled = Ruled { found, head_start, ..Ruled::new(ruled.id, ruled.rule.take()) };
             self.due.insert(cgroup.clone());
         }
         self.in_flight.clear();
@@ -153,6 +164,8 @@ impl Ruled {
             lacks_policy,
             retry,
             adopt_at: None,
+            head_start: Resources::default(),
+            awaits_name_until: None,
             found: Limits::default(),
             missing,
             reported_missing,
@@ -189,7 +202,7 @@ impl Ruled {
     fn end_attempt(&mut self, now: Nanos) {
         if !std::mem::take(&mut self.refused).is_empty() {
             // By the next attempt it may need less.
-            self.adopt_at = None;
+            (self.adopt_at, self.head_start) = Default::default();
             self.retry.fail(now, AFTER_REFUSAL);
         }
         self.tried.clear();
@@ -199,10 +212,16 @@ impl Ruled {
     /// The next request, unless the container has all of its rule that it can get now.
     fn next_request(&mut self, container: Option<&ContainerState>, now: Nanos) -> Option<Request> {
         let (mut change, cause) = match &self.rule {
-            Some(rule) => (rule_diff(rule, container), format!("rule {}", rule.pattern)),
+            Some(rule) => (rule_diff(rule, container), format!("rule {}", rule.selector)),
             None => (policy_reset(container?), UNSELECTED.to_owned()),
         };
         let mut size = change.base.take().unwrap_or_default();
+        let is_ahead = |of: &Resource| self.head_start.get(of).is_some();
+        let own = size.limits.iter().filter(|(of, _)| is_ahead(of));
+        let own = Resources::from_iter(own.filter_map(|(of, limit)| Some((of, limit.amount()?))));
+        for (of, limit) in self.head_start.iter().filter(|(of, _)| own.get(of).is_some()) {
+            size = size.with(&rescaled(&size, &of, limit));
+        }
         if let Some(limit) = self.adopt_at.filter(|_| size.limits.get(&Resource::Memory).is_some())
         {
             size = size.with(&rescaled(&size, &Resource::Memory, limit));
@@ -235,7 +254,10 @@ impl Ruled {
             return None;
         }
         let found = self.found.iter().filter(|(of, _)| types.contains(of)).collect();
-        Some(Request { when_full, found, ..Request::new(Origin::Rule, cause, change) })
+        let own: Resources = own.iter().filter(|(of, _)| types.contains(of)).collect();
+        let cause =
+            if own.is_empty() { cause } else { cause + ", with what its workload has needed" };
+        Some(Request { when_full, found, own, ..Request::new(Origin::Rule, cause, change) })
     }
 }
 
@@ -299,7 +321,11 @@ impl Controller {
     fn starting_limit(&self, sample: &Sample, resource: &Resource) -> Option<u64> {
         let state =
             self.state_of(&sample.cgroup).filter(|it| it.cgroup_id == Some(sample.cgroup_id));
-        let found = || limits_in(&sample.readings).find(|(of, _)| of == resource)?.1.amount();
+        let found = || {
+            let (_, found) = limits_in(&sample.readings).find(|(of, _)| of == resource)?;
+            let own = self.learnt(&sample.cgroup).and_then(|it| it.own.get(resource));
+            own.filter(|_| self.is_left(&sample.cgroup, resource, found)).or(found.amount())
+        };
         state.and_then(|it| it.own_limit(resource)).or_else(found)
     }
 
@@ -311,12 +337,28 @@ impl Controller {
             let reason = format!(
                 "rule {}: {cgroup} has no {of} limit to start from, so that is not autoscaled. Give \
                  it one, or give the rule `limits`",
-                rule.pattern
+                rule.selector
             );
             self.report(EventKind::Refused, cgroup, reason, json!({ "resource": of }));
         }
-        let found = rule.size.limits.iter().filter(|(of, _)| types.contains(of)).collect();
-        Ruled { found, ..Ruled::new(sample.cgroup_id, Some(rule)) }
+        let found = limits_in(&sample.readings).filter(|(of, _)| types.contains(of)).collect();
+        let awaits_name_until = Some(self.now + NAME_TIMEOUT);
+        Ruled { found, awaits_name_until, ..Ruled::new(sample.cgroup_id, Some(rule)) }
+    }
+
+    /// Looks up what a cgroup's workload has needed, as soon as that can be known.
+    fn recall(&mut self, sample: &Sample, ruled: &mut Ruled) -> Option<()> {
+        let (cgroup, until, rule) =
+            (&sample.cgroup, ruled.awaits_name_until?, ruled.rule.as_ref()?);
+        let scaling = rule.policy.autoscale.as_ref();
+        let is_unnamed = sample.identity.as_ref().is_some_and(|it| it.awaits_engine());
+        if !is_unnamed || scaling.is_none() || until <= self.now {
+            ruled.head_start =
+                self.head_start((cgroup, self.workload_of(cgroup)), &rule.size, scaling);
+            ruled.awaits_name_until = None;
+            self.rules.due.insert(cgroup.clone());
+        }
+        Some(())
     }
 
     /// Finds each cgroup's rule, and lets go of the containers that no longer have one.
@@ -325,15 +367,21 @@ impl Controller {
         let mut known = std::mem::take(&mut self.rules.cgroups);
         for (sample, rule) in select(&config.rules, snapshot) {
             let (cgroup, id) = (&sample.cgroup, sample.cgroup_id);
-            let mut bases = self.rules.bases.remove(cgroup).unwrap_or_default().1;
+            let learnt = self.learnt(cgroup).map(|it| it.own.clone());
+            let mut bases =
+                self.rules.bases.remove(cgroup).map(|it| it.1).or(learnt).unwrap_or_default();
+            if rule.bounds.is_none() {
+                bases = Resources::default();
+            }
             let own = rule.for_limits(|of| self.starting_limit(sample, of), &mut bases);
             if !bases.is_empty() {
                 self.rules.bases.insert(cgroup.clone(), (self.now, bases));
             }
             let same =
                 known.remove(cgroup).filter(|it| it.id == id && it.rule.as_ref() == Some(&own));
-            let ruled = same
+            let mut ruled = same
                 .unwrap_or_else(|| self.start_rule(sample, own.into_owned(), rule.found_types()));
+            self.recall(sample, &mut ruled);
             self.keep_ruled(cgroup, ruled);
         }
         for key in self.unselected(snapshot) {
@@ -345,10 +393,20 @@ impl Controller {
                     Ruled::new(key.id, None)
                 });
                 self.keep_ruled(&key.path, ruled);
-            } else if self.containers[&key.path].is_idle() {
+            } else if self.containers[&key.path].is_idle() && !self.is_open_for_now(&key.path) {
                 self.release(&key.path, UNSELECTED);
             }
         }
+        // A release holds off only the rule that there was.
+        self.containers.retain(|cgroup, it| {
+            let is_over = it.is_released()
+                && it.is_idle()
+                && it.waiting().is_none()
+                && it.state().launcher.is_none()
+                && !self.rules.selects(cgroup);
+            self.touched.extend(is_over.then(|| cgroup.clone()));
+            !is_over
+        });
         for cgroup in known.keys() {
             self.restart_rule(cgroup);
         }
@@ -404,9 +462,14 @@ impl Controller {
             // A person's request is left to wait, and so is the rule's own.
             let may_ask = |it: &Container| {
                 let is_in_the_way = |origin| origin != Origin::Autoscale && ruled.rule.is_some();
-                it.is_idle() && !it.waiting().is_some_and(|it| is_in_the_way(it.origin()))
+                it.is_idle()
+                    && !it.is_released()
+                    && !it.waiting().is_some_and(|it| is_in_the_way(it.origin()))
             };
-            if !ruled.retry.is_due(self.now) || !container.is_none_or(may_ask) {
+            if !ruled.retry.is_due(self.now)
+                || ruled.awaits_name_until.is_some()
+                || !container.is_none_or(may_ask)
+            {
                 continue;
             }
             let state = container.filter(|it| it.is_sized()).map(Container::state);

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources, Size};
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Resources, Size};
 
+use super::Manner;
 use crate::policy::Spec;
 
 /// One cgroup. Paths are reused, so the id is part of it.
@@ -51,6 +52,36 @@ pub struct ContainerState {
     /// The limits that it was given, of the types that the autoscaler has moved since. Whatever it has
     /// beyond those is only lent.
     pub own: Resources,
+    /// The CPU request that went with its own limit.
+    pub own_cpu_request: Option<u64>,
+    /// What it had before the agent sized it, of each type.
+    pub first: Size,
+    /// Absent until its owner has been asked.
+    pub terms: Option<Terms>,
+    /// It is no longer managed, and no rule is to take it back.
+    pub is_released: bool,
+}
+
+/// What a container's owner expects of a brake.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// It is ended if it is silent for this long.
+    pub watchdog: Option<Nanos>,
+    /// The `memory.high` to put back when the brake is lifted.
+    pub high: Option<Bytes>,
+}
+
+impl Terms {
+    /// A workload is to report at half its watchdog's time, which leaves the other half. Of that, the
+    /// agent may hold it back for a quarter, and so may the guardian.
+    pub fn patience(self) -> Option<Nanos> {
+        self.watchdog.map(|it| Nanos(it.0 / 8))
+    }
+
+    /// The rest is for the kernel's last delay, which lifting a brake does not cut short.
+    pub fn longest_delay(self) -> Option<Nanos> {
+        self.watchdog.map(|it| Nanos(it.0 / 4))
+    }
 }
 
 impl ContainerState {
@@ -83,6 +114,11 @@ pub struct Target {
     pub origin: Origin,
     /// Who asked, for people.
     pub cause: String,
+    pub manner: Manner,
+    /// Its own limits, where it begins with more because its workload has needed that.
+    pub own: Resources,
+    /// It ends the management, and writes only what is `named`.
+    pub releases: bool,
 }
 
 impl Target {
@@ -98,6 +134,9 @@ impl Target {
         follow(&mut self.spec.class, &old.class, &new.class);
         follow(&mut self.spec.queue, &old.queue, &new.queue);
         follow(&mut self.spec.policy, &old.policy, &new.policy);
+        if !self.types.contains(&Resource::Memory) {
+            follow(&mut self.spec.opening, &old.opening, &new.opening);
+        }
     }
 }
 

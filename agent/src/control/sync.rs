@@ -21,7 +21,8 @@ impl Controller {
             self.schedule();
             self.start_rule_requests();
         }
-        self.brakes.flush(&mut self.effects);
+        let terms = |it: &CgroupPath| self.containers.get(it)?.state().terms;
+        self.brakes.flush(&mut self.effects, |it| terms(it).unwrap_or_default());
         self.release_replies();
         self.release_pause_replies();
 
@@ -51,6 +52,7 @@ impl Controller {
         }
         self.sync_claim(cgroup);
         self.sync_enforcer(cgroup);
+        self.sync_workload(cgroup);
         self.rules.note_change(cgroup);
 
         let container = self.containers.get(cgroup);

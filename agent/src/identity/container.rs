@@ -25,7 +25,7 @@ pub fn identify(segments: &[&str]) -> Option<Identity> {
         Some("crio") => (Role::Container, Some(Runtime::CriO), "crio"),
         Some("crio-conmon") => (Role::Monitor, Some(Runtime::CriO), "crio"),
         Some("docker") => (Role::Container, Some(Runtime::Docker), "docker"),
-        Some("libpod") => (Role::Container, Some(Runtime::Podman), "podman"),
+        Some("libpod" | "libpod-payload") => (Role::Container, Some(Runtime::Podman), "podman"),
         Some("libpod-conmon") => (Role::Monitor, Some(Runtime::Podman), "podman"),
         Some(_) => return None,
     };

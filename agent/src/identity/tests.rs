@@ -61,6 +61,7 @@ fn each_shape_has_its_role_and_name() {
         ("/system.slice/docker-ID.scope", "container", "docker/0123456789ab"),
         ("/machine.slice/libpod-ID.scope", "container", "podman/0123456789ab"),
         ("/libpod_parent/libpod-ID", "container", "podman/0123456789ab"),
+        ("/system.slice/web.service/libpod-payload-ID", "container", "podman/0123456789ab"),
         (rootless, "container", "podman/0123456789ab"),
         ("/machine.slice/libpod-conmon-ID.scope", "monitor", "podman/conmon-0123456789ab"),
         ("/kubepods/podUID/crio-conmon-ID", "monitor", "pod-7c9e6679/conmon-0123456789ab"),

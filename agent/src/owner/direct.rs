@@ -6,8 +6,9 @@ use cgwarden_common::model::{CgroupPath, Limits, Size};
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, Owner, Shrink, checks};
-use crate::control::Capabilities;
-use crate::kernel::cgroupfs::{Control, Controller, Hierarchies, Step, Version};
+use crate::control::{Capabilities, Manner};
+use crate::kernel::cgroupfs::{Control, Hierarchies, Step};
+use crate::policy::Refusal;
 
 pub struct Direct;
 
@@ -23,9 +24,8 @@ impl Owner for Direct {
         true
     }
 
-    fn capabilities(&self, all: &Hierarchies) -> Capabilities {
-        let brake = all.with(Controller::Memory).is_some_and(|it| it.version == Version::V2);
-        Capabilities { brake, instant_raise: true, ..Capabilities::default() }
+    fn capabilities(&self, all: &Hierarchies, _: &CgroupPath) -> Capabilities {
+        Capabilities { brake: all.can_brake(), instant_raise: true, ..Capabilities::default() }
     }
 
     fn plan(
@@ -33,7 +33,11 @@ impl Owner for Direct {
         all: &Hierarchies,
         cgroup: &CgroupPath,
         size: &Size,
+        manner: Manner,
     ) -> Result<(FileChanges, Limits), Failure> {
+        if manner.persists {
+            return Err(Refusal::CannotPersist.into());
+        }
         let controls = checks::controls(all, cgroup, size, Control::find)?;
         let (before, mut steps) = (checks::check(all, cgroup, &controls, size)?, Vec::new());
         for (resource, control) in &controls {

@@ -9,11 +9,12 @@ use tokio::sync::watch;
 
 use super::checks::check_ancestors;
 use super::direct::Direct;
+use super::engine::{ENGINES, Engine};
 use super::kubernetes::{Cluster, Kubernetes};
 use super::systemd::Systemd;
 use super::{Failure, Owner, Shrink};
 use crate::config::Config;
-use crate::control::{self, Apply, ApplyError, Capabilities, Plan, Writes};
+use crate::control::{self, Apply, ApplyError, Capabilities, Manner, Plan, Writes};
 use crate::kernel::cgroupfs::{Control, Controller, Hierarchies, Step};
 use crate::policy::Refusal;
 
@@ -21,6 +22,7 @@ pub struct Owners {
     all: Hierarchies,
     /// The first that owns a cgroup has it.
     owners: Vec<Box<dyn AnyOwner>>,
+    systemd: Systemd,
 }
 
 impl Owners {
@@ -29,9 +31,20 @@ impl Owners {
         cluster: Option<Cluster>,
         config: watch::Receiver<Arc<Config>>,
     ) -> Self {
-        let owners: Vec<Box<dyn AnyOwner>> =
-            vec![Box::new(Kubernetes::new(cluster, config)), Box::new(Systemd::detect())];
-        Self { all, owners }
+        let ([docker, podman], systemd) =
+            (ENGINES.map(|it| Engine::new(it, config.clone())), Systemd::detect());
+        let owners: Vec<Box<dyn AnyOwner>> = vec![
+            Box::new(Kubernetes::new(cluster, config)),
+            Box::new(docker),
+            Box::new(podman),
+            Box::new(systemd.clone()),
+        ];
+        Self { all, owners, systemd }
+    }
+
+    /// Follows what owners do unasked, for as long as the process lives.
+    pub fn follow(&self) -> std::io::Result<()> {
+        self.systemd.follow()
     }
 
     /// Whether a cgroup's limits may rise along with its parent's: no owner has it, and it is not
@@ -44,8 +57,16 @@ impl Owners {
         self.owners.iter().find(|owner| owner.has(cgroup)).map_or(&Direct, Box::as_ref)
     }
 
+    /// An earlier release may have sized it through another.
+    fn of_writes(&self, cgroup: &CgroupPath, writes: &Writes) -> &dyn AnyOwner {
+        self.owners
+            .iter()
+            .find(|it| it.has(cgroup) && it.has_planned(writes))
+            .map_or(&Direct, Box::as_ref)
+    }
+
     pub fn capabilities(&self, cgroup: &CgroupPath) -> Capabilities {
-        self.of(cgroup).can(&self.all)
+        self.of(cgroup).can(&self.all, cgroup)
     }
 
     /// Plans a size for the cgroup with this id, or without one for a cgroup that is to be made.
@@ -55,10 +76,11 @@ impl Owners {
         id: Option<u64>,
         size: &Size,
         managed_below: &[CgroupPath],
+        manner: Manner,
     ) -> Result<Plan, control::Failure> {
         self.check_identity(cgroup, id)?;
         let planned = match id {
-            Some(_) => self.of(cgroup).plan_writes(self, cgroup, size, managed_below),
+            Some(_) => self.of(cgroup).plan_writes(self, cgroup, size, managed_below, manner),
             None => check_ancestors(&self.all, cgroup, size).map(|()| Plan::default()),
         };
         planned.map_err(|failure| self.explain(cgroup, id, failure))
@@ -75,7 +97,13 @@ impl Owners {
                         return Err(Refusal::Overtaken.into());
                     }
                     Some(plan) => plan,
-                    None => self.plan(cgroup, Some(id), &apply.size, &apply.managed_below)?,
+                    None => self.plan(
+                        cgroup,
+                        Some(id),
+                        &apply.size,
+                        &apply.managed_below,
+                        Manner::default(),
+                    )?,
                 };
                 self.resize(cgroup, id, &apply.size, &plan, deadline)
             }
@@ -92,7 +120,13 @@ impl Owners {
         let failed = |error: &dyn ToString| control::Failure::Error(error.to_string());
         self.all.create(cgroup, &needed).map_err(|error| failed(&error))?;
         let id = self.all.require(cgroup).map_err(|error| failed(&error))?;
-        self.resize(cgroup, id, size, &self.plan(cgroup, Some(id), size, &[])?, deadline)
+        self.resize(
+            cgroup,
+            id,
+            size,
+            &self.plan(cgroup, Some(id), size, &[], Manner::default())?,
+            deadline,
+        )
     }
 
     fn resize(
@@ -115,14 +149,14 @@ impl Owners {
     /// Takes back whichever of the writes were made. A cgroup that has gone has none left.
     pub fn undo(&self, cgroup: &CgroupPath, id: u64, writes: &Writes) -> Result<(), String> {
         let is_there = || self.all.holds(cgroup, id);
-        match is_there().then(|| self.of(cgroup).undo_writes(writes)) {
+        match is_there().then(|| self.of_writes(cgroup, writes).undo_writes(writes)) {
             Some(Err(failure)) if is_there() => Err(failure.to_string()),
             _ => Ok(()),
         }
     }
 
     pub fn is_complete(&self, cgroup: &CgroupPath, writes: &Writes) -> bool {
-        self.of(cgroup).are_complete(writes)
+        self.of_writes(cgroup, writes).are_complete(writes)
     }
 
     /// The writes below `cgroup` that its higher limits take, and a warning if one will not tell.
@@ -195,18 +229,23 @@ struct Journalled<C> {
     /// The limits below it that rise along, once the owner has done its part.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     inner: Vec<Step>,
+    /// No room is made for its memory limit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_stop: bool,
 }
 
 /// An [`Owner`] whose changes are opaque, with the shrink that cannot kill around it.
 trait AnyOwner: Send + Sync {
     fn has(&self, cgroup: &CgroupPath) -> bool;
-    fn can(&self, all: &Hierarchies) -> Capabilities;
+    fn has_planned(&self, writes: &Writes) -> bool;
+    fn can(&self, all: &Hierarchies, cgroup: &CgroupPath) -> Capabilities;
     fn plan_writes(
         &self,
         owners: &Owners,
         cgroup: &CgroupPath,
         size: &Size,
         managed_below: &[CgroupPath],
+        manner: Manner,
     ) -> Result<Plan, Failure>;
     fn apply_writes(
         &self,
@@ -225,8 +264,12 @@ impl<O: Owner> AnyOwner for O {
         self.owns(cgroup)
     }
 
-    fn can(&self, all: &Hierarchies) -> Capabilities {
-        self.capabilities(all)
+    fn has_planned(&self, writes: &Writes) -> bool {
+        Journalled::<O::Changes>::deserialize(&writes.0).is_ok()
+    }
+
+    fn can(&self, all: &Hierarchies, cgroup: &CgroupPath) -> Capabilities {
+        self.capabilities(all, cgroup)
     }
 
     fn plan_writes(
@@ -235,21 +278,35 @@ impl<O: Owner> AnyOwner for O {
         cgroup: &CgroupPath,
         size: &Size,
         managed_below: &[CgroupPath],
+        manner: Manner,
     ) -> Result<Plan, Failure> {
         let all = &owners.all;
-        let (changes, before) = self.plan(all, cgroup, size)?;
+        let (changes, before) = self.plan(all, cgroup, size, manner)?;
+        let (terms, is_stop) = (self.terms(&changes), manner.is_stop);
+        let request =
+            |of: Resource| Some((of.clone(), Control::find(all, cgroup, &of)?.request()?));
+        let requests_before = size.types().into_iter().filter_map(request).collect();
         let (inner, warning) = owners.plan_inner(cgroup, &before, size, managed_below)?;
-        let shrink = plan_shrink(all, cgroup, size)?;
+        let shrink = if is_stop { None } else { plan_shrink(all, cgroup, size)? };
         let footprint = shrink.as_ref().map(|shrink| shrink.planned_at);
         // Where reclaim would take a write to a limit, an owner that keeps the size sees to it.
-        let shrink = shrink.filter(|_| !self.capabilities(all).keeps_size);
+        let shrink = shrink.filter(|_| !self.capabilities(all, cgroup).keeps_size);
         // Turning swap on again would undo a limit of none.
         let may_swap = size.limits.get(&Resource::Swap) != Some(Limit::At(0));
         let no_swap =
             shrink.as_ref().filter(|_| may_swap).map_or(Ok(None), Shrink::no_swap_step)?;
         let (throttle, suspends_swap) = (shrink.and_then(|it| it.throttle), no_swap.is_some());
-        let writes = serde_json::to_value(Journalled { changes, throttle, no_swap, inner })?;
-        Ok(Plan { writes: Writes(writes), before, footprint, warning, suspends_swap })
+        let writes =
+            serde_json::to_value(Journalled { changes, throttle, no_swap, inner, is_stop })?;
+        Ok(Plan {
+            writes: Writes(writes),
+            before,
+            requests_before,
+            terms,
+            footprint,
+            warning,
+            suspends_swap,
+        })
     }
 
     fn apply_writes(
@@ -260,10 +317,12 @@ impl<O: Owner> AnyOwner for O {
         writes: &Writes,
         deadline: Instant,
     ) -> Result<(), Failure> {
-        let Journalled { changes, throttle, no_swap, inner } = Journalled::deserialize(&writes.0)?;
+        let Journalled { changes, throttle, no_swap, inner, is_stop } =
+            Journalled::deserialize(&writes.0)?;
         let is_left_to_owner =
-            |it: &Shrink| it.throttle.is_some() && self.capabilities(all).keeps_size;
-        let mut shrink = plan_shrink(all, cgroup, size)?.filter(|it| !is_left_to_owner(it));
+            |it: &Shrink| it.throttle.is_some() && self.capabilities(all, cgroup).keeps_size;
+        let shrink = if is_stop { None } else { plan_shrink(all, cgroup, size)? };
+        let mut shrink = shrink.filter(|it| !is_left_to_owner(it));
         no_swap.iter().try_for_each(Step::apply)?;
         // Reclaim comes first, so that a shrink which is refused has most likely changed nothing.
         if let Some(shrink) = &mut shrink {
@@ -280,7 +339,8 @@ impl<O: Owner> AnyOwner for O {
     }
 
     fn undo_writes(&self, writes: &Writes) -> Result<(), Failure> {
-        let Journalled { changes, throttle, no_swap, inner } = Journalled::deserialize(&writes.0)?;
+        let Journalled { changes, throttle, no_swap, inner, .. } =
+            Journalled::deserialize(&writes.0)?;
         let own = inner.iter().rev().chain(&throttle).chain(&no_swap);
         let undone = own.map(Step::undo).fold(Ok(()), Result::and);
         self.undo(&changes)?;

@@ -5,9 +5,11 @@ pub mod autoscale;
 mod backoff;
 mod catalog;
 pub mod enforcement;
+pub mod engine;
 mod fairness;
 pub mod headroom;
 pub mod ledger;
+pub mod names;
 pub mod need;
 pub mod placement;
 pub mod pod;
@@ -15,16 +17,19 @@ pub mod queue;
 mod refusal;
 pub mod relative;
 mod rule;
+mod selector;
 pub mod shrink;
 mod spec;
 mod suggestion;
 pub mod vector;
+pub mod workload;
 
 pub use backoff::{Backoff, Retry};
 pub use catalog::{Bounds, Catalog, CatalogError};
 pub use refusal::{Refusal, check_size};
-pub use rule::{Pattern, Rule, select};
-pub use spec::{AutoPolicy, Change, Spec};
+pub use rule::{Rule, select};
+pub use selector::{Pattern, Selector};
+pub use spec::{AutoPolicy, Change, Opening, Spec};
 pub use suggestion::{Suggestion, misspelt_type};
 
 /// Property tests run the same cases every time.

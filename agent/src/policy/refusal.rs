@@ -34,6 +34,17 @@ pub enum Refusal {
          would undo the change. Use `systemctl --user set-property` there, or resize the unit above"
     )]
     Systemd,
+    #[error("{0}")]
+    Engine(String),
+    #[error(
+        "only a unit that has a unit file, or a container of Docker or Podman, keeps a size through a \
+         reboot. Give it a rule instead"
+    )]
+    CannotPersist,
+    #[error("cgwarden does not manage it, and remembers nothing of it")]
+    NotManaged,
+    #[error("its pod's annotations decide whether it is managed. Remove those")]
+    Annotated,
     #[error("it has gone")]
     Gone,
     #[error("another change to it is under way. Try again")]

@@ -131,6 +131,10 @@ impl RelativeSize {
         self.requests.is_empty() && self.limits.is_empty()
     }
 
+    pub fn types(&self) -> std::collections::BTreeSet<Resource> {
+        self.requests.iter().chain(self.limits.iter()).map(|(of, _)| of).collect()
+    }
+
     /// The change that it comes to for a container that has `size`.
     pub fn of(&self, size: &Size) -> Result<Size, Refusal> {
         let limits = resolve(&self.limits, |of| size.limits.get(of)?.amount())?;

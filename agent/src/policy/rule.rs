@@ -1,24 +1,17 @@
-//! Rules, and which cgroups they select.
+//! Rules, and the rule of each cgroup.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::str::FromStr;
 
-use cgwarden_common::model::{
-    CgroupPath, Limit, PathError, Printable, Resource, Resources, Sample, Size, Snapshot,
-};
-use globset::{Glob, GlobBuilder, GlobSet};
+use cgwarden_common::model::{Limit, Resource, Resources, Sample, Size, Snapshot};
 
-use super::AutoPolicy;
 use super::autoscale::ScalingBounds;
 use super::queue::{Class, QueueName};
+use super::{AutoPolicy, Selector};
 
-const MAX_PATTERN_BYTES: usize = 4096;
-
-/// The first size of the cgroups that match a pattern.
+/// The first size of the cgroups that it selects.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
-    pub pattern: Pattern,
+    pub selector: Selector,
     /// Its profile with its overrides, normalised.
     pub size: Size,
     pub queue: QueueName,
@@ -52,60 +45,6 @@ impl Rule {
     }
 }
 
-/// A cgroup's path in which `*` stands for any text within a segment, and `**` for any segments.
-#[derive(Clone, Debug)]
-pub struct Pattern(Glob, GlobSet);
-
-#[derive(Debug, thiserror::Error)]
-pub enum PatternError {
-    #[error(transparent)]
-    Path(#[from] PathError),
-    #[error("`**` must be a whole segment, as in /batch/**/job-*")]
-    PartialSegment,
-    #[error("a pattern may have at most {MAX_PATTERN_BYTES} bytes")]
-    TooLong,
-    #[error("{}", .0.kind())]
-    Glob(#[from] globset::Error),
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
-
-impl Pattern {
-    pub fn matches(&self, cgroup: &CgroupPath) -> bool {
-        !cgroup.is_root() && self.1.is_match(cgroup.as_path())
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = PatternError;
-
-    fn from_str(text: &str) -> Result<Self, PatternError> {
-        if text.len() > MAX_PATTERN_BYTES {
-            return Err(PatternError::TooLong);
-        }
-        let path: CgroupPath = text.trim().parse()?;
-        let text = path.as_path().to_string_lossy();
-        if text.split('/').any(|segment| segment.contains("**") && segment != "**") {
-            return Err(PatternError::PartialSegment);
-        }
-        // The names of systemd's units have backslashes of their own.
-        let glob =
-            GlobBuilder::new(&text).literal_separator(true).backslash_escape(false).build()?;
-        // A lone matcher would panic on a pattern that is too complex.
-        Ok(Self(glob.clone(), GlobSet::new([glob])?))
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Printable::from(self.0.glob()).fmt(f)
-    }
-}
-
 /// The outermost cgroups that match, each with the first rule that it matches.
 pub fn select<'a, 'r>(rules: &'r [Rule], snapshot: &'a Snapshot) -> Vec<(&'a Sample, &'r Rule)> {
     if rules.is_empty() {
@@ -114,35 +53,9 @@ pub fn select<'a, 'r>(rules: &'r [Rule], snapshot: &'a Snapshot) -> Vec<(&'a Sam
     let mut selected: Vec<(&Sample, &Rule)> = Vec::new();
     for sample in &snapshot.cgroups {
         if selected.last().is_none_or(|(outer, _)| !sample.cgroup.is_within(&outer.cgroup)) {
-            let rule = rules.iter().find(|rule| rule.pattern.matches(&sample.cgroup));
+            let rule = rules.iter().find(|rule| rule.selector.matches(sample));
             selected.extend(rule.map(|rule| (sample, rule)));
         }
     }
     selected
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn matches(pattern: &str, cgroup: &str) -> bool {
-        pattern.parse::<Pattern>().unwrap().matches(&cgroup.parse().unwrap())
-    }
-
-    #[test]
-    fn a_pattern_too_complex_to_compile_is_an_error() {
-        let nested = format!("/{}{}", "{a,b".repeat(90), "}".repeat(90));
-        assert!(nested.parse::<Pattern>().is_err());
-        assert!(matches!("/a".repeat(3000).parse::<Pattern>(), Err(PatternError::TooLong)));
-    }
-
-    #[test]
-    fn one_star_stays_within_a_segment_and_two_cross_them() {
-        assert!(matches("/batch/*/", "/batch/a"));
-        assert!(!matches("/batch/*", "/batch/a/b"));
-        assert!(matches("/batch/**/job-*", "/batch/a/b/job-1"));
-        assert!(!matches("/batch/**", "/batch"));
-        assert!(!matches("/*", "/"));
-        assert!(matches(r"/a\x2db", r"/a\x2db"));
-    }
 }

@@ -19,6 +19,14 @@ pub struct Spec {
     pub class: Class,
     pub queue: QueueName,
     pub policy: AutoPolicy,
+    pub opening: Option<Opening>,
+}
+
+/// The memory limit and request that the kernel has while a container is open, in place of its size's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Opening {
+    pub limit: u64,
+    pub request: u64,
 }
 
 /// What the agent does about a container unasked.
@@ -72,7 +80,7 @@ impl Change {
         }
         let queue = self.queue.clone().unwrap_or_else(|| spec.queue.clone());
         let policy = self.policy.clone().unwrap_or_else(|| spec.policy.clone());
-        Ok(Spec { size, class: self.class.unwrap_or(spec.class), queue, policy })
+        Ok(Spec { size, class: self.class.unwrap_or(spec.class), queue, policy, ..*spec })
     }
 }
 
@@ -89,21 +97,26 @@ impl Spec {
 
     /// The limit of `resource`, if it is the kernel that holds the container to it.
     pub fn kernel_limit(&self, resource: &Resource) -> Option<Limit<u64>> {
-        self.size.limits.get(resource).filter(|_| self.policy.enforcement.writes_limit(resource))
+        let opened = self.opening.filter(|_| *resource == Resource::Memory);
+        let limit = self.size.limits.get(resource)?;
+        let limit = opened.map_or(limit, |it| limit.max(Limit::At(it.limit)));
+        self.policy.enforcement.writes_limit(resource).then_some(limit)
+    }
+
+    pub fn keeps_weight(&self) -> bool {
+        self.policy.autoscale.as_ref().is_some_and(|it| it.keeps_weight)
     }
 
     /// The part of its size that the kernel is told.
     fn written(&self) -> Size {
         let enforcement = &self.policy.enforcement;
+        let opened = self.opening.map(|it| (Resource::Memory, it.request));
         let promised = self.promised();
+        let requests = promised.iter().chain(opened);
+        let limit = |(of, _): (Resource, _)| Some((of.clone(), self.kernel_limit(&of)?));
         Size {
-            requests: promised.iter().filter(|(of, _)| enforcement.needs_controller(of)).collect(),
-            limits: self
-                .size
-                .limits
-                .iter()
-                .filter(|(of, _)| enforcement.writes_limit(of))
-                .collect(),
+            requests: requests.filter(|(of, _)| enforcement.needs_controller(of)).collect(),
+            limits: self.size.limits.iter().filter_map(limit).collect(),
         }
     }
 
@@ -121,9 +134,8 @@ impl Spec {
             (of.clone(), if of == Resource::Cpu { USUAL_CPU_REQUEST } else { 0 })
         };
         let requests = was_promised.iter().map(usual).chain(promised.iter()).collect::<Resources>();
-        let keeps_weight = self.policy.autoscale.as_ref().is_some_and(|it| it.keeps_weight);
         let requests = requests.iter().filter(|(of, amount)| {
-            let is_kept = keeps_weight && *of == Resource::Cpu;
+            let is_kept = self.keeps_weight() && *of == Resource::Cpu;
             named.requests.get(of).is_some() || !is_kept && was_promised.get(of) != Some(*amount)
         });
         Size { requests: requests.collect(), limits: limits.collect() }

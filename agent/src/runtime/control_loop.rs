@@ -67,6 +67,9 @@ impl ControlLoop {
     ) -> io::Result<()> {
         let executor = Executor::new(Arc::clone(&setup), writer, mailer.clone(), &health)?;
         let owners = Arc::clone(&executor.owners);
+        if setup.role == Role::Daemon {
+            owners.follow()?;
+        }
         let host = Host {
             role: setup.role,
             top: setup.hierarchies.subtree().clone(),

@@ -26,6 +26,8 @@ pub enum AgentError {
     UnknownPod(PodName),
     #[error("{0} was not made by `cgwarden run`")]
     NotLaunched(CgroupPath),
+    #[error("that name is ambiguous. Give one of these: {0}")]
+    AmbiguousWorkload(String),
     #[error("the controller has stopped")]
     Stopped,
     #[error("the work was cut short: {0}")]

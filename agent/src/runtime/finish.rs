@@ -27,7 +27,7 @@ pub struct Summary {
 impl ControlHandle {
     /// The container of `run` at `cgroup`. A command takes no control of the node for this, so it
     /// works whether or not a daemon has started since.
-    async fn launched(
+    pub(super) async fn launched(
         &self,
         cgroup: &CgroupPath,
     ) -> Result<(CgroupKey, ContainerState), AgentError> {

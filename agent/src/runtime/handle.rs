@@ -19,6 +19,7 @@ use super::{AgentError, Observer, Setup};
 use crate::control::{
     CallerId, CgroupKey, ContainerRef, Controller, Decision, Input, Launch, Resize, Role,
 };
+use crate::policy::workload::Workload;
 use crate::store::Archive;
 
 const WRITE_POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -180,6 +181,32 @@ impl ControlHandle {
             Ok(Input::Resize(caller, cgroup, found, resize))
         })
         .await
+    }
+
+    /// Forgets the workload of this name, if one is remembered.
+    pub async fn forget(
+        &self,
+        name: String,
+        dry_run: bool,
+    ) -> Result<Option<Workload>, AgentError> {
+        let (reply, answer) = oneshot::channel();
+        self.mailer.send(Message::WithState(Box::new(move |it, state| {
+            let found =
+                Vec::from_iter(it.controller.workloads().filter(|it| it.is_called(&name)).cloned());
+            _ = reply.send(state.and_then(|()| match &found[..] {
+                [] => Ok(None),
+                [workload] => {
+                    if !dry_run {
+                        it.step(Input::Forget(workload.clone()));
+                    }
+                    Ok(Some(workload.clone()))
+                }
+                _ => Err(AgentError::AmbiguousWorkload(
+                    Vec::from_iter(found.iter().map(ToString::to_string)).join(", "),
+                )),
+            }));
+        })));
+        self.answer(answer).await
     }
 
     /// Stops or restarts all control. Once a pause has been answered, no change is under way.

@@ -25,11 +25,15 @@ pub fn load(setup: &Setup, owners: &Owners, store: &mut LazyStore) -> Result<Loa
             // They are never read, so on a full disk they may stay.
             _ = store.forget_other_boots();
         }
-        Ok((store.is_paused()?, store.containers()?))
+        Ok((store.is_paused()?, store.containers()?, store.workloads()?))
     });
-    let (paused, Containers { rows, set_aside }) = read.inspect_err(|_| store.close())?;
+    let (paused, Containers { rows, set_aside }, workloads) =
+        read.inspect_err(|_| store.close())?;
     let containers = rows.into_iter().map(|(cgroup, row)| look_up(setup, owners, cgroup, row));
-    Ok(Loaded { lock, saved: Saved { paused, containers: containers.collect(), set_aside } })
+    Ok(Loaded {
+        lock,
+        saved: Saved { paused, containers: containers.collect(), workloads, set_aside },
+    })
 }
 
 fn look_up(setup: &Setup, owners: &Owners, cgroup: CgroupPath, row: Row) -> SavedContainer {

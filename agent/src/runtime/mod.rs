@@ -11,6 +11,8 @@ pub mod guardian;
 mod handle;
 mod headroom;
 mod health;
+pub mod helper;
+mod kill;
 mod launches;
 mod load;
 mod mailbox;
@@ -37,6 +39,7 @@ pub use self::error::AgentError;
 pub use self::finish::Summary;
 pub use self::handle::ControlHandle;
 use self::headroom::HeadroomTracker;
+pub use self::kill::{Kill, Killed};
 use self::notices::Notices;
 pub use self::observer::{Observer, ObserverError};
 pub use self::ooms::{OomCount, OomTally};
@@ -47,6 +50,7 @@ use crate::config::Config;
 use crate::control::Role;
 use crate::kernel::cgroupfs::{Hierarchies, Scope};
 use crate::kernel::host;
+use crate::owner::engine::EngineDirectory;
 use crate::owner::kubernetes::Cluster;
 use crate::policy::pod::Pods;
 use crate::store::Store;
@@ -80,6 +84,7 @@ pub struct Setup {
     pub config: watch::Receiver<Arc<Config>>,
     /// On a Kubernetes node.
     pub cluster: Option<Cluster>,
+    pub engines: EngineDirectory,
 }
 
 impl Setup {

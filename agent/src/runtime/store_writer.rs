@@ -76,13 +76,17 @@ impl StoreWriter {
 }
 
 /// Stores a batch of the controller's in one transaction.
-pub fn write(store: &Store, Batch { rows, paused, events }: Batch) -> Result<(), StoreError> {
+pub fn write(
+    store: &Store,
+    Batch { rows, workloads, paused, events }: Batch,
+) -> Result<(), StoreError> {
     // Only a pause must outlast the machine's power.
     store.set_synchronous(paused.is_some())?;
     let now = Moment::now();
     store.atomically(|| {
         paused.into_iter().try_for_each(|paused| store.set_paused(paused))?;
         rows.into_iter().try_for_each(|(cgroup, row)| store.save(&cgroup, row))?;
+        workloads.into_iter().try_for_each(|(it, learnt)| store.save_workload(&it, learnt))?;
         events.into_iter().try_for_each(|(at, event)| store.record_at(event, now.wall_at(at)))
     })
 }

@@ -12,6 +12,7 @@ mod golden;
 mod lock;
 mod records;
 mod rows;
+mod workloads;
 
 use std::fs::File;
 use std::io;
@@ -46,15 +47,18 @@ const IN_SUBTREES: &str = "(:cgroups = '[]' OR EXISTS (
     SELECT 1 FROM json_each(:cgroups) WHERE instr(cgroup || '/', rtrim(value, '/') || '/') = 1))";
 
 /// What takes the schema from each version to the next. Entries are added, never changed.
-const MIGRATIONS: [&[&str]; 1] = [&[
-    bookmarks::SCHEMA,
-    checkpoints::SCHEMA,
-    containers::SCHEMA,
-    events::SCHEMA,
-    flags::SCHEMA,
-    containers::JOURNAL_SCHEMA,
-    records::SCHEMA,
-]];
+const MIGRATIONS: [&[&str]; 2] = [
+    &[
+        bookmarks::SCHEMA,
+        checkpoints::SCHEMA,
+        containers::SCHEMA,
+        events::SCHEMA,
+        flags::SCHEMA,
+        containers::JOURNAL_SCHEMA,
+        records::SCHEMA,
+    ],
+    &[workloads::SCHEMA],
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

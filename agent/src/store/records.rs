@@ -52,7 +52,7 @@ pub struct HistoryQuery {
     /// Within any of these.
     #[serde(rename = "cgroup")]
     pub cgroups: Vec<CgroupPath>,
-    /// With this name, unit, `namespace/pod`, pod UID or container id.
+    /// With this name, unit, Compose service, `namespace/pod`, pod UID or container id.
     pub name: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -151,6 +151,15 @@ impl Store {
         Ok(())
     }
 
+    /// Gives a record that is stored the identity of `record`.
+    pub fn rename(&self, record: &Record) -> Result<(), StoreError> {
+        let Record { boot_id, last, .. } = record;
+        self.execute(
+            "UPDATE records SET record = json_patch(record, ?) WHERE (boot_id, cgroup_id, cgroup) = (?, ?, ?)",
+            params![Json(&last.identity), boot_id, last.cgroup_id.cast_signed(), StoredPath(last.cgroup.clone())],
+        )
+    }
+
     /// Drops the earliest records, if there are too many.
     pub fn expire(&self) -> Result<(), StoreError> {
         self.execute("DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?", [KEPT])
@@ -174,10 +183,16 @@ impl Store {
                 AND ended_ns BETWEEN :since AND :until
                 AND (NOT :oom OR NOT json_valid(record)
                     OR record ->> 'oom_kills' OR record -> 'oom_victims' != '[]')
-                AND (:name ISNULL OR NOT json_valid(record) OR :name IN (
+                AND (:name ISNULL OR NOT json_valid(record) OR :name COLLATE NOCASE IN (
                     record ->> 'name', record ->> 'unit',
                     record ->> 'namespace' || '/' || (record ->> 'pod'),
-                    record ->> 'pod_uid', record ->> 'container_id'))"
+                    record ->> 'compose_service',
+                    record ->> 'compose_project' || '/' || (record ->> 'compose_service'),
+                    record ->> 'runtime' || '/' || (record ->> 'container_name'),
+                    record ->> 'runtime' || '/' || substr(record ->> 'container_id', 1, 12),
+                    record ->> 'pod_uid',
+                    substr(record ->> 'container_id', 1, max(4, length(:name))))
+                    OR (:name || '.service') COLLATE NOCASE = record ->> 'unit')"
         );
         let after = query.after.unwrap_or(Cursor { key: first, id: first });
         let values = named_params! {

@@ -6,15 +6,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cgwarden_common::model::{Nanos, Resource, Resources, Size};
+use cgwarden_common::model::{Bytes, Nanos, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 
-use crate::control::{ContainerState, JournalEntry, Origin, Pending, Target, Writes};
+use crate::control::{
+    ContainerState, JournalEntry, Manner, Origin, Pending, Target, Terms, Writes,
+};
 use crate::policy::autoscale::Scaling;
 use crate::policy::enforcement::Enforcement;
 use crate::policy::enforcement::poll::Ratio;
 use crate::policy::queue::{Class, QueueName};
-use crate::policy::{AutoPolicy, Spec};
+use crate::policy::{AutoPolicy, Opening, Spec};
 
 #[derive(Serialize, Deserialize)]
 pub struct ContainerRow {
@@ -28,6 +30,26 @@ pub struct ContainerRow {
     pending: Option<PendingRow>,
     #[serde(default, skip_serializing_if = "Resources::is_empty")]
     own: Resources,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    own_cpu_request: Option<u64>,
+    #[serde(default, skip_serializing_if = "Size::is_empty")]
+    first: Size,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    terms: Option<TermsRow>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    released: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct TermsRow {
+    watchdog_ns: Option<Nanos>,
+    high_bytes: Option<Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OpeningRow {
+    limit_bytes: u64,
+    request_bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +70,8 @@ struct PendingRow {
     cause: String,
     #[serde(default)]
     since_ns: Nanos,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    persist: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +80,8 @@ struct SpecRow {
     class: Class,
     queue: QueueName,
     conduct: PolicyRow,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    opening: Option<OpeningRow>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,6 +98,8 @@ struct ScalingRow {
     window_ns: Nanos,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     keeps_weight: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    open: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,22 +122,39 @@ enum EnforcementRow {
 
 impl From<(ContainerState, Option<Pending>)> for ContainerRow {
     fn from((state, pending): (ContainerState, Option<Pending>)) -> Self {
-        let ContainerState { cgroup_id, origin, launcher, spec, version, previous, own } = state;
-        let (spec, previous, pending) =
-            (spec.into(), previous.map(Into::into), pending.map(Into::into));
-        Self { cgroup_id, origin, launcher, spec, version, previous, pending, own }
+        Self {
+            cgroup_id: state.cgroup_id,
+            origin: state.origin,
+            launcher: state.launcher,
+            spec: state.spec.into(),
+            version: state.version,
+            previous: state.previous.map(Into::into),
+            pending: pending.map(Into::into),
+            own: state.own,
+            own_cpu_request: state.own_cpu_request,
+            first: state.first,
+            terms: state.terms.map(|it| TermsRow { watchdog_ns: it.watchdog, high_bytes: it.high }),
+            released: state.is_released,
+        }
     }
 }
 
 impl From<ContainerRow> for (ContainerState, Option<Pending>) {
     fn from(row: ContainerRow) -> Self {
-        let ContainerRow { cgroup_id, origin, launcher, spec, version, previous, pending, own } =
-            row;
-        let (spec, previous) = (spec.into(), previous.map(Into::into));
-        (
-            ContainerState { cgroup_id, origin, launcher, spec, version, previous, own },
-            pending.map(Into::into),
-        )
+        let state = ContainerState {
+            cgroup_id: row.cgroup_id,
+            origin: row.origin,
+            launcher: row.launcher,
+            spec: row.spec.into(),
+            version: row.version,
+            previous: row.previous.map(Into::into),
+            own: row.own,
+            own_cpu_request: row.own_cpu_request,
+            first: row.first,
+            terms: row.terms.map(|it| Terms { watchdog: it.watchdog_ns, high: it.high_bytes }),
+            is_released: row.released,
+        };
+        (state, row.pending.map(Into::into))
     }
 }
 
@@ -128,7 +173,7 @@ impl From<JournalRow> for JournalEntry {
 
 impl From<Pending> for PendingRow {
     fn from(Pending { target, since }: Pending) -> Self {
-        let Target { version, spec, named, types, priority, origin, cause } = target;
+        let Target { version, spec, named, types, priority, origin, cause, manner, .. } = target;
         Self {
             version,
             target: spec.into(),
@@ -138,46 +183,68 @@ impl From<Pending> for PendingRow {
             origin,
             cause,
             since_ns: since,
+            persist: manner.persists,
         }
     }
 }
 
 impl From<PendingRow> for Pending {
     fn from(row: PendingRow) -> Self {
-        let PendingRow { version, target, named, types, priority, origin, cause, since_ns } = row;
-        let target = Target { version, spec: target.into(), named, types, priority, origin, cause };
+        let PendingRow {
+            version,
+            target,
+            named,
+            types,
+            priority,
+            origin,
+            cause,
+            since_ns,
+            persist,
+        } = row;
+        let manner = Manner { is_by_hand: true, persists: persist, is_stop: false };
+        let target = Target {
+            version,
+            spec: target.into(),
+            named,
+            types,
+            priority,
+            origin,
+            cause,
+            manner,
+            ..Target::default()
+        };
         Self { target, since: since_ns }
     }
 }
 
 impl From<Spec> for SpecRow {
-    fn from(Spec { size, class, queue, policy }: Spec) -> Self {
-        let autoscale = policy.autoscale.map(|Scaling { min, max, window, keeps_weight }| {
-            ScalingRow { min, max, window_ns: window, keeps_weight }
+    fn from(Spec { size, class, queue, policy, opening }: Spec) -> Self {
+        let autoscale = policy.autoscale.map(|Scaling { min, max, window, keeps_weight, open }| {
+            ScalingRow { min, max, window_ns: window, keeps_weight, open }
         });
         Self {
             size,
             class,
             queue,
             conduct: PolicyRow { autoscale, enforcement: policy.enforcement },
+            opening: opening
+                .map(|it| OpeningRow { limit_bytes: it.limit, request_bytes: it.request }),
         }
     }
 }
 
 impl From<SpecRow> for Spec {
-    fn from(SpecRow { size, class, queue, conduct }: SpecRow) -> Self {
+    fn from(SpecRow { size, class, queue, conduct, opening }: SpecRow) -> Self {
         let autoscale =
-            conduct.autoscale.map(|ScalingRow { min, max, window_ns, keeps_weight }| Scaling {
-                min,
-                max,
-                window: window_ns,
-                keeps_weight,
+            conduct.autoscale.map(|ScalingRow { min, max, window_ns, keeps_weight, open }| {
+                Scaling { min, max, window: window_ns, keeps_weight, open }
             });
         Self {
             size,
             class,
             queue,
             policy: AutoPolicy { autoscale, enforcement: conduct.enforcement },
+            opening: opening.map(|it| Opening { limit: it.limit_bytes, request: it.request_bytes }),
         }
     }
 }

@@ -158,7 +158,7 @@ impl Feed {
         if (view, self.origin()) != (View::Cgroups, Origin::Daemon) {
             return None;
         }
-        self.client.containers().await.ok()?.into_iter().find(|it| it.cgroup == *cgroup)
+        self.client.containers().await.ok()?.containers.into_iter().find(|it| it.cgroup == *cgroup)
     }
 
     async fn catch_up(

@@ -30,7 +30,7 @@ use self::terminal::Screen;
 
 enum Message {
     Input(io::Result<Event>),
-    Update(Update),
+    Update(Box<Update>),
     Stop,
 }
 
@@ -52,7 +52,7 @@ pub async fn run(feed: Feed, colour: bool) -> io::Result<()> {
     let send = |message| drop(sender.send(message));
     tokio::select! {
         ended = &mut shown => return ended?,
-        _ = feed.run(wanted, |update| send(Message::Update(update))) => {}
+        _ = feed.run(wanted, |update| send(Message::Update(Box::new(update)))) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         _ = hangup.recv() => {}
@@ -72,7 +72,7 @@ fn show(
         for message in [first].into_iter().chain(inbox.try_iter()) {
             match message {
                 Message::Stop => return Ok(()),
-                Message::Update(update) => app.absorb(update),
+                Message::Update(update) => app.absorb(*update),
                 Message::Input(event) => {
                     match event?.as_key_press_event().and_then(|key| keys::press(&mut app, key)) {
                         Some(Effect::Quit) => return Ok(()),

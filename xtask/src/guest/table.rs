@@ -20,10 +20,12 @@ pub const GUESTS: &[Guest] = &[
     Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::"]),
     Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::"]),
     Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::"]),
-    Guest::new("systemd", LINUX_6_12, "v2", &["systemd::"]).on(RootDisk::Systemd),
-    Guest::new("systemd-v1", LINUX_6_1, "hybrid", &[]).on(RootDisk::Systemd),
+    Guest::new("systemd", LINUX_6_12, "v2", &["systemd::"]).on(RootDisk::Systemd, "systemd"),
+    Guest::new("systemd-v1", LINUX_6_1, "hybrid", &[]).on(RootDisk::Systemd, "systemd"),
     Guest::new("programs", LINUX_6_12, "v2", &["programs::redis", "programs::nginx"])
-        .on(RootDisk::Programs),
+        .on(RootDisk::Programs, "programs"),
+    Guest::new("engines", LINUX_6_12, "v2", &["engines::"]).on(RootDisk::Programs, "engines"),
+    Guest::new("engines-v1", LINUX_6_1, "hybrid", &[]).on(RootDisk::Programs, "engines"),
 ];
 
 /// A test inside a module with one of these names applies only to the guests beside it.
@@ -38,6 +40,8 @@ const SCOPES: &[(&str, &[&str])] = &[
     ("newest", &["newest"]),
     ("systemd", &["systemd", "systemd-v1"]),
     ("programs", &["programs"]),
+    ("engines", &["engines", "engines-v1"]),
+    ("unified", &["systemd", "engines"]),
 ];
 
 /// The guest that runs every scenario, and is used when none is named.
@@ -52,8 +56,10 @@ pub struct Guest {
     pub kernel: Kernel,
     /// The cgroup layout that its init mounts.
     pub layout: &'static str,
-    /// With one it boots Debian with systemd, and runs only the tests of a module of that disk's name.
+    /// With one it boots Debian with systemd.
     pub root: Option<RootDisk>,
+    /// With one it runs only the tests in a module of that name.
+    subject: Option<&'static str>,
     usual_tests: &'static [&'static str],
 }
 
@@ -64,11 +70,11 @@ impl Guest {
         layout: &'static str,
         usual_tests: &'static [&'static str],
     ) -> Self {
-        Self { name, kernel, layout, root: None, usual_tests }
+        Self { name, kernel, layout, root: None, subject: None, usual_tests }
     }
 
-    const fn on(self, root: RootDisk) -> Self {
-        Self { root: Some(root), ..self }
+    const fn on(self, root: RootDisk, subject: &'static str) -> Self {
+        Self { root: Some(root), subject: Some(subject), ..self }
     }
 
     /// The guest called `name`.
@@ -82,7 +88,7 @@ impl Guest {
     /// Whether every module around `test` admits this guest.
     pub fn can_run(&self, test: &str) -> bool {
         let inside = |scope| test.rsplit("::").skip(1).any(|module| module == scope);
-        self.root.is_none_or(|root| inside(root.name()))
+        self.subject.is_none_or(inside)
             && SCOPES.iter().all(|&(scope, guests)| !inside(scope) || guests.contains(&self.name))
     }
 

@@ -20,13 +20,12 @@ const PROGRAMS: &str = include_str!("../../guest/programs-disk.sh");
 pub enum RootDisk {
     /// Little else is on it.
     Systemd,
-    /// It also has the suite of real programs.
+    /// It also has the suite of real programs, Docker and Podman.
     Programs,
 }
 
 impl RootDisk {
-    /// Also that of the modules whose tests need it.
-    pub fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Systemd => "systemd",
             Self::Programs => "programs",

@@ -40,7 +40,7 @@ fn labels<'a>(cgroup: &'a CgroupLabels) -> [(&'static str, &'a str); 6] {
     [
         ("container", cgroup.container()),
         ("id", &cgroup.path),
-        ("image", cgroup.of_container(|it| it.names.as_ref()?.image.as_deref())),
+        ("image", cgroup.of_container(cgwarden_common::model::Identity::image)),
         ("name", cgroup.of_container(|it| it.container_id.as_deref())),
         ("namespace", cgroup.namespace()),
         ("pod", cgroup.pod()),

@@ -6,12 +6,17 @@ use cgwarden_common::model::{Field, Limit, Readings, Value};
 use rustc_hash::FxHashMap;
 
 use super::labelled::ExportedCgroups;
-use super::sheet::{Family, Sheet};
+use super::sheet::{Family, Labels, Sheet};
 use crate::runtime::OomCount;
 
 const OOM_KILLS: Family = Family(
     "cgwarden_oom_kills_total",
     "Processes killed by the OOM killer since the agent started. It outlives the cgroup.",
+);
+
+const CONTAINER_INFO: Family = Family(
+    "cgwarden_container_info",
+    "Always 1. The image and the Compose service of a container of Docker or Podman.",
 );
 
 /// Most cgroups have never had a quota, and are spared its series.
@@ -29,6 +34,22 @@ pub fn write(sheet: &mut Sheet, cgroups: &ExportedCgroups, ooms: &[OomCount]) ->
             living().map(|(it, sample)| (it.labels(), series_value(field, &sample.readings)));
         sheet.family(Family(name, field.help), series)?;
     }
+
+    let info = living().filter_map(|(it, sample)| {
+        let names = sample.identity.as_ref()?.engine.as_ref()?;
+        let [image, project, service] =
+            [&names.image, &names.compose_project, &names.compose_service]
+                .map(|it| it.as_deref().unwrap_or_default());
+        let labels = [
+            ("cgroup", &*it.path),
+            ("name", &*names.container_name),
+            ("image", image),
+            ("compose_project", project),
+            ("compose_service", service),
+        ];
+        Some((Labels(labels), 1_u64))
+    });
+    sheet.family(CONTAINER_INFO, info)?;
 
     // A count is there before the first kill, or `increase` could not see that.
     let counted =

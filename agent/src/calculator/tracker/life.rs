@@ -12,7 +12,6 @@ use super::need::NeedTracker;
 use crate::calculator::window::PeakWindow;
 use crate::calculator::{Life, Observation, Removal};
 use crate::kernel::host::Moment;
-use crate::policy::pod::Pods;
 
 /// A record describes this many OOM kills, and counts them all.
 const MAX_VICTIMS: usize = 16;
@@ -90,8 +89,8 @@ impl Cgroup {
         }
     }
 
-    pub fn take_names(&mut self, pods: &Pods) {
-        if let Some(named) = self.identity.as_deref().and_then(|identity| pods.name(identity)) {
+    pub fn take_names(&mut self, name: impl FnOnce(&Identity) -> Option<Identity>) {
+        if let Some(named) = self.identity.as_deref().and_then(name) {
             self.identity = Some(Arc::new(named));
         }
     }

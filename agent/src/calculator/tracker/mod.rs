@@ -18,6 +18,7 @@ use self::life::Cgroup;
 use super::timer::Timer;
 use super::{Life, Observation, Pass};
 use crate::kernel::host::Moment;
+use crate::policy::engine::EngineContainers;
 use crate::policy::pod::Pods;
 use crate::words;
 
@@ -27,6 +28,7 @@ pub type Births = FxHashMap<(CgroupPath, u64), Timestamp>;
 pub struct CgroupTracker {
     identify: fn(&CgroupPath) -> Option<Identity>,
     pods: Arc<Pods>,
+    containers: Arc<EngineContainers>,
     births: Births,
     boot_id: String,
     peak_window: Nanos,
@@ -43,6 +45,7 @@ impl CgroupTracker {
         Self {
             identify: |_| None,
             pods: Arc::default(),
+            containers: Arc::default(),
             births: Births::default(),
             boot_id,
             peak_window: peak_window.into(),
@@ -61,9 +64,17 @@ impl CgroupTracker {
     /// Names the cgroups of these pods, now and as they appear.
     pub fn learn_of(&mut self, pods: Arc<Pods>) {
         for (_, cgroup) in &mut self.cgroups {
-            cgroup.take_names(&pods);
+            cgroup.take_names(|it| pods.name(it));
         }
         self.pods = pods;
+    }
+
+    /// The same for the containers of Docker and Podman.
+    pub fn learn_of_engines(&mut self, containers: Arc<EngineContainers>) {
+        for (_, cgroup) in &mut self.cgroups {
+            cgroup.take_names(|it| containers.name(it));
+        }
+        self.containers = containers;
     }
 
     /// Takes in a pass that ended at `now`. Returns what exists within the part that it covered, and
@@ -151,7 +162,7 @@ impl CgroupTracker {
         let index = twin.unwrap_or_else(|| {
             let mut cgroup = Cgroup::new(observation, now);
             cgroup.identity = (self.identify)(&cgroup.path).map(Arc::new);
-            cgroup.take_names(&self.pods);
+            cgroup.take_names(|it| self.pods.name(it).or_else(|| self.containers.name(it)));
             let birth = self.births.remove(&(cgroup.path.clone(), observation.key.id()));
             cgroup.started_at = birth.or(cgroup.started_at);
             let index = self.cgroups.insert(cgroup);

@@ -50,7 +50,7 @@ impl<'a> Effective<'a> {
             (name, Queue { weight, min: &queue.min, max: &queue.max, policy: queue.policy })
         });
         let rules = rules.iter().map(|rule| Rule {
-            r#match: rule.pattern.to_string(),
+            r#match: rule.selector.to_string(),
             queue: &rule.queue,
             class: rule.class,
             size: rule.size.resolved(),

@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use cgwarden_common::model::{CgroupPath, Health};
+use cgwarden_common::model::Health;
 
 use self::compare::compare;
 use super::flags::{Globals, Measuring};
+use super::names::{self, Called};
 use super::session::Session;
 use super::{Status, output, values};
 use crate::diff::{Finding, Report, Verdict};
@@ -27,8 +28,8 @@ use crate::words;
   cgwarden diff /kubepods.slice --duration 1m --json")]
 pub struct Args {
     /// Check these and their descendants [default: all]
-    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
-    cgroups: Vec<CgroupPath>,
+    #[arg(value_name = "NAME")]
+    names: Vec<Called>,
     #[command(flatten)]
     measuring: Measuring,
     /// How long to watch
@@ -43,8 +44,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let session = Session::observing(globals, &args.measuring, &args.cgroups).await?;
-    let roots = session.roots(&args.cgroups);
+    let cgroups = names::living(globals, &args.names).await?;
+    let session = Session::observing(globals, &args.measuring, &cgroups).await?;
+    let roots = session.roots(&cgroups);
     let (mut reports, mut health) = compare(&session, &roots, "watching", args.duration).await?;
 
     // One that has gone by the second measurement did not exist throughout, and is left out.

@@ -20,6 +20,8 @@ pub struct Ending {
     /// Whether the command itself was a victim. Absent when the accounting cannot tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     oom_killed: Option<bool>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    timed_out: bool,
 }
 
 /// The status as a shell gives it.
@@ -29,7 +31,7 @@ pub fn shell_status(status: ExitStatus) -> u8 {
 }
 
 impl Ending {
-    pub fn new(pid: u32, status: ExitStatus, summary: Summary) -> Self {
+    pub fn new(pid: u32, status: ExitStatus, timed_out: bool, summary: Summary) -> Self {
         let kills = summary.record.last.readings.memory.and_then(|memory| memory.oom_kills);
         let victims = &summary.record.oom_victims;
         let oom_killed = if status.signal() != Some(libc::SIGKILL) {
@@ -39,7 +41,13 @@ impl Ending {
         } else {
             kills.is_some_and(|kills| kills <= victims.len() as u64).then_some(false)
         };
-        Self { summary, exit_status: shell_status(status), signal: status.signal(), oom_killed }
+        Self {
+            summary,
+            exit_status: shell_status(status),
+            signal: status.signal(),
+            oom_killed,
+            timed_out,
+        }
     }
 }
 
@@ -47,6 +55,9 @@ impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Summary { record: Record { last, .. }, leftovers, unrescued } = &self.summary;
         write!(f, "{} ", last.cgroup)?;
+        if self.timed_out {
+            f.write_str("ran out of time, and ")?;
+        }
         match (self.oom_killed, self.signal) {
             (Some(true), _) => f.write_str("was killed by the OOM killer")?,
             (_, Some(signal)) => write!(f, "was ended by signal {signal}")?,

@@ -3,6 +3,9 @@
 mod ending;
 mod finish;
 mod launch;
+mod supervise;
+pub mod tether;
+mod user;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -15,13 +18,20 @@ use cgwarden_common::model::{CgroupPath, Printable, Resources};
 use self::ending::Ending;
 use self::finish::finish;
 use self::launch::launch;
+use self::supervise::Timeout;
+use self::user::User;
 use super::flags::{Globals, Measuring};
 use super::session::Session;
 use super::sizing::{Sizing, require_accepted};
 use super::{output, values};
+use crate::config::parse_span;
 use crate::control::{Autoscale, Launch, Name};
 use crate::kernel::signals::Relay;
 use crate::policy::relative::{self, Bound};
+use crate::policy::workload::Workload;
+
+/// The status of `timeout`.
+const TIMED_OUT: u8 = 124;
 
 /// The statuses of `env` for its own failure, and for a command that cannot be run or found.
 pub const FAILED: u8 = 125;
@@ -30,13 +40,14 @@ const NOT_FOUND: u8 = 127;
 
 /// Run a command in a new container, and account for it
 ///
-/// Exits as the command did, or with 125 when cgwarden fails, 126 when the command cannot be
+/// Exits as the command did, or with 124 when its time ran out, 125 when cgwarden fails, 126 when the command cannot be
 /// executed, and 127 when it is not found. The summary goes to standard error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cgwarden run --name build --set cpu=2,memory=1Gi -- make -j8
   cgwarden run --profile small --queue etl -- ./job
-  cgwarden run --set memory=64Mi --autoscale memory=512Mi -- ./job")]
+  cgwarden run --set memory=64Mi --autoscale memory=512Mi -- ./job
+  cgwarden run --name backup --user backup --timeout 2h --tied -- ./backup")]
 pub struct Args {
     /// The container's name [default: run-PID]
     #[arg(long)]
@@ -54,6 +65,21 @@ pub struct Args {
     /// How long slack must go unused before it is given back [default: 10m]
     #[arg(long, value_name = "TIME", requires = "autoscale", value_parser = values::duration)]
     autoscale_window: Option<Duration>,
+    /// Keep the memory limit at its ceiling from the start, which holds for any burst
+    #[arg(long, requires = "autoscale")]
+    autoscale_open: bool,
+    /// Run the command as this user, with that user's groups
+    #[arg(long)]
+    user: Option<String>,
+    /// End the job after this long, with SIGTERM to all its processes
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// How long they then get before SIGKILL
+    #[arg(long, value_name = "TIME", default_value = "10s", requires = "timeout", value_parser = parse_span)]
+    grace: Duration,
+    /// Kill the job if this process dies, as when its service is stopped
+    #[arg(long)]
+    tied: bool,
     /// Fail if there is no room, in place of waiting in the queue
     #[arg(long)]
     no_wait: bool,
@@ -76,8 +102,9 @@ pub async fn run(args: Args, globals: &Globals) -> ExitCode {
 async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let measuring = Some(&args.measuring).filter(|_| !args.dry_run);
     let session = Session::controlling(globals, measuring).await?;
+    let user = args.user.as_deref().map(User::look_up).transpose()?;
     let launcher = process::id();
-    let name: Name = args.name.map_or_else(|| format!("run-{launcher}").parse(), Ok)?;
+    let name: Name = args.name.map_or_else(|| Workload::unnamed_run(launcher).parse(), Ok)?;
     let cgroup = name.cgroup(session.hierarchies.subtree());
     let request = Launch {
         name,
@@ -87,7 +114,7 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
                 [args.autoscale_min.unwrap_or_default(), max]
                     .map(|bounds| relative::split(bounds.iter().map(|(of, bound)| (of, bound.0))));
             let window_ns = args.autoscale_window.map(Into::into);
-            Autoscale { min, max, relative_min, relative_max, window_ns }
+            Autoscale { min, max, relative_min, relative_max, window_ns, open: args.autoscale_open }
         }),
         launcher,
         wait: !args.no_wait,
@@ -107,30 +134,38 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     // From here on there is something to clear away, so no signal may end this process.
     let relay = Relay::install().context("cannot catch signals")?;
     let cgroup = &decision.cgroup;
-    let outcome = execute(&args.command, &session, cgroup, &relay).await;
+    let timeout = args.timeout.map(|after| Timeout { after, grace: args.grace });
+    let job = Job { words: &args.command, user, timeout, is_tied: args.tied };
+    let outcome = execute(job, &session, cgroup, &relay).await;
     let summary = finish(&session, cgroup, globals, &args.measuring, &relay).await;
     let summary = summary.inspect_err(|error| {
         output::remark(format_args!("cgwarden: cannot finish {cgroup}: {error:#}"));
     });
     Ok(match outcome? {
         Outcome::NotStarted(status) => status,
-        Outcome::Ended(pid, status) => {
+        Outcome::Ended { pid, status, timed_out } => {
             if let Ok(summary) = summary {
-                report(&Ending::new(pid, status, summary), globals)?;
+                report(&Ending::new(pid, status, timed_out, summary), globals)?;
             }
-            ending::shell_status(status)
+            if timed_out { TIMED_OUT } else { ending::shell_status(status) }
         }
     })
 }
 
 enum Outcome {
     NotStarted(u8),
-    /// The command's process id, and how it ended.
-    Ended(u32, process::ExitStatus),
+    Ended { pid: u32, status: process::ExitStatus, timed_out: bool },
+}
+
+struct Job<'a> {
+    words: &'a [OsString],
+    user: Option<User>,
+    timeout: Option<Timeout>,
+    is_tied: bool,
 }
 
 async fn execute(
-    words: &[OsString],
+    Job { words, user, timeout, is_tied }: Job<'_>,
     session: &Session,
     cgroup: &CgroupPath,
     relay: &Relay,
@@ -138,6 +173,8 @@ async fn execute(
     let (program, arguments) = words.split_first().context("no command is given")?;
     let mut command = Command::new(program);
     let entry = session.hierarchies.enter(cgroup, command.args(arguments))?;
+    user.into_iter().for_each(|it| it.assume(&mut command));
+    let tether = is_tied.then(|| tether::tie(&session.hierarchies, cgroup)).transpose()?;
     let mut child = match tokio::process::Command::from(command).spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -150,9 +187,14 @@ async fn execute(
     };
     let pid = child.id().context("the command has no process id")?;
     relay.aim(Some(pid));
-    let status = child.wait().await;
+    let ended = supervise::wait(&mut child, (&session.hierarchies, cgroup), timeout).await;
     relay.aim(None);
-    Ok(Outcome::Ended(pid, status?))
+    // What is left is counted as it is cleared away.
+    if let Some(mut tether) = tether {
+        _ = tether.kill().and_then(|()| tether.wait());
+    }
+    let (status, timed_out) = ended?;
+    Ok(Outcome::Ended { pid, status, timed_out })
 }
 
 /// Standard output is the command's, so `run` speaks on standard error.

@@ -13,6 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use self::processes::PidTree;
 use super::flags::{Globals, Measuring};
+use super::names::{self, Called};
 use super::session::Session;
 use super::{Status, output, values};
 use crate::calculator::Kind;
@@ -29,10 +30,10 @@ use crate::words;
   cgwarden stat --pid 4242 --pss --dump")]
 pub struct Args {
     /// Show these and their descendants [default: all]
-    #[arg(value_name = "CGROUP", value_parser = values::cgroup)]
-    cgroups: Vec<CgroupPath>,
+    #[arg(value_name = "NAME")]
+    names: Vec<Called>,
     /// Show this process and its descendants, orphans included, as procfs counts them
-    #[arg(long, conflicts_with = "cgroups", value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(long, conflicts_with = "names", value_parser = clap::value_parser!(i32).range(1..))]
     pid: Option<i32>,
     #[command(flatten)]
     measuring: Measuring,
@@ -70,7 +71,8 @@ struct Line<'a> {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let mut target = Target::of(&args, globals).await?;
+    let cgroups = names::living(globals, &args.names).await?;
+    let mut target = Target::of(&args, &cgroups, globals).await?;
     let mut earlier = target.measure().await?;
     let mut ticks = interval_at(Instant::now() + args.interval, args.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -99,7 +101,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         if !snapshot.cgroups.is_empty() {
             status = Status::Yes;
         }
-        let missing = args.cgroups.iter().filter(|cgroup| snapshot.get(cgroup).is_none());
+        let missing = cgroups.iter().filter(|cgroup| snapshot.get(cgroup).is_none());
         let mut current = words::warnings(&snapshot.health);
         current.extend(missing.map(|cgroup| format!("{cgroup} has gone, or is not listed")));
         for warning in current.iter().filter(|warning| !warned.contains(*warning)) {
@@ -111,10 +113,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 }
 
 impl Target {
-    async fn of(args: &Args, globals: &Globals) -> Result<Self> {
+    async fn of(args: &Args, cgroups: &[CgroupPath], globals: &Globals) -> Result<Self> {
         let Some(pid) = args.pid else {
-            let session = Session::observing(globals, &args.measuring, &args.cgroups).await?;
-            let roots = session.roots(&args.cgroups);
+            let session = Session::observing(globals, &args.measuring, cgroups).await?;
+            let roots = session.roots(cgroups);
             return Ok(Self::Cgroups(session, roots));
         };
         let calculator = args.measuring.calculator.unwrap_or(Kind::Procfs);

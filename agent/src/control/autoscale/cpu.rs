@@ -1,9 +1,11 @@
 //! Raising the quota of a container that is throttled.
 
-use cgwarden_common::model::{CgroupPath, Millicores, Nanos, Resource, Sample};
+use cgwarden_common::model::{CgroupPath, Millicores, Nanos, Resource, Sample, Size};
 
-use crate::control::Controller;
+use crate::control::request::Request;
+use crate::control::{ContainerState, Controller};
 use crate::policy::autoscale::{CpuSample, Slack};
+use crate::policy::vector::Vector;
 
 /// Throttling is judged over at least this long, which is several periods.
 const MIN_INTERVAL: Nanos = Nanos(400_000_000);
@@ -59,4 +61,41 @@ impl Controller {
         self.touch(cgroup)?.push_request(request);
         Some(())
     }
+
+    /// The request for a higher quota alone, out of the CPU that others have been promised and leave
+    /// idle. Their weights get it back for them the moment that they want it.
+    pub(super) fn borrow_idle_cpu(
+        &self,
+        cgroup: &CgroupPath,
+        wanted: u64,
+        cause: &str,
+    ) -> Option<Request> {
+        let (of, snapshot) = (Resource::Cpu, self.snapshot.as_ref()?);
+        let idle = self.containers.keys().filter(|it| *it != cgroup).filter_map(|other| {
+            let used = snapshot.get(other)?.readings.cpu?.rate?;
+            Some(self.ledger.held(other).amount(&of).saturating_sub(used.0))
+        });
+        let container = self.containers.get(cgroup)?;
+        let (size, limit) = (container.spec().size.resolved(), container.limit(&of)?);
+        let requested = size.requests.get(&of)?;
+        let queue_max = self.ledger.most_for(cgroup, &of);
+        let granted = wanted.min(requested + idle.sum::<u64>()).min(queue_max);
+        // Crumbs would each take an event.
+        if granted < wanted.min(limit + limit / 8) || granted <= limit {
+            return None;
+        }
+        let cause = format!("{cause}, into what others leave idle");
+        let mut request = self.limit_request(cgroup, &of, granted, cause)?;
+        request.change.overrides.requests = [(of, requested)].into_iter().collect();
+        Some(request)
+    }
+}
+
+/// The request that goes with a lower `limit`, if a quota that was borrowed has left it out of proportion.
+pub(super) fn kept_cpu_request(state: &ContainerState, limit: u64) -> Option<Size> {
+    let (of, own_request) = (Resource::Cpu, state.own_cpu_request?);
+    let in_proportion =
+        u128::from(own_request) * u128::from(limit) / u128::from(state.own.get(&of)?.max(1));
+    let request = state.spec.size.requests.get(&of)?.min(in_proportion.try_into().ok()?);
+    Some(Size { requests: [(of, request)].into_iter().collect(), ..Size::default() })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cgwarden_common::model::{CgroupPath, Nanos, Resource};
 use serde_json::json;
 
+use super::cpu::kept_cpu_request;
 use crate::control::request::{Request, WhenFull};
 use crate::control::{Controller, Origin};
 use crate::event::EventKind;
@@ -83,6 +84,12 @@ impl Controller {
             return self.limit_request(cgroup, resource, granted, cause);
         }
 
+        if *resource == Resource::Cpu
+            && let Some(request) = self.borrow_idle_cpu(cgroup, wanted.min(ceiling), &cause)
+        {
+            return Some(request);
+        }
+
         let denial = match limit {
             _ if limit < ceiling && room <= limit => lack,
             _ if limit < ceiling => Denial::NoRoom,
@@ -140,7 +147,8 @@ impl Controller {
         cause: String,
     ) -> Option<Request> {
         let container = self.containers.get(cgroup)?;
-        let kind = (resource.clone(), Some(limit) > container.limit(resource));
+        let is_growth = Some(limit) > container.limit(resource);
+        let kind = (resource.clone(), is_growth);
         if self
             .autoscaler
             .scaled
@@ -151,8 +159,15 @@ impl Controller {
         {
             return None;
         }
-        let overrides = rescaled(&container.spec().size, resource, limit);
-        Some(Request::new(Origin::Autoscale, cause, Change { overrides, ..Change::default() }))
+        let opens = (*resource == Resource::Memory && is_growth && self.opens_to_grow(cgroup))
+            .then_some(true);
+        let mut overrides = rescaled(&container.spec().size, resource, limit);
+        if *resource == Resource::Cpu && !is_growth {
+            overrides =
+                overrides.with(&kept_cpu_request(container.state(), limit).unwrap_or_default());
+        }
+        let change = Change { overrides, ..Change::default() };
+        Some(Request { opens, ..Request::new(Origin::Autoscale, cause, change) })
     }
 
     /// The highest limit that a container could be given now, in whole steps of the catalog. The

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::lending::Returning;
 use crate::control::brakes::Holder;
 use crate::control::request::{Request, Rescue};
-use crate::control::{CgroupKey, Controller, Effect, MemoryReading, Threshold, Timer};
+use crate::control::{CgroupKey, Controller, Effect, MemoryReading, Terms, Threshold, Timer};
 use crate::event::EventKind;
 use crate::policy::autoscale::{Brake, RescueMode, Slack, Trend};
 use crate::policy::need::HotCache;
@@ -17,6 +17,9 @@ use crate::policy::shrink::Footprint;
 
 /// How long a container is held back for room that does not come. Then the kernel has its way.
 pub const MAX_STALL: Nanos = Nanos(4_000_000_000);
+
+/// How long it is held back at most, with the time that an owner takes to open or close it.
+const MAX_STALL_WITH_OWNER: Nanos = Nanos(10_000_000_000);
 
 /// Cache keeps a container at its threshold for good. Where a brake buys seconds, it is enough to
 /// look this often.
@@ -50,6 +53,8 @@ pub struct ScaledMemory {
     swaps: bool,
     /// Whether a reading came while it could not be acted on.
     is_reading_due: bool,
+    /// It was found open, and may have grown past its size. A brake would then starve it.
+    pub may_be_ahead: bool,
     /// The threshold that the kernel programs have.
     watched: Option<Bytes>,
     slack: Slack,
@@ -61,6 +66,8 @@ pub struct Short {
     pub since: Nanos,
     /// Its brake holds until then.
     pub until: Nanos,
+    /// Or until then, while its owner has yet to answer.
+    latest: Nanos,
     /// The least step that would serve it.
     pub lacks: Bytes,
     /// The capped cgroup that has no room for it, or the root. Absent if that is not the trouble.
@@ -85,6 +92,7 @@ impl ScaledMemory {
             above_brake_since: None,
             swaps: false,
             is_reading_due: false,
+            may_be_ahead: false,
             watched: None,
             slack,
             trend: is_slow.then(Trend::default),
@@ -92,7 +100,10 @@ impl ScaledMemory {
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Nanos> {
-        self.short.iter().map(|it| it.until).chain(self.returning.map(|it| it.until))
+        self.short
+            .iter()
+            .flat_map(|it| [it.until, it.latest])
+            .chain(self.returning.map(|it| it.until))
     }
 
     /// What undoes the autoscaler's hold on it, besides lifting its brake.
@@ -124,10 +135,22 @@ impl ScaledMemory {
 
 impl Controller {
     pub(in crate::control) fn rescue_mode(&self, cgroup: &CgroupPath) -> RescueMode {
-        match self.capabilities(cgroup).brake && !self.brakes.has_failed(cgroup) {
-            true => RescueMode::Brake(self.host.brake()),
-            false => RescueMode::HeadStart,
-        }
+        let brake = self.brake_of(cgroup).filter(|_| !self.brakes.has_failed(cgroup));
+        brake.map_or(RescueMode::HeadStart, RescueMode::Brake)
+    }
+
+    /// The brake that a container can have. An owner's terms must be known first.
+    fn brake_of(&self, cgroup: &CgroupPath) -> Option<Brake> {
+        let capabilities = Some(self.capabilities(cgroup)).filter(|it| it.brake)?;
+        let terms = self.state_of(cgroup).and_then(|it| it.terms);
+        let terms = terms.or(capabilities.instant_raise.then(Terms::default))?;
+        Some(Brake { longest_delay: terms.longest_delay(), ..self.host.brake() })
+    }
+
+    /// A time for which to hold a container back, cut to what its watchdog allows.
+    fn bearable(&self, cgroup: &CgroupPath, time: Nanos) -> Nanos {
+        let patience = self.state_of(cgroup).and_then(|it| it.terms?.patience());
+        patience.map_or(time, |it| it.min(time))
     }
 
     /// The cache that a cgroup is known to keep reading.
@@ -141,6 +164,7 @@ impl Controller {
     pub(super) fn sync_memory(&mut self, cgroup: &CgroupPath) {
         let (now, capabilities, mode) =
             (self.now, self.capabilities(cgroup), self.rescue_mode(cgroup));
+        let brake = self.brake_of(cgroup);
         self.sync_take_back(cgroup);
         let (Some(scaled), Some(container)) =
             (self.autoscaler.scaled.get_mut(cgroup), self.containers.get(cgroup))
@@ -153,9 +177,11 @@ impl Controller {
             }
             return self.brakes.want(cgroup, Holder::Autoscaler, None);
         };
+        let is_open = container.spec().opening.is_some();
         let memory = scaled.memory.get_or_insert_with(|| {
             let slack = Slack::new(now, scaled.scaling.window);
-            ScaledMemory::new(now, mode, limit, slack, capabilities.is_slow)
+            let new = ScaledMemory::new(now, mode, limit, slack, capabilities.is_slow);
+            ScaledMemory { may_be_ahead: is_open, is_reading_due: is_open, ..new }
         });
         memory.mode = mode;
         if limit != memory.limit {
@@ -163,6 +189,7 @@ impl Controller {
             (memory.limit, memory.limit_since, memory.swaps) = (limit, now, false);
             (memory.short, memory.returning, memory.above_brake_since) = (None, None, None);
             memory.cache_lacks = Bytes(0);
+            memory.is_reading_due |= memory.may_be_ahead;
         }
 
         // At its ceiling there is nothing to buy time for, and a brake would only delay the kill.
@@ -172,9 +199,12 @@ impl Controller {
             let threshold = threshold.map(|usage| Threshold { usage, quiet_until: Nanos(0) });
             self.effects.push(Effect::Watch(scaled.key.clone(), threshold));
         }
-        let is_braked =
-            capabilities.brake && can_grow && memory.short.as_ref().is_none_or(|it| now < it.until);
-        let high = is_braked.then(|| self.host.brake().high(memory.armed_limit()));
+        let awaits_owner =
+            is_open || !capabilities.instant_raise && container.operation().is_some();
+        let holds = |it: &Short| now < it.until || awaits_owner && now < it.latest;
+        let is_ahead = memory.may_be_ahead && memory.lacks() == Bytes(0);
+        let is_braked = can_grow && !is_ahead && memory.short.as_ref().is_none_or(holds);
+        let high = brake.filter(|_| is_braked).map(|it| it.high(memory.armed_limit()));
         self.brakes.want(cgroup, Holder::Autoscaler, high);
         if !container.is_writing()
             && container.operation().is_none_or(|it| !it.is_rescue)
@@ -219,7 +249,9 @@ impl Controller {
         };
         // Whether mapped pages are in use could be found out only by stalling whoever uses them.
         let spared = hot.max(split.and_then(|it| it.mapped).unwrap_or_default());
-        memory.slack.observe(self.now, memory.mode.limit_for(at_peak.need(spared)).0);
+        let needed = memory.mode.limit_for(at_peak.need(spared));
+        memory.slack.observe(self.now, needed.0);
+        self.note_need(&sample.cgroup, needed);
         if !is_due {
             self.choose_victim(&sample.cgroup, Footprint { usage: readings.usage, ..at_peak });
         }
@@ -241,8 +273,14 @@ impl Controller {
         }
         let (footprint, vital) = (Footprint::from(reading.memory), self.vital_memory(reading)?);
         self.choose_victim(cgroup, footprint);
+        let [until, latest] =
+            [MAX_STALL, MAX_STALL_WITH_OWNER].map(|time| now + self.bearable(cgroup, time));
         let (memory, container) =
             (self.autoscaler.memory_mut(cgroup)?, self.containers.get(cgroup)?);
+        if memory.may_be_ahead && vital < memory.threshold() {
+            memory.may_be_ahead = false;
+            self.touched.insert(cgroup.clone());
+        }
         let expected = memory.trend.as_mut().map_or(vital, |trend| trend.forecast(now, vital));
         // The passes do not see a burst that only pushes cache out.
         memory.slack.observe(now, memory.mode.limit_for(vital).0);
@@ -262,9 +300,15 @@ impl Controller {
         };
         memory.slack.wanted_more(now);
         memory.last_want = Some((now, vital));
-        let (until, lacks, alarm_at) = (now + MAX_STALL, Bytes(0), reading.alarm_at);
-        let short =
-            memory.short.get_or_insert(Short { since: now, until, lacks, within: None, alarm_at });
+        let (lacks, alarm_at) = (Bytes(0), reading.alarm_at);
+        let short = memory.short.get_or_insert(Short {
+            since: now,
+            until,
+            latest,
+            lacks,
+            within: None,
+            alarm_at,
+        });
         // A wait for room is part of the time that a rescue takes.
         let alarm_at = if now < short.until { short.alarm_at.or(alarm_at) } else { alarm_at };
         self.touched.insert(cgroup.clone());
@@ -297,6 +341,7 @@ impl Controller {
     /// The memory without which a container would be killed or would swap, as the outcome shows it.
     fn vital_memory(&mut self, reading: &MemoryReading) -> Option<Bytes> {
         let (cgroup, state, now) = (&reading.cgroup.path, reading.memory, self.now);
+        let pinned_after = self.bearable(cgroup, PINNED_AFTER);
         let memory = self.autoscaler.memory_mut(cgroup)?;
         // A proof stands once the brake has been lifted for want of room, or that would come back.
         let is_proved = memory.short.is_some() && memory.above_brake_since.is_some();
@@ -306,7 +351,7 @@ impl Controller {
         state.refaulted.inspect(|count| memory.hot.observe(now, *count, state.cache));
         memory.above_brake_since = is_held.then(|| memory.above_brake_since.unwrap_or(now));
         let pinned = match memory.above_brake_since {
-            Some(since) if since + PINNED_AFTER <= now => {
+            Some(since) if since + pinned_after <= now => {
                 memory.hot.prove(now, state.cache);
                 state.cache
             }

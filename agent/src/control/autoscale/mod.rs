@@ -7,6 +7,7 @@ mod cpu;
 mod growth;
 mod lending;
 mod memory;
+mod opening;
 mod room;
 
 use std::collections::BTreeMap;
@@ -158,6 +159,8 @@ impl Controller {
             scaled.denials.retain(|_, (_, at)| self.now < *at + DEMAND_LASTS);
             self.sync_cpu(cgroup);
             self.sync_memory(cgroup);
+            self.sync_opening(cgroup);
+            self.sync_stop(cgroup);
         }
     }
 
@@ -172,6 +175,9 @@ impl Controller {
             }
             self.review_cpu(sample, snapshot.monotonic);
             self.review_memory(sample);
+            if self.sync_opening(&sample.cgroup).is_some() {
+                self.touch(&sample.cgroup);
+            }
         }
         self.review_room(snapshot);
     }
@@ -204,15 +210,28 @@ impl Controller {
     }
 
     pub(super) fn explain_kill(&mut self, kill: &OomKill) {
-        let (Some(cgroup), Some(limit)) = (&kill.limiting_cgroup, kill.limit) else { return };
-        let Some(scaled) = self.autoscaler.scaled.get(cgroup) else { return };
+        let (Some(limiting), Some(limit)) = (&kill.limiting_cgroup, kill.limit) else { return };
+        // A runtime may repeat a container's limit in a child.
+        let is_it = |it: &&ScaledContainer| {
+            let spec = self.containers.get(&it.key.path).map(Container::spec);
+            let own = spec.and_then(|it| it.kernel_limit(&Resource::Memory)?.amount());
+            it.key.path == *limiting
+                || own.is_some_and(|own| own.abs_diff(limit.0) < self.host.page_size)
+        };
+        let above = limiting.ancestors().find_map(|it| self.autoscaler.scaled.get(&it));
+        let Some(scaled) = above.filter(is_it) else { return };
+        let cgroup = &scaled.key.path.clone();
+        let is_below_ceiling = !scaled.scaling.is_ceiling(limit);
         let Some(mut why) = scaled.scaling.why_killed(limit) else { return };
         if let Some((denial, _)) = scaled.denials.get(&Resource::Memory)
-            && !scaled.scaling.is_ceiling(limit)
+            && is_below_ceiling
         {
             why = denial.reason();
         }
         let reason = format!("pid {} was not rescued at a limit of {limit}: {why}", kill.pid);
         self.report(EventKind::Unrescued, cgroup, reason, json!(kill));
+        if is_below_ceiling {
+            self.note_kill(cgroup, limit);
+        }
     }
 }

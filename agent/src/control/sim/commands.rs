@@ -31,6 +31,7 @@ pub fn resize(cgroup: &str, size: SizeRequest) -> Resize {
         size,
         if_version: None,
         wait: false,
+        persist: false,
         dry_run: false,
     }
 }

@@ -24,8 +24,14 @@ impl World {
         let injected =
             || if fault == Fault::None { Ok(()) } else { Err("an injected fault".to_owned()) };
         Some(match effect {
-            Effect::Plan { operation, cgroup_id, size, .. } => {
-                let plan = owners::plan(&mut self.kernel, &operation.cgroup, cgroup_id, &size);
+            Effect::Plan { operation, cgroup_id, size, manner, .. } => {
+                let plan = owners::plan(
+                    &mut self.kernel,
+                    &operation.cgroup,
+                    cgroup_id,
+                    &size,
+                    manner.is_stop,
+                );
                 Input::Planned(operation, injected().map_err(Failure::Error).and(plan))
             }
             Effect::Apply(apply) => return self.apply(apply, progress, fault),
@@ -92,6 +98,7 @@ impl World {
 
         let cgroup = self.kernel.get(&key)?;
         let failure = match fault {
+            Fault::None if step.is_stop => None,
             Fault::None => owners::check_shrink(cgroup, &apply.size).err().map(Failure::from),
             _ => Some(Failure::Error("an injected fault".to_owned())),
         };
@@ -120,7 +127,9 @@ impl World {
             None if self.kernel.cgroups.contains_key(path) => return Err(Refusal::NameTaken.into()),
             None => self.kernel.create(path).id,
         };
-        let fresh = owners::plan(&mut self.kernel, path, Some(id), &apply.size)?;
+        let mut planned = apply.plan.iter().flat_map(|it| Step::all_in(&it.writes));
+        let is_stop = planned.any(|it| it.is_stop);
+        let fresh = owners::plan(&mut self.kernel, path, Some(id), &apply.size, is_stop)?;
         match &apply.plan {
             Some(plan) if plan.before != fresh.before => Err(Refusal::Overtaken.into()),
             plan => Ok(Step::all_in(&plan.as_ref().unwrap_or(&fresh).writes)),

@@ -9,7 +9,7 @@ use cgwarden_common::model::{
 };
 use jiff::Timestamp;
 
-use crate::control::{CgroupKey, Input, MemoryReading, RoomReading, Threshold};
+use crate::control::{CgroupKey, Input, MemoryReading, RoomReading, Terms, Threshold};
 use crate::kernel::cgroupfs::MemoryState;
 use crate::policy::shrink::Footprint;
 
@@ -20,6 +20,8 @@ pub struct Kernel {
     pub cgroups: BTreeMap<CgroupPath, Cgroup>,
     /// The memory that is neither a cgroup's nor to be had.
     pub taken: u64,
+    /// Whether snapshots say how much CPU each cgroup uses.
+    pub has_rates: bool,
     last_id: u64,
 }
 
@@ -30,6 +32,7 @@ pub struct Cgroup {
     pub limits: Limits,
     /// Its weight and its protection, in the units of the requests.
     pub requests: Resources,
+    pub terms: Terms,
     pub brake: Option<Bytes>,
     pub threshold: Option<Threshold>,
     pub lacks_memory_controller: bool,
@@ -88,11 +91,13 @@ impl Cgroup {
         self.threshold.is_some_and(|threshold| self.need >= threshold.usage.0)
     }
 
-    fn sample(&self, path: &CgroupPath) -> Sample {
+    fn sample(&self, path: &CgroupPath, has_rate: bool) -> Sample {
         let mut sample =
             Sample { identity: self.identity.clone(), ..Sample::new(path.clone(), self.id) };
         let amount = |of| self.limit(&of).amount();
-        sample.readings.cpu = Some(Cpu::new(Nanos(self.cpu_time), Source::Ebpf));
+        let rate = Millicores(self.demand.min(amount(Resource::Cpu).unwrap_or(u64::MAX)));
+        let rate = has_rate.then_some(rate);
+        sample.readings.cpu = Some(Cpu { rate, ..Cpu::new(Nanos(self.cpu_time), Source::Ebpf) });
         sample.readings.bandwidth = Some(Bandwidth {
             limit: amount(Resource::Cpu).map_or(Limit::Unlimited, |it| Limit::At(Millicores(it))),
             periods: self.periods,
@@ -154,7 +159,8 @@ impl Kernel {
     }
 
     pub fn snapshot(&self, now: Nanos) -> Arc<Snapshot> {
-        let cgroups = self.cgroups.iter().map(|(path, cgroup)| cgroup.sample(path)).collect();
+        let cgroups =
+            self.cgroups.iter().map(|(path, cgroup)| cgroup.sample(path, self.has_rates)).collect();
         Arc::new(Snapshot {
             taken_at: Timestamp::UNIX_EPOCH,
             monotonic: now,

@@ -26,11 +26,20 @@ pub struct Job {
     /// Without one it is not managed.
     pub ceiling: Option<u64>,
     pub is_opportunistic: bool,
+    /// It grows through an owner.
+    pub is_unit: bool,
 }
 
 impl Job {
     pub fn scaled(start: u64, peak: u64, ceiling: u64) -> Self {
-        Self { start, peak, holds: 50, ceiling: Some(ceiling), is_opportunistic: false }
+        Self {
+            start,
+            peak,
+            holds: 50,
+            ceiling: Some(ceiling),
+            is_opportunistic: false,
+            is_unit: false,
+        }
     }
 
     pub fn opportunistic(start: u64, peak: u64, ceiling: u64) -> Self {
@@ -38,7 +47,7 @@ impl Job {
     }
 
     pub fn unmanaged(start: u64, peak: u64) -> Self {
-        Self { start, peak, holds: 1_000, ceiling: None, is_opportunistic: false }
+        Self { start, peak, holds: 1_000, ceiling: None, is_opportunistic: false, is_unit: false }
     }
 }
 
@@ -68,7 +77,7 @@ pub fn run(jobs: &[Job]) -> (Vec<Fate>, World) {
     let rule = |(index, job): (usize, &Job)| {
         let class = if job.is_opportunistic { "opportunistic" } else { "guaranteed" };
         Some(format!(
-            "[[rule]]\nmatch = '/job{index}'\nclass = '{class}'\nlimits.memory = '{OWN_LIMIT}Mi'\n\
+            "[[rule]]\nmatch = '/**/job{index}'\nclass = '{class}'\nlimits.memory = '{OWN_LIMIT}Mi'\n\
              autoscale.max.memory = '{}Mi'\n",
             job.ceiling?
         ))
@@ -79,7 +88,7 @@ pub fn run(jobs: &[Job]) -> (Vec<Fate>, World) {
     ));
     world.kernel.taken = Kernel::MEMORY - NODE * MIB;
     let mut all = Vec::from_iter(jobs.iter().enumerate().map(|(index, &job)| {
-        let cgroup = path(&format!("/job{index}"));
+        let cgroup = path(&format!("{}/job{index}", if job.is_unit { "/unit" } else { "" }));
         world.kernel.create(&cgroup);
         Running { job, cgroup, reached_peak_at: None, rooms: Vec::new(), fate: None }
     }));
@@ -148,8 +157,9 @@ fn relieve_node(world: &mut World, all: &mut [Running]) {
 }
 
 fn scaled_job() -> impl Strategy<Value = Job> {
-    (200..500_u64, 10..700_u64, 0..200_u64, 64..900_u64, any::<bool>()).prop_map(
-        |(start, peak, holds, ceiling, is_opportunistic)| Job {
+    (200..500_u64, 10..700_u64, 0..200_u64, 64..900_u64, any::<[bool; 2]>()).prop_map(
+        |(start, peak, holds, ceiling, [is_opportunistic, is_unit])| Job {
+            is_unit,
             holds,
             is_opportunistic,
             ..Job::scaled(start, peak, ceiling)

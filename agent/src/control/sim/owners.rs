@@ -1,6 +1,7 @@
 //! The fake owners. Like the real ones they write one file at a time, the memory limit last.
 //!
-//! `/unit/*` behaves as systemd does, `/kubepods/*` as Kubernetes, and the rest as plain cgroups.
+//! `/unit/*` behaves as systemd does, `/v1/*` as it does without a brake, `/kubepods/*` as Kubernetes,
+//! and the rest as plain cgroups.
 
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size};
 use serde::{Deserialize, Serialize};
@@ -11,8 +12,8 @@ use crate::policy::{Refusal, shrink};
 
 pub fn capabilities(cgroup: &CgroupPath) -> Capabilities {
     let (path, none) = (cgroup.as_path().as_os_str().as_encoded_bytes(), Capabilities::default());
-    if path.starts_with(b"/unit/") {
-        Capabilities { cpu_step: Some(10), ..none }
+    if path.starts_with(b"/unit/") || path.starts_with(b"/v1/") {
+        Capabilities { brake: path.starts_with(b"/unit/"), cpu_step: Some(10), ..none }
     } else if path.starts_with(b"/kubepods/") {
         Capabilities { keeps_size: true, is_slow: true, ..none }
     } else {
@@ -27,6 +28,8 @@ pub struct Step {
     pub is_limit: bool,
     from: Limit<u64>,
     pub to: Limit<u64>,
+    /// It is made whatever is in use.
+    pub is_stop: bool,
 }
 
 impl Step {
@@ -69,6 +72,7 @@ pub fn plan(
     path: &CgroupPath,
     id: Option<u64>,
     size: &Size,
+    is_stop: bool,
 ) -> Result<Plan, Failure> {
     let Some(id) = id else {
         return if kernel.cgroups.contains_key(path) {
@@ -85,7 +89,9 @@ pub fn plan(
     if cgroup.lacks_memory_controller && types.contains(&Resource::Memory) {
         return Err(Refusal::NoController(Resource::Memory).into());
     }
-    check_shrink(cgroup, size)?;
+    if !is_stop {
+        check_shrink(cgroup, size)?;
+    }
 
     let (capabilities, mut steps) = (capabilities(path), Vec::new());
     for of in &types {
@@ -103,6 +109,7 @@ pub fn plan(
                 is_limit,
                 from,
                 to,
+                is_stop,
             }));
         }
     }
@@ -111,10 +118,15 @@ pub fn plan(
         .filter(|_| !capabilities.keeps_size)
         .map(|of| (of.clone(), cgroup.limit(of)))
         .collect();
-    let footprint = lowered_limit(cgroup, size).map(|_| cgroup.footprint());
+    let footprint = lowered_limit(cgroup, size).filter(|_| !is_stop).map(|_| cgroup.footprint());
     Ok(Plan {
         writes: Writes(serde_json::to_value(steps).unwrap()),
         before,
+        requests_before: types
+            .iter()
+            .map(|of| (of.clone(), cgroup.requests.get(of).unwrap_or(0)))
+            .collect(),
+        terms: cgroup.terms,
         footprint,
         warning: None,
         suspends_swap: false,

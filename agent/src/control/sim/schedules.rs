@@ -25,6 +25,7 @@ static CONFIGS: LazyLock<Vec<Arc<Config>>> = LazyLock::new(|| {
         "limits.memory = '45Mi'",
         "limits = { memory = '32Mi', cpu = '205m' }\nautoscale.max = { memory = '96Mi', cpu = 1 }",
         "limits.memory = '40Mi'\nautoscale = { max.memory = '128Mi', min.memory = '24Mi', window = '8s' }",
+        "limits.memory = '36Mi'\nautoscale = { max.memory = '120Mi', open = true }",
         "limits.memory = '48Mi'\nclass = 'opportunistic'",
     ];
     let rules = rules.map(|rule| format!("[[rule]]\nmatch = '/{{batch,unit}}/*'\n{rule}"));
@@ -101,7 +102,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         1 => (cgroup(), 0..1_200_u64).prop_map(|(cgroup, millicores)| Move::Spin { cgroup, millicores }),
         1 => (cgroup(), 20..140_u64).prop_map(|(cgroup, mib)| Move::Overwrite { cgroup, mib }),
         6 => (cgroup(), 8..110_u64, 0..8_u8).prop_map(|(cgroup, mib, variant)| Move::Resize { cgroup, mib, variant }),
-        3 => (cgroup(), prop::sample::select(&[Action::Cancel, Action::Cancel, Action::Undo])).prop_map(|(it, action)| Move::Act(it, action)),
+        3 => (cgroup(), prop::sample::select(&[Action::Cancel, Action::Cancel, Action::Undo, Action::Release])).prop_map(|(it, action)| Move::Act(it, action)),
         2 => prop_oneof![3 => (8..90_u64, any::<bool>()).prop_map(|(mib, is_scaled)| Move::Launch { mib, is_scaled }), 1 => Just(Move::HangUp)],
         2 => any::<bool>().prop_map(Move::Pause),
         14 => prop_oneof![6 => Just(Fault::None), 1 => faults].prop_flat_map(|fault| (0..8_usize).prop_map(move |it| Move::Progress(it, fault))),

@@ -6,8 +6,9 @@ use cgwarden_common::model::CgroupPath;
 
 use super::kernel::Kernel;
 use super::owners;
-use crate::control::{Batch, Found, Row, Saved, SavedContainer};
+use crate::control::{Batch, Found, Learnt, Row, Saved, SavedContainer};
 use crate::event::Event;
+use crate::policy::workload::Workload;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Disk {
@@ -23,6 +24,7 @@ pub enum Disk {
 pub struct Store {
     pub disk: Disk,
     pub rows: BTreeMap<CgroupPath, Row>,
+    workloads: BTreeMap<Workload, Learnt>,
     pub paused: bool,
     pub events: Vec<Event>,
 }
@@ -34,6 +36,10 @@ impl Store {
         }
         self.rows.extend(batch.rows);
         self.rows.retain(|_, row| *row != Row::default());
+        for (workload, learnt) in batch.workloads {
+            self.workloads.remove(&workload);
+            self.workloads.extend(learnt.map(|it| (workload, it)));
+        }
         self.paused = batch.paused.unwrap_or(self.paused);
         self.events.extend(batch.events.into_iter().map(|(_, event)| event));
         Ok(())
@@ -64,6 +70,7 @@ impl Store {
         Saved {
             paused: self.paused,
             containers: self.rows.iter().map(look_up).collect(),
+            workloads: self.workloads.clone(),
             set_aside: Vec::new(),
         }
     }

@@ -150,7 +150,7 @@ impl World {
         match effect {
             Effect::Raise { operation, cgroup_id, size, .. } => {
                 let key = CgroupKey { path: operation.cgroup.clone(), id: cgroup_id };
-                let plan = owners::plan(&mut self.kernel, &key.path, Some(cgroup_id), &size);
+                let plan = owners::plan(&mut self.kernel, &key.path, Some(cgroup_id), &size, false);
                 for step in plan.iter().flat_map(|plan| Step::all_in(&plan.writes)) {
                     self.write(&key, &step, true);
                 }

@@ -189,6 +189,11 @@ impl Hierarchies {
         self.all.iter().find(|hierarchy| hierarchy.has(controller))
     }
 
+    /// Whether there is a `memory.high`.
+    pub fn can_brake(&self) -> bool {
+        self.with(Controller::Memory).is_some_and(|it| it.version == Version::V2)
+    }
+
     /// The top of what the agent looks at.
     pub fn subtree(&self) -> &CgroupPath {
         &self.subtree

@@ -33,7 +33,18 @@ impl Control {
 
     /// That, moved in proportion as the limit rises from `old` to `new`.
     pub fn raised_high(&self, old: Limit<u64>, new: Limit<u64>) -> Option<(Limit<u64>, Setting)> {
-        let high = self.own_high().filter(|_| old != new)?;
+        let moved = Self::raised(self.own_high()?, old, new)?;
+        Some((
+            moved,
+            self.setting("memory.high", spelled(moved.amount(), "max"), moved == Limit::Unlimited),
+        ))
+    }
+
+    /// The same for any `high`.
+    pub fn raised(high: u64, old: Limit<u64>, new: Limit<u64>) -> Option<Limit<u64>> {
+        if old == new {
+            return None;
+        }
         // Without a limit, that was what held the workload.
         let old = old.amount().unwrap_or(high);
         if new <= Limit::At(old.max(high)) {
@@ -41,8 +52,7 @@ impl Control {
         }
         let scale = |new| u128::from(new) * u128::from(high.min(old)) / u128::from(old.max(1));
         let moved = new.amount().map(|new| whole_pages(scale(new).try_into().unwrap_or(new)));
-        let setting = self.setting("memory.high", spelled(moved, "max"), moved.is_none());
-        Some((moved.map_or(Limit::Unlimited, Limit::At), setting))
+        Some(moved.map_or(Limit::Unlimited, Limit::At))
     }
 
     /// The write for [`Self::raised_high`].

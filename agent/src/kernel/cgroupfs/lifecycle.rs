@@ -141,6 +141,28 @@ impl Hierarchies {
         }
     }
 
+    /// Sends SIGTERM to everything in the cgroup with this id, and kills what outlasts `grace`. Returns
+    /// how many processes did.
+    pub fn terminate(
+        &self,
+        cgroup: &CgroupPath,
+        id: u64,
+        grace: Duration,
+    ) -> Result<usize, LifecycleError> {
+        let began = Instant::now();
+        for pid in self.members(cgroup)?.into_iter().filter(|_| !grace.is_zero()) {
+            // One that is stopped would not hear of it, and any may have ended.
+            _ = kill_process(pid, Signal::TERM).and_then(|()| kill_process(pid, Signal::CONT));
+        }
+        while self.holds(cgroup, id) && !self.members(cgroup)?.is_empty() {
+            if began.elapsed() >= grace {
+                return self.kill(cgroup);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(0)
+    }
+
     /// Removes `cgroup` and its descendants, which must have no live process.
     pub fn remove(&self, cgroup: &CgroupPath) -> Result<(), LifecycleError> {
         self.dirs(cgroup).flat_map(Dir::bottom_up).try_for_each(|dir| {

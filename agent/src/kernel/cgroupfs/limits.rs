@@ -155,6 +155,16 @@ impl Control {
         Some(self.setting(file, value.to_string(), value == default))
     }
 
+    /// The request that the files show, where they show one.
+    pub fn request(&self) -> Option<u64> {
+        let shown: u64 = self.dir.parse(&self.request_setting(0)?.file).ok()?;
+        Some(match (self.kind, self.version) {
+            (Kind::Cpu, Version::V1) => shown.saturating_mul(1_000).div_ceil(1_024),
+            (Kind::Cpu, Version::V2) => shown.saturating_mul(10),
+            _ => shown,
+        })
+    }
+
     /// How the files show a limit. A CPU quota is for `period`.
     pub fn limit_setting(&self, limit: Limit<u64>, period: u64) -> Setting {
         let amount = self.rounded(limit).amount();

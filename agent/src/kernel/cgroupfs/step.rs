@@ -63,6 +63,12 @@ impl Setting {
         self.dir.join(&self.file)
     }
 
+    /// Whether its cgroup has been removed.
+    pub fn is_gone(&self) -> bool {
+        self.dir.parent().is_some_and(|it| it.join("cgroup.controllers").exists())
+            && !self.dir.exists()
+    }
+
     /// Whether the kernel is seen to have it.
     pub fn holds(&self) -> bool {
         match Dir(self.dir.clone()).parse::<String>(&self.file) {

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::Cluster;
 use super::resize::PodChange;
 use crate::config::Config;
-use crate::control::Capabilities;
+use crate::control::{Capabilities, Manner};
 use crate::identity;
 use crate::kernel::cgroupfs::{Control, Hierarchies};
 use crate::owner::{Failure, Owner, Shrink, checks};
@@ -43,7 +43,7 @@ impl Owner for Kubernetes {
         path.split(|byte| b"/-.".contains(byte)).any(|word| word == b"kubepods")
     }
 
-    fn capabilities(&self, _: &Hierarchies) -> Capabilities {
+    fn capabilities(&self, _: &Hierarchies, _: &CgroupPath) -> Capabilities {
         Capabilities { keeps_size: true, is_slow: true, ..Capabilities::default() }
     }
 
@@ -52,7 +52,11 @@ impl Owner for Kubernetes {
         all: &Hierarchies,
         cgroup: &CgroupPath,
         size: &Size,
+        manner: Manner,
     ) -> Result<(PodChanges, Limits), Failure> {
+        if manner.persists {
+            return Err(Refusal::CannotPersist.into());
+        }
         let cluster = self.cluster.as_ref().ok_or(Refusal::Kubernetes)?;
         if !self.config.borrow().pods.control {
             return Err(PodRefusal::Observing.into());

@@ -12,6 +12,7 @@ pub struct ScalingBounds {
     pub min: Resources<Bound>,
     pub max: Resources<Bound>,
     pub window: Duration,
+    pub open: bool,
 }
 
 impl ScalingBounds {
@@ -57,7 +58,7 @@ impl ScalingBounds {
         let (min, max) = (resolve(&self.min, u64::min), resolve(&self.max, u64::max));
         let keeps_weight =
             found.contains(&Resource::Cpu) && size.requests.get(&Resource::Cpu).is_none();
-        Ok(Scaling { keeps_weight, ..Scaling::new(size, &min, max, self.window)? })
+        Ok(Scaling { keeps_weight, open: self.open, ..Scaling::new(size, &min, max, self.window)? })
     }
 
     /// Finds the mistakes that do not depend on what is found.

@@ -21,6 +21,8 @@ pub struct Brake {
     /// It is to hold as many threads.
     pub cpus: u64,
     pub page_size: u64,
+    /// The longest that one charge may be delayed, if the workload has a deadline to keep.
+    pub longest_delay: Option<Nanos>,
 }
 
 impl Brake {
@@ -32,7 +34,10 @@ impl Brake {
         let (high, threads) = (limit as f64, self.cpus as f64);
         let climb = 3.0 * BOUGHT_SECONDS * threads * self.batch() * high.powi(2) / 64.0;
         let gap = (climb + (FREE_OVERAGE * high).powi(3)).cbrt().max(0.03 * high) as u64;
-        gap.min(limit / 4).max((HUGE_PAGE * (self.cpus + 1)).min(limit / 8))
+        let gap = gap.min(limit / 4).max((HUGE_PAGE * (self.cpus + 1)).min(limit / 8));
+        let seconds = self.longest_delay.map(|it| it.0 as f64 / 1e9);
+        let overage = seconds.filter(|it| *it < MAX_DELAY_SECONDS).map(|it| (it / 64.0).sqrt());
+        overage.map_or(gap, |it| gap.min((high * it / (1.0 + it)) as u64))
     }
 
     /// The `memory.high` below a limit.
@@ -111,7 +116,8 @@ impl RescueMode {
 mod tests {
     use super::*;
 
-    const TWO_CPUS: RescueMode = RescueMode::Brake(Brake { cpus: 2, page_size: 4096 });
+    const TWO_CPUS: RescueMode =
+        RescueMode::Brake(Brake { cpus: 2, page_size: 4096, longest_delay: None });
 
     /// The kernel's delays, added up charge by charge and shared among a thread on every CPU.
     fn seconds_to_climb(brake: Brake, limit: u64) -> f64 {
@@ -128,7 +134,7 @@ mod tests {
         for (mib, cpus, page_size) in
             small.into_iter().chain([(256, 192, 4_096), (256, 2, 65_536), (4_096, 64, 65_536)])
         {
-            let (brake, limit) = (Brake { cpus, page_size }, Bytes(mib * MIB));
+            let (brake, limit) = (Brake { cpus, page_size, longest_delay: None }, Bytes(mib * MIB));
             let (seconds, high) = (seconds_to_climb(brake, limit.0), brake.high(limit));
             let told = brake.time_bought(high, limit).0 as f64 / 1e9;
             // A quarter of so small a limit is all that so many CPUs get.
@@ -144,10 +150,21 @@ mod tests {
     }
 
     #[test]
+    fn no_delay_within_the_gap_is_longer_than_the_workload_bears() {
+        for (mib, millis) in [(48, 100), (48, 500), (256, 50), (4_096, 20)] {
+            let longest_delay = Some(Nanos(millis * 1_000_000));
+            let high = Brake { cpus: 16, page_size: 4096, longest_delay }.high(Bytes(mib * MIB));
+            let overage = (mib * MIB - high.0) as f64 / high.0 as f64;
+            let delay = 64_000.0 * overage.powi(2) / millis as f64;
+            assert!((0.99..=1.0).contains(&delay), "{mib}: {delay}");
+        }
+    }
+
+    #[test]
     fn a_limit_that_was_chosen_for_a_need_does_not_grow_for_it() {
         for mode in [
             TWO_CPUS,
-            RescueMode::Brake(Brake { cpus: 256, page_size: 4096 }),
+            RescueMode::Brake(Brake { cpus: 256, page_size: 4096, longest_delay: None }),
             RescueMode::HeadStart,
         ] {
             for need in [1, 10 * MIB, 57 * MIB, 1 << 40].map(Bytes) {

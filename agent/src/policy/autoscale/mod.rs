@@ -30,6 +30,9 @@ pub struct Scaling {
     /// Nobody has stated a size of CPU, so the weight that the cgroup has is left alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_weight: bool,
+    /// The memory limit stays at the ceiling, and only the brake moves.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -97,7 +100,7 @@ impl Scaling {
         } else if window.is_zero() {
             Err(ScalingError::NoWindow)
         } else {
-            Ok(Self { min, max, window: window.into(), keeps_weight: false })
+            Ok(Self { min, max, window: window.into(), ..Self::default() })
         }
     }
 }

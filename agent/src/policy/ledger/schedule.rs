@@ -81,6 +81,14 @@ impl Ledger {
         }
     }
 
+    /// The most that a container could hold under its queues' maximums, whatever the node has.
+    pub fn most_for(&self, container: &CgroupPath, resource: &Resource) -> u64 {
+        let queues =
+            self.entries.get(container).into_iter().flat_map(|it| self.tree.path(&it.queue));
+        let room = queues.filter_map(|it| it.room(resource)).min();
+        room.map_or(u64::MAX, |room| room + self.held(container).amount(resource))
+    }
+
     /// How much more of `resource` a container could have now. Where `rivals` or waiting requests
     /// want it too, that is no more than its queue's fair share.
     pub fn room_for(

@@ -17,7 +17,13 @@ use crate::runtime::{AgentError, ControlHandle, Setup};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ContainerReport {
     pub cgroup: CgroupPath,
+    /// What it is called, if that says more than the end of its path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub size: Size,
+    /// The memory limit that the kernel has while it is open, and only its brake holds it to its size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_limit_bytes: Option<u64>,
     pub class: Class,
     pub queue: QueueName,
     /// Absent while nothing of its rule's size could be given to it.
@@ -42,6 +48,7 @@ impl ControlHandle {
         &self,
         snapshot: Arc<Snapshot>,
     ) -> Result<Vec<ContainerReport>, AgentError> {
+        let named = Arc::clone(&snapshot);
         let (listed, is_paused, brakes) = self
             .query(move |it| (it.containers(&snapshot), it.is_paused(), it.time_bought()))
             .await?;
@@ -49,6 +56,11 @@ impl ControlHandle {
         let report_all = move || {
             let surroundings = Surroundings::new(&setup.hierarchies);
             let report = |(container, version): (EnforcedContainer, _)| ContainerReport {
+                name: named
+                    .get(&container.key.path)
+                    .and_then(|it| it.identity.as_ref())
+                    .map(|it| it.name.clone())
+                    .filter(|it| container.key.path.name() != Some(it.as_ref())),
                 brake_ns: brakes.get(&container.key.path).copied(),
                 ..report(&setup, &surroundings, is_paused, container, version)
             };
@@ -89,16 +101,18 @@ fn report(
         in_force: mode.filter(|_| version.is_some()),
         reason: obstacle.map(|it| it.to_string()),
         brake_ns: None,
+        name: None,
+        open_limit_bytes: container.spec.opening.map(|it| it.limit),
     }
 }
 
 /// Replaces each limit that the kernel holds it to, unless the files differ only by their rounding.
 fn read_limits(all: &Hierarchies, EnforcedContainer { key, spec }: &mut EnforcedContainer) {
     let in_force = spec.size.limits.iter().map(|(of, given)| {
-        let control =
-            spec.kernel_limit(&of).and_then(|_| Control::prospective(all, &key.path, &of));
-        let found =
-            control.and_then(|it| it.limit().ok().filter(|found| *found != it.rounded(given)));
+        let control = Control::prospective(all, &key.path, &of).zip(spec.kernel_limit(&of));
+        let found = control.and_then(|(it, written)| {
+            it.limit().ok().filter(|found| *found != it.rounded(written))
+        });
         (of, found.unwrap_or(given))
     });
     spec.size.limits = in_force.collect();

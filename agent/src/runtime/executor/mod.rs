@@ -134,9 +134,10 @@ impl Executor {
             }
             Effect::WakeAt(at) => self.wake_at = Some(at),
 
-            Effect::Plan { operation, cgroup_id, size, managed_below, is_rescue } => {
+            Effect::Plan { operation, cgroup_id, size, managed_below, manner, is_rescue } => {
                 self.pool(is_rescue).run(move || {
-                    let plan = owners.plan(&operation.cgroup, cgroup_id, &size, &managed_below);
+                    let plan =
+                        owners.plan(&operation.cgroup, cgroup_id, &size, &managed_below, manner);
                     Input::Planned(operation, plan)
                 })
             }
@@ -148,10 +149,11 @@ impl Executor {
                 let undone = owners.undo(&path, id, &writes);
                 Input::Undone(path, undone)
             }),
-            Effect::SetBrake { cgroup, high, is_lowered } => {
-                let guardian = self.guardian.clone();
+            Effect::SetBrake { cgroup, high, is_lowered, terms } => {
+                let (guardian, may_be_wiped) =
+                    (self.guardian.clone(), !owners.capabilities(&cgroup).instant_raise);
                 self.pool(!is_lowered).run(move || {
-                    let set = guardian.set_brake(&cgroup, high);
+                    let set = guardian.set_brake(&cgroup, high, terms, may_be_wiped);
                     Input::BrakeSet(cgroup, set.map_err(|error| error.to_string()))
                 });
             }

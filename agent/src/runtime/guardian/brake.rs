@@ -5,10 +5,12 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use cgwarden_common::model::Bytes;
+use cgwarden_common::model::{Bytes, Nanos};
 use rustix::fs::{XattrFlags, getxattr, removexattr, setxattr};
 
+use crate::control::Terms;
 use crate::kernel::cgroupfs::BRAKE_ATTRIBUTE as ATTRIBUTE;
 use crate::kernel::host;
 
@@ -27,22 +29,38 @@ impl Mark {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct BrakeFile {
     dir: PathBuf,
+    terms: Terms,
 }
 
 impl BrakeFile {
-    pub fn in_dir(dir: &Path) -> Self {
-        Self { dir: dir.to_owned() }
+    pub fn new(dir: &Path, terms: Terms) -> Self {
+        Self { dir: dir.to_owned(), terms }
     }
 
-    pub fn from_bytes(dir: &[u8]) -> Self {
-        Self::in_dir(Path::new(OsStr::from_bytes(dir)))
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let mut words = bytes.splitn(3, |it| *it == b' ');
+        let mut number = || str::from_utf8(words.next()?).ok()?.parse().ok();
+        let terms = Terms { watchdog: number().map(Nanos), high: number().map(Bytes) };
+        Some(Self::new(Path::new(OsStr::from_bytes(words.next()?)), terms))
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
-        self.dir.as_os_str().as_bytes()
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let Terms { watchdog, high } = self.terms;
+        let word = |number: Option<u64>| number.map(|it| it.to_string()).unwrap_or_default();
+        let terms = format!("{} {} ", word(watchdog.map(|it| it.0)), word(high.map(|it| it.0)));
+        [terms.as_bytes(), self.dir.as_os_str().as_bytes()].concat()
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.join("memory.high")
+    }
+
+    /// How long it may stay while the agent is silent.
+    pub fn patience(&self, at_most: Duration) -> Duration {
+        self.terms.patience().map_or(at_most, |it| at_most.min(it.into()))
     }
 
     pub fn set(&self, high: Bytes, mark: &Mark) -> io::Result<()> {
@@ -61,25 +79,18 @@ impl BrakeFile {
         {
             return Ok(());
         }
-        self.write("max")?;
+        self.write(&self.terms.high.map_or_else(|| "max".to_owned(), |it| it.0.to_string()))?;
         _ = removexattr(&self.dir, ATTRIBUTE);
         Ok(())
     }
 
-    pub fn exists(&self) -> bool {
-        self.dir.exists()
-    }
-
-    pub fn has_changed_from(&self, high: Bytes) -> bool {
-        let is_same = |found: u64| found.abs_diff(high.0) < host::pages(1).0;
-        fs::read_to_string(self.dir.join("memory.high"))
-            .is_ok_and(|text| !text.trim().parse().is_ok_and(is_same))
+    /// What the kernel has in place of `high`, if that has changed.
+    pub fn changed_from(&self, high: Bytes) -> Option<Bytes> {
+        let found = fs::read_to_string(self.path()).ok()?.trim().parse().unwrap_or(u64::MAX);
+        (found.abs_diff(high.0) >= host::pages(1).0).then_some(Bytes(found))
     }
 
     fn write(&self, value: &str) -> io::Result<()> {
-        OpenOptions::new()
-            .write(true)
-            .open(self.dir.join("memory.high"))?
-            .write_all(value.as_bytes())
+        OpenOptions::new().write(true).open(self.path())?.write_all(value.as_bytes())
     }
 }

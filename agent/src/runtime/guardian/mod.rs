@@ -5,31 +5,35 @@
 //! agent's. It lifts them when the agent dies or falls silent, unless another has taken them over.
 
 mod brake;
+mod rearm;
 mod watch;
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
+use std::io::{self, Write};
+use std::process::Child;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
 use std::time::Duration;
-use std::{fs, thread};
 
 use cgwarden_common::model::{Bytes, CgroupPath};
 use parking_lot::Mutex;
 
 use self::brake::{BrakeFile, Mark};
+use self::rearm::Wipes;
 pub use self::watch::keep_watch;
+use super::executor::{URGENT, set_priority};
 use super::health::Health;
+use super::helper;
 use super::mailbox::Mailer;
-use crate::control::Input;
+use crate::control::{Input, Terms};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, Version};
 
 /// The hidden command that runs [`keep_watch`].
 pub const COMMAND: &str = "guardian";
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+const SHORTEST_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A message is one of these and its argument, or nothing for a heartbeat. NUL ends it.
 const MARK: u8 = b'=';
@@ -48,6 +52,8 @@ struct Shared {
     /// Never held while a brake is written, which may block.
     link: Mutex<Link>,
     is_handing_over: AtomicBool,
+    /// Started with the first brake that an owner may wipe, unless that fails.
+    wipes: OnceLock<Option<Wipes>>,
 }
 
 #[derive(Default)]
@@ -58,34 +64,112 @@ struct Link {
     unlifted: BTreeMap<CgroupPath, BrakeFile>,
     /// Started with the first brake.
     process: Option<Child>,
+    heartbeat: Option<Thread>,
 }
 
 impl Guardian {
     pub(super) fn new(hierarchies: &Hierarchies, mailer: Mailer, health: Arc<Health>) -> Self {
         let (hierarchies, mark, link, is_handing_over) =
             (hierarchies.clone(), Mark::new(), Mutex::default(), false.into());
-        Self(Arc::new(Shared { hierarchies, mark, mailer, health, link, is_handing_over }))
+        Self(Arc::new(Shared {
+            hierarchies,
+            mark,
+            mailer,
+            health,
+            link,
+            is_handing_over,
+            wipes: OnceLock::new(),
+        }))
     }
 
     /// This blocks while the kernel reclaims down to `high`.
-    pub(super) fn set_brake(&self, cgroup: &CgroupPath, high: Option<Bytes>) -> io::Result<()> {
+    pub(super) fn set_brake(
+        &self,
+        cgroup: &CgroupPath,
+        high: Option<Bytes>,
+        terms: Terms,
+        may_be_wiped: bool,
+    ) -> io::Result<()> {
         let memory =
             self.0.hierarchies.with(Controller::Memory).filter(|it| it.version == Version::V2);
         let memory = memory.ok_or_else(|| io::Error::other("only cgroup v2 has memory.high"))?;
-        let file = BrakeFile::in_dir(memory.dir(cgroup).path());
+        let file = BrakeFile::new(memory.dir(cgroup).path(), terms);
         let Some(high) = high else {
-            self.0.link.lock().lift(cgroup, file, &self.0.mark);
+            // The container may have been released, and its terms forgotten.
+            let known = self.0.link.lock().brakes.get(cgroup).map(|(it, _)| it.clone());
+            self.lift(cgroup, known.filter(|_| terms == Terms::default()).unwrap_or(file));
             return Ok(());
         };
         self.announce(cgroup, &file)?;
+        if may_be_wiped {
+            self.watch_for_wipes(cgroup, &file);
+        }
         if let Err(error) = file.set(high, &self.0.mark) {
             // The brake before would hold the container below its new threshold for good.
-            self.0.link.lock().lift(cgroup, file, &self.0.mark);
+            self.lift(cgroup, file);
             // A cgroup that has just gone needs no brake.
             return if self.0.hierarchies.contains(cgroup) { Err(error) } else { Ok(()) };
         }
         self.0.link.lock().brakes.insert(cgroup.clone(), (file, Some(high)));
+        if may_be_wiped {
+            self.rearm(cgroup);
+        }
         Ok(())
+    }
+
+    fn lift(&self, cgroup: &CgroupPath, file: BrakeFile) {
+        self.0.wipes.get().into_iter().flatten().for_each(|it| it.forget(cgroup));
+        self.0.link.lock().lift(cgroup, file, &self.0.mark);
+    }
+
+    fn watch_for_wipes(&self, cgroup: &CgroupPath, file: &BrakeFile) {
+        let start = || {
+            let (wipes, guardian) = (Wipes::new()?, self.clone());
+            thread::Builder::new().name("rearm".into()).spawn(move || {
+                set_priority(URGENT);
+                guardian
+                    .0
+                    .wipes
+                    .wait()
+                    .iter()
+                    .for_each(|it| it.follow(|cgroup| guardian.rearm(cgroup)));
+            })?;
+            Ok(wipes)
+        };
+        let warn = |error: io::Error| {
+            tracing::warn!("a wiped brake waits for the next heartbeat: {error}")
+        };
+        if let Some(wipes) = self.0.wipes.get_or_init(|| start().map_err(warn).ok())
+            && let Err(error) = wipes.watch(cgroup, &file.path())
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            warn(error);
+        }
+    }
+
+    /// Sets a brake again if it has been wiped. A lower value may be a shrink's, and is left alone.
+    fn rearm(&self, cgroup: &CgroupPath) {
+        let Some((file, Some(high))) = self.0.link.lock().brakes.get(cgroup).cloned() else {
+            return;
+        };
+        if self.is_stuck(&file) || file.changed_from(high).is_none_or(|found| found < high) {
+            return;
+        }
+        _ = file.set(high, &self.0.mark);
+        // It may have been moved or lifted meanwhile.
+        let mut link = self.0.link.lock();
+        match link.brakes.get(cgroup) {
+            None => link.lift(cgroup, file, &self.0.mark),
+            Some((_, now)) if *now != Some(high) => {
+                self.0.mailer.input(Input::BrakeLost(cgroup.clone()))
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// A brake is of no use while the control loop is stuck.
+    fn is_stuck(&self, file: &BrakeFile) -> bool {
+        self.0.health.unresponsive_for() > file.patience(HEARTBEAT_INTERVAL)
     }
 
     fn announce(&self, cgroup: &CgroupPath, file: &BrakeFile) -> io::Result<()> {
@@ -94,12 +178,15 @@ impl Guardian {
             self.spawn(&mut link)?;
             let guardian = self.clone();
             let beat = move || guardian.0.health.vital(|| guardian.beat());
-            thread::Builder::new().name("heartbeat".into()).spawn(beat)?;
+            link.heartbeat =
+                Some(thread::Builder::new().name("heartbeat".into()).spawn(beat)?.thread().clone());
         }
         link.unlifted.remove(cgroup);
-        if !link.brakes.contains_key(cgroup) {
-            let set = message(SET, file.as_bytes());
+        if link.brakes.get(cgroup).is_none_or(|(known, _)| known != file) {
+            let set = message(SET, &file.to_bytes());
             link.tell(&set).or_else(|_| self.spawn(&mut link).and_then(|()| link.tell(&set)))?;
+            // It may have to beat faster.
+            link.heartbeat.iter().for_each(Thread::unpark);
         }
         link.brakes.insert(cgroup.clone(), (file.clone(), None));
         Ok(())
@@ -115,39 +202,29 @@ impl Guardian {
     }
 
     fn spawn(&self, link: &mut Link) -> io::Result<()> {
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("cgwarden").arg(COMMAND).process_group(0);
-        // It outlives this process, whose reader must not be kept waiting for it.
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let escape = |child: &mut Child| {
-            for hierarchy in self.0.hierarchies.all() {
-                fs::write(hierarchy.mount.join("cgroup.procs"), child.id().to_string())?;
-            }
-            child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])
-        };
-        if let Err(error) = escape(&mut child) {
-            _ = child.kill().and_then(|()| child.wait());
-            return Err(io::Error::other(format!(
-                "cannot start a guardian in the root cgroup: {error}"
-            )));
-        }
+        let child = helper::spawn(&self.0.hierarchies, &[COMMAND.as_ref()]).map_err(|error| {
+            io::Error::other(format!("cannot start a guardian in the root cgroup: {error}"))
+        })?;
         if let Some(mut dead) = link.process.replace(child) {
             _ = dead.wait();
         }
-        let brakes = link.brakes.values().map(|(file, _)| message(SET, file.as_bytes()));
+        let brakes = link.brakes.values().map(|(file, _)| message(SET, &file.to_bytes()));
         let all = Vec::from_iter([message(MARK, self.0.mark.as_bytes())].into_iter().chain(brakes));
         link.tell(&all.concat())
     }
 
-    /// The heartbeat stops while the control loop is stuck, for a brake is of no use then.
+    /// The heartbeat stops while the control loop is stuck.
     fn beat(&self) {
+        let mut interval = SHORTEST_HEARTBEAT_INTERVAL;
         loop {
-            thread::sleep(HEARTBEAT_INTERVAL);
-            if self.0.health.unresponsive_for() > HEARTBEAT_INTERVAL {
+            thread::park_timeout(interval);
+            let mut link = self.0.link.lock();
+            let files = || link.brakes.values().map(|(file, _)| file);
+            let thirds = files().map(|it| it.patience(3 * HEARTBEAT_INTERVAL) / 3);
+            interval = thirds.min().unwrap_or(HEARTBEAT_INTERVAL).max(SHORTEST_HEARTBEAT_INTERVAL);
+            if files().any(|it| self.is_stuck(it)) {
                 continue;
             }
-            let mut link = self.0.link.lock();
             let is_handing_over = self.0.is_handing_over.load(Ordering::Relaxed);
             let beat = if is_handing_over { message(HAND_OVER, &[]) } else { vec![0] };
             if let Err(error) = link.tell(&beat).or_else(|_| self.spawn(&mut link)) {
@@ -164,7 +241,7 @@ impl Guardian {
             drop(link);
             // The guardian lifts them after a silence, and an owner may reset one.
             for (cgroup, (file, high)) in brakes {
-                if high.is_some_and(|high| file.has_changed_from(high)) {
+                if high.is_some_and(|high| file.changed_from(high).is_some()) {
                     self.0.mailer.input(Input::BrakeLost(cgroup));
                 }
             }
@@ -179,7 +256,7 @@ impl Link {
             self.unlifted.insert(cgroup.clone(), file);
         } else {
             // A guardian that has died is replaced at the next heartbeat.
-            _ = self.tell(&message(LIFTED, file.as_bytes()));
+            _ = self.tell(&message(LIFTED, &file.to_bytes()));
         }
     }
 

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use self::worker::{Reply, Request, Worker, measure};
+use self::worker::{Reply, Request, Worker, measure, want_names};
 use super::Notices;
 use crate::calculator::{self, Accounting, Births, CalculatorError, CgroupTracker};
 use crate::identity;
@@ -20,6 +20,7 @@ use crate::kernel::bpf::Alarms;
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host;
 use crate::kernel::wakeup::Wakeup;
+use crate::owner::engine::EngineDirectory;
 use crate::policy::pod::Pods;
 
 /// How many passes' notices a subscriber may fall behind by.
@@ -56,22 +57,31 @@ impl Observer {
     pub fn start(
         hierarchies: &Hierarchies,
         accounting: &Accounting,
+        engines: EngineDirectory,
     ) -> Result<Self, ObserverError> {
-        Self::resume(hierarchies, accounting, Births::default(), watch::channel(Arc::default()).1)
+        Self::resume(
+            hierarchies,
+            accounting,
+            Births::default(),
+            watch::channel(Arc::default()).1,
+            engines,
+        )
     }
 
-    /// Starts with what an earlier agent knew, and names the cgroups of `pods`.
+    /// Starts with what an earlier agent knew, and names the cgroups of `pods` and of `engines`.
     pub fn resume(
         hierarchies: &Hierarchies,
         accounting: &Accounting,
         births: Births,
         mut pods: watch::Receiver<Arc<Pods>>,
+        engines: EngineDirectory,
     ) -> Result<Self, ObserverError> {
         let mut calculator = calculator::open(hierarchies, accounting)?;
         let boot_id = host::boot_id()?;
         let mut tracker = CgroupTracker::new(boot_id.clone(), accounting.peak_window)
             .knowing(identity::of, births);
         let first = measure(&mut tracker, || calculator.pass())?;
+        want_names(&engines, &first.snapshot, &[]);
         let interval = accounting.interval;
         let alarms = Arc::new(Mutex::new(calculator.take_alarms()));
         let (requests, inbox) = mpsc::channel(64);
@@ -84,6 +94,9 @@ impl Observer {
             calculator,
             tracker,
             pods,
+            containers: engines.known(),
+            has_new_names: false,
+            engines,
             publisher,
             notices: notices.clone(),
             wakeup,

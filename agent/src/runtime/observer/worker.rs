@@ -12,6 +12,8 @@ use crate::calculator::{Calculator, CalculatorError, CgroupTracker, Pass};
 use crate::kernel::bpf::Alarms;
 use crate::kernel::host::{self, Moment};
 use crate::kernel::wakeup::Wakeup;
+use crate::owner::engine::EngineDirectory;
+use crate::policy::engine::EngineContainers;
 use crate::policy::pod::Pods;
 
 /// News brings the next pass forward, but a storm of it gets no more than about 5% of a core.
@@ -46,11 +48,27 @@ pub fn measure(
     Ok(Measured { snapshot, notices, is_whole })
 }
 
+/// Has an engine asked, if a container of its has no name.
+pub fn want_names(engines: &EngineDirectory, snapshot: &Snapshot, notices: &[Notice]) {
+    let ended = notices
+        .iter()
+        .filter_map(|it| if let Notice::Ended(it) = it { Some(&it.last) } else { None });
+    let identities = snapshot.cgroups.iter().chain(ended).filter_map(|it| it.identity.as_deref());
+    identities
+        .filter(|it| it.awaits_engine())
+        .filter_map(|it| it.runtime)
+        .for_each(|it| engines.want(it));
+}
+
 pub struct Worker {
     pub calculator: Box<dyn Calculator>,
     pub tracker: CgroupTracker,
     pub wakeup: Wakeup,
     pub pods: watch::Receiver<Arc<Pods>>,
+    pub engines: EngineDirectory,
+    pub containers: watch::Receiver<Arc<EngineContainers>>,
+    /// A rule may be waiting for them.
+    pub has_new_names: bool,
     pub publisher: watch::Sender<Arc<Snapshot>>,
     pub notices: broadcast::Sender<Arc<[Notice]>>,
     pub alarms: Arc<Mutex<Option<Alarms>>>,
@@ -65,7 +83,8 @@ impl Worker {
         loop {
             let drain_time = Duration::from(self.publisher.borrow().health.drain_time);
             let soon = (drain_time * GAP_PER_DRAIN_TIME).max(MIN_GAP).min(interval);
-            let gap = if self.calculator.has_news() { soon } else { interval };
+            let gap =
+                if self.has_new_names || self.calculator.has_news() { soon } else { interval };
             tokio::select! {
                 first = inbox.recv() => {
                     let Some(first) = first else { return };
@@ -79,6 +98,10 @@ impl Worker {
                     }
                 }
                 () = self.wakeup.fired() => {}
+                Ok(()) = self.containers.changed() => {
+                    self.tracker.learn_of_engines(self.containers.borrow_and_update().clone());
+                    self.has_new_names = true;
+                }
             }
         }
     }
@@ -119,6 +142,7 @@ impl Worker {
         let Measured { mut snapshot, notices, is_whole } =
             measure(&mut self.tracker, || make(self.calculator.as_mut()))?;
         self.follow_reload();
+        want_names(&self.engines, &snapshot, &notices);
         let notices: Arc<[Notice]> = self.unsent.drain(..).chain(notices).collect();
         if !notices.is_empty() {
             // This fails only when nobody listens.
@@ -132,6 +156,7 @@ impl Worker {
         }
         let snapshot = Arc::new(snapshot);
         self.publisher.send_replace(snapshot.clone());
+        self.has_new_names = false;
         self.last_pass = Instant::now();
         Ok(snapshot)
     }

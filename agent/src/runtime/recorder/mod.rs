@@ -178,7 +178,11 @@ fn recover(setup: &Setup, store: &Store) -> Result<RecordWriter, AgentError> {
         }
         store.set_heartbeat(now)
     })?;
-    Ok(RecordWriter::new(setup.pods(), living.iter().map(|checkpoint| &checkpoint.sample)))
+    Ok(RecordWriter::new(
+        setup.pods(),
+        setup.engines.known(),
+        living.iter().map(|checkpoint| &checkpoint.sample),
+    ))
 }
 
 impl Recording {

@@ -1,6 +1,6 @@
 //! Writes a pass to the store, in one transaction. What cannot be written waits for a later one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,12 +11,15 @@ use tokio::sync::watch;
 use super::backlog::{Backlog, event};
 use crate::event::Event;
 use crate::policy::Backoff;
+use crate::policy::engine::EngineContainers;
 use crate::policy::pod::Pods;
 use crate::runtime::Notices;
 use crate::store::{Store, StoreError};
 
 /// How often the readings of the living are brought up to date.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
+
+const MAX_UNNAMED: usize = 256;
 
 const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
 
@@ -26,6 +29,9 @@ pub struct RecordWriter {
     pods: watch::Receiver<Arc<Pods>>,
     /// The pods as they were when the records were last named.
     named_from: Arc<Pods>,
+    containers: watch::Receiver<Arc<EngineContainers>>,
+    /// The latest records of containers that ended before their engine had named them.
+    unnamed: VecDeque<Record>,
     pub backlog: Backlog,
     /// While the store fails: when it last did, and how long to leave it alone.
     failure: Option<(Instant, Duration)>,
@@ -55,6 +61,7 @@ fn key(sample: &Sample) -> (CgroupPath, u64) {
 impl RecordWriter {
     pub fn new<'a>(
         pods: watch::Receiver<Arc<Pods>>,
+        containers: watch::Receiver<Arc<EngineContainers>>,
         checkpointed: impl Iterator<Item = &'a Sample>,
     ) -> Self {
         Self {
@@ -62,6 +69,8 @@ impl RecordWriter {
             last_round: Instant::now(),
             pods,
             named_from: Arc::default(),
+            containers,
+            unnamed: VecDeque::new(),
             backlog: Backlog::default(),
             failure: None,
         }
@@ -73,6 +82,7 @@ impl RecordWriter {
         if !is_last && self.failure.is_some_and(|(at, delay)| at.elapsed() < delay) {
             return;
         }
+        self.name_late(store);
         let is_round = is_last || self.last_round.elapsed() >= CHECKPOINT_INTERVAL;
         let living = now.cgroups.iter().filter(|sample| !sample.cgroup.is_root());
         let due: Vec<_> = living.filter(|sample| self.is_due(sample, is_round)).collect();
@@ -102,6 +112,19 @@ impl RecordWriter {
             let delay = AFTER_FAILURE.after(last_delay);
             self.failure = Some((Instant::now(), delay));
         }
+    }
+
+    /// One that cannot be named now keeps its id for a name.
+    fn name_late(&mut self, store: &Store) {
+        let containers = self.containers.borrow().clone();
+        self.unnamed.retain_mut(|record| {
+            let Some(named) = record.last.identity.as_deref().and_then(|it| containers.name(it))
+            else {
+                return true;
+            };
+            record.last.identity = Some(Arc::new(named));
+            store.rename(record).is_err()
+        });
     }
 
     /// A record never waits for its name. It gets that when its pod next changes, if need be.
@@ -157,6 +180,10 @@ impl RecordWriter {
         for notice in std::mem::take(&mut self.backlog.waiting) {
             if let Notice::Ended(record) = notice {
                 self.noted.remove(&key(&record.last));
+                if record.last.identity.as_ref().is_some_and(|it| it.awaits_engine()) {
+                    self.unnamed.truncate(MAX_UNNAMED - 1);
+                    self.unnamed.push_front(*record);
+                }
             }
         }
         self.backlog.loss().iter().for_each(Event::log);

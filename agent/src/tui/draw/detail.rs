@@ -82,7 +82,8 @@ fn about(sample: &Sample, story: Option<&Story>, app: &App) -> Vec<Line<'static>
         fact("started", sample.started_at.map(moment)),
         fact("ended", record.map(|it| moment(it.ended_at))),
         fact("source", words::sources(&sample.readings)),
-        fact("image", identity.and_then(|it| it.names.as_ref()?.image.as_ref())),
+        fact("image", identity.and_then(|it| it.image())),
+        fact("compose", identity.and_then(|it| it.engine.as_ref()?.compose())),
     ])];
     lines.extend(record.and_then(words::end_note).map(|note| note.yellow().into()));
     if let Some(managed) = story.and_then(|it| it.managed.as_ref()).filter(|_| record.is_none()) {

@@ -17,7 +17,7 @@ use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources};
 use serde::Deserialize;
 
 use self::promises::Promises;
-use super::owners::Step;
+use super::owners::{Step, capabilities};
 use super::{World, seconds};
 use crate::control::{CgroupKey, Controller, Decision, Effect, Input, Origin, Outcome, Role};
 use crate::event::{Event, EventKind};
@@ -27,6 +27,7 @@ use crate::policy::{Spec, select};
 
 /// How long the manual says that a brake may hold a container which cannot grow.
 const MAX_STALL_SECONDS: u64 = 4;
+const MAX_STALL_SECONDS_WITH_OWNER: u64 = 10;
 
 #[derive(Default)]
 pub struct Checker {
@@ -168,10 +169,14 @@ impl Checker {
             if let Some((since, _)) =
                 short.filter(|(_, limit)| *limit == cgroup.limit(&Resource::Memory))
             {
-                assert!(
-                    world.now < *since + seconds(MAX_STALL_SECONDS),
-                    "5: {path} has stalled since {since}"
-                );
+                let container = &world.controller.containers[path];
+                let has_owner =
+                    !capabilities(path).instant_raise && container.operation().is_some();
+                let most = match has_owner || container.spec().opening.is_some() {
+                    true => MAX_STALL_SECONDS_WITH_OWNER,
+                    false => MAX_STALL_SECONDS,
+                };
+                assert!(world.now < *since + seconds(most), "5: {path} has stalled since {since}");
             }
         }
     }
@@ -198,6 +203,7 @@ impl Checker {
             let (cgroup, promised) = (&world.kernel.cgroups[path], container.spec().promised());
             let [found, charged] =
                 [&cgroup.requests, &promised].map(|it| it.amount(&Resource::Memory));
+            let charged = container.spec().opening.map_or(charged, |it| it.request);
             // A limit that is found after a crash may be taken for a rescue's, which has moved the request.
             assert!(
                 found == charged || cgroup.was_overwritten || charged == 0,
@@ -249,7 +255,10 @@ fn check_rules(world: &World) {
             .get(path)
             .unwrap_or_else(|| panic!("4: {path} is not managed"));
         let waiting = container.waiting().map(|it| &it.pending.target);
-        if container.state().origin.is_manual() || waiting.is_some_and(|it| it.origin.is_manual()) {
+        if container.is_released()
+            || container.state().origin.is_manual()
+            || waiting.is_some_and(|it| it.origin.is_manual())
+        {
             continue;
         }
         let spec = waiting.map_or(container.spec(), |target| &target.spec);

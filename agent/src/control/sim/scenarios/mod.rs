@@ -4,11 +4,13 @@ mod autoscaling;
 mod disks;
 mod enforcement;
 mod need;
+mod opening;
 mod pods;
 mod queues;
 mod resizing;
 mod room;
 mod rules;
+mod workloads;
 
 use super::commands::{act, config, launch, resize, set};
 use super::store::Disk;

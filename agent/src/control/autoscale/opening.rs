@@ -1,0 +1,137 @@
+//! Rescuing through an owner, whose resizes are slow and wipe the brake.
+//!
+//! At the first alarm the container is *opened*: the owner's limit goes to the ceiling in one round
+//! trip. Its size then grows as any other's does, but only the brake has to follow. It is *closed*,
+//! with the owner's limit at its size again, once it has settled or when there is no room for more.
+
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Size};
+
+use crate::control::container::Container;
+use crate::control::request::Request;
+use crate::control::{Controller, Manner, Origin};
+use crate::policy::autoscale::RescueMode;
+use crate::policy::vector::Vector;
+use crate::policy::{Opening, Spec};
+
+/// For how long an open container must have wanted no more, before it is closed.
+const SETTLED_AFTER: Nanos = Nanos(5_000_000_000);
+
+impl Controller {
+    /// Whether a container grows by being opened. Without a brake nothing would meter its growth, so
+    /// that has to be asked for.
+    pub(super) fn opens_to_grow(&self, cgroup: &CgroupPath) -> bool {
+        self.autoscaler.scaled.get(cgroup).is_some_and(|it| it.scaling.open)
+            || !self.capabilities(cgroup).instant_raise
+                && self.rescue_mode(cgroup) != RescueMode::HeadStart
+    }
+
+    /// The opening that goes with what a request makes of a container.
+    pub(in crate::control) fn opening_after(
+        &self,
+        (cgroup, container): (&CgroupPath, &Container),
+        request: &Request,
+        (wanted, named): (&Spec, &Size),
+    ) -> Option<Opening> {
+        let (of, old) = (Resource::Memory, container.spec());
+        let is_named = named.limits.get(&of).is_some();
+        let is_foreign = container.drift().get(&of).is_some();
+        if !is_named && (is_foreign || wanted.policy == old.policy) {
+            let request = |it: Opening| it.request.min(wanted.promised().amount(&of));
+            return old.opening.map(|it| Opening { request: request(it), ..it });
+        }
+        let scaling = wanted.policy.autoscale.as_ref()?;
+        let (ceiling, size) = (scaling.max.get(&of)?, wanted.size.limits.get(&of)?.amount()?);
+        let promised = wanted.promised().amount(&of);
+        let (is_open, request) = match request.origin {
+            Origin::Autoscale => (
+                request.opens.unwrap_or(old.opening.is_some()),
+                old.opening.map_or(old.promised().amount(&of), |it| it.request).min(promised),
+            ),
+            Origin::Rule if is_named => {
+                (scaling.open || self.is_adopted_open(cgroup, size), promised)
+            }
+            _ => (scaling.open, promised),
+        };
+        let limit = ceiling.min(self.memory_cap(cgroup)).max(size);
+        is_open.then_some(Opening { limit, request })
+    }
+
+    /// Whether a rule is to lower a limit only once the brake is set. A workload that has just started
+    /// could pass `size` while its owner is being asked. One that is past it already starts higher.
+    fn is_adopted_open(&self, cgroup: &CgroupPath, size: u64) -> bool {
+        let capabilities = self.capabilities(cgroup);
+        let Some(sample) = self.snapshot.as_ref().and_then(|it| it.get(cgroup)) else {
+            return false;
+        };
+        let is_lowered = sample.readings.memory.is_none_or(|it| {
+            it.limit.is_none_or(|limit| limit > Limit::At(Bytes(size)))
+                && it.working_set.unwrap_or(it.usage) < Bytes(size)
+        });
+        capabilities.brake && !capabilities.instant_raise && is_lowered
+    }
+
+    /// The tightest memory limit above a cgroup, as of the last snapshot.
+    pub(in crate::control) fn memory_cap(&self, cgroup: &CgroupPath) -> u64 {
+        let limit = |above| self.snapshot.as_ref()?.get(&above)?.readings.memory?.limit;
+        let limits = cgroup.ancestors().skip(1).filter_map(limit).filter_map(Limit::amount);
+        limits.min().map_or(u64::MAX, |it| it.0)
+    }
+
+    /// Whether a container is open only until it has settled.
+    pub(in crate::control) fn is_open_for_now(&self, cgroup: &CgroupPath) -> bool {
+        self.autoscaler.memory(cgroup).is_some()
+            && self.containers.get(cgroup).map(Container::spec).is_some_and(|spec| {
+                spec.opening.is_some() && spec.policy.autoscale.as_ref().is_some_and(|it| !it.open)
+            })
+    }
+
+    /// Whether only the brake keeps a container from its limit, so that a call to its owner could kill.
+    pub(in crate::control) fn holds_burst(&self, cgroup: &CgroupPath) -> bool {
+        let short = self.autoscaler.memory(cgroup).and_then(|it| it.short.as_ref());
+        short.is_some_and(|it| self.now < it.until)
+            && self.opens_to_grow(cgroup)
+            && self.containers.get(cgroup).is_some_and(|it| it.spec().opening.is_none())
+    }
+
+    /// Closes a container that has settled, or opens one that is to stay open.
+    pub(super) fn sync_opening(&mut self, cgroup: &CgroupPath) -> Option<()> {
+        let (scaled, container) =
+            (self.autoscaler.scaled.get(cgroup)?, self.containers.get(cgroup)?);
+        let (memory, opens) = (scaled.memory.as_ref()?, scaled.scaling.open);
+        let awaits_brake = memory.mode != RescueMode::HeadStart
+            && !scaled.scaling.is_ceiling(memory.limit)
+            && self.brakes.in_force(cgroup).is_none();
+        let has_settled = memory.short.is_none()
+            && (opens || !awaits_brake)
+            && memory.last_want.is_none_or(|(at, _)| at + SETTLED_AFTER <= self.now);
+        if !has_settled || !container.is_idle() || container.spec().opening.is_some() == opens {
+            return None;
+        }
+        let cause = match opens {
+            true => "opening, as its rule or its `run` asks for that",
+            false => "closing, as it has settled",
+        };
+        let request =
+            self.limit_request(cgroup, &Resource::Memory, memory.limit.0, cause.into())?;
+        self.containers.get_mut(cgroup)?.push_request(Request { opens: Some(opens), ..request });
+        Some(())
+    }
+
+    /// Closes a container that has been held back in vain, so that its brake can be lifted. The kernel
+    /// then holds it to a limit that is at least its own.
+    pub(super) fn sync_stop(&mut self, cgroup: &CgroupPath) -> Option<()> {
+        let (memory, container) = (self.autoscaler.memory(cgroup)?, self.containers.get(cgroup)?);
+        let is_due = memory.short.as_ref()?.until <= self.now
+            && memory.mode != RescueMode::HeadStart
+            && self.denial(cgroup).is_some();
+        if !is_due || !container.is_idle() || container.spec().opening.is_none() {
+            return None;
+        }
+        let cause = "closing, as it can have no more".to_owned();
+        let request = self.limit_request(cgroup, &Resource::Memory, memory.limit.0, cause)?;
+        let manner = Manner { is_stop: !memory.may_be_ahead, ..Manner::default() };
+        let request = Request { opens: Some(false), is_take_back: true, manner, ..request };
+        self.containers.get_mut(cgroup)?.push_request(request);
+        Some(())
+    }
+}

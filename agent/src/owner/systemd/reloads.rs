@@ -1,0 +1,81 @@
+//! Following systemd's reloads, so that an administrator's change to a unit's own limit wins.
+
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use futures_util::StreamExt;
+
+use super::CALL_TIMEOUT;
+use super::bus::{Bus, BusError, Connector};
+use super::drop_ins::Note;
+use crate::owner::reactor;
+
+/// `systemctl set-property` sends no signal, so its file is looked at this often.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(5);
+
+pub fn follow(connector: Connector) -> io::Result<()> {
+    let work = move || {
+        let mut last_error = None;
+        loop {
+            // An agent that has sized no unit has no business on the bus.
+            let outcome = if Note::all().is_empty() { Ok(()) } else { listen(&connector) };
+            let error = outcome.err().map(|it| it.to_string());
+            if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+                tracing::warn!("changes to the units' own limits are not followed: {error}");
+            }
+            thread::sleep(if error.is_some() { RECONNECT_INTERVAL } else { LOOK_INTERVAL });
+            last_error = error;
+        }
+    };
+    thread::Builder::new().name("reloads".into()).spawn(work).map(drop)
+}
+
+/// Goes on until the connection ends.
+fn listen(connector: &Connector) -> Result<(), BusError> {
+    let soon = || Instant::now() + CALL_TIMEOUT;
+    let mut reloads = connector.converse(soon(), async |bus| bus.reloads().await)?;
+    // Dropping the stream takes its match off the bus, in a task.
+    let _context = reactor::handle()?.enter();
+    let outcome = (|| {
+        let mut has_reloaded = true;
+        loop {
+            for note in Note::all() {
+                if note.is_replaced() {
+                    note.withdraw().map_err(BusError::DropIn)?;
+                } else if has_reloaded {
+                    connector
+                        .converse(soon() + CALL_TIMEOUT, async |bus| give_way(bus, &note).await)?;
+                }
+            }
+            has_reloaded = match reactor::wait(Instant::now() + LOOK_INTERVAL, reloads.next())? {
+                Some(Some(Ok(signal))) => {
+                    signal.body().deserialize::<bool>().is_ok_and(|is_active| !is_active)
+                }
+                Some(_) => return Ok(()),
+                None => false,
+            };
+        }
+    })();
+    drop(reloads);
+    outcome
+}
+
+/// Withdraws a size if systemd has loaded a change to the unit's own, and puts that in force.
+async fn give_way(bus: &Bus, note: &Note) -> Result<(), BusError> {
+    let (unit, property) = (&note.drop_in.unit, &*note.drop_in.property);
+    if !note.is_outdated(&bus.files(unit).await?) || bus.needs_reload(unit).await? {
+        return Ok(());
+    }
+    tracing::info!(
+        "{} has a new {property} of its own, which takes the place of cgwarden's",
+        unit.name
+    );
+    note.withdraw().map_err(BusError::DropIn)?;
+    if bus.get(unit, property).await? == note.value {
+        bus.reload().await?;
+    }
+    // After a reload systemd may put off its writes until some other unit starts.
+    bus.set(unit, &[(property, bus.get(unit, property).await?)], false).await?;
+    note.drop_in.remove_runtime().map_err(BusError::DropIn)
+}

@@ -1,0 +1,45 @@
+//! A workload is what outlives its containers.
+
+use std::fmt;
+
+use cgwarden_common::model::{Identity, Printable, Role, Runtime};
+use serde::{Deserialize, Serialize};
+
+/// Its kind and its name, as in `unit/redis.service`, `docker/web` or `compose/shop/db`. It is stored.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Workload(pub String);
+
+impl Workload {
+    pub fn of(identity: &Identity) -> Option<Self> {
+        let engine = if identity.runtime == Some(Runtime::Podman) { "podman" } else { "docker" };
+        Some(Self(match (identity.role, &identity.engine) {
+            (Role::Unit, _) => format!("unit/{}", identity.unit.as_ref()?),
+            (Role::Container, Some(names)) => match names.compose() {
+                Some(service) => format!("compose/{service}"),
+                None => format!("{engine}/{}", names.container_name),
+            },
+            _ => return None,
+        }))
+    }
+
+    /// The name that a `run` gives itself says nothing of its command.
+    pub fn of_run(name: &str, launcher: u32) -> Option<Self> {
+        (name != Self::unnamed_run(launcher)).then(|| Self(format!("run/{name}")))
+    }
+
+    pub fn unnamed_run(launcher: u32) -> String {
+        format!("run-{launcher}")
+    }
+
+    /// Whether a person could mean it by `text`.
+    pub fn is_called(&self, text: &str) -> bool {
+        let ends = self.0.match_indices('/').map(|(at, _)| &self.0[at + 1..]);
+        ends.chain([&*self.0]).any(|it| it == text || it.strip_suffix(".service") == Some(text))
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable::from(&*self.0).fmt(f)
+    }
+}
