@@ -144,7 +144,9 @@ impl Controller {
         if assumed.zip(memory(&plan.before)).is_some_and(|(assumed, found)| assumed != found) {
             return Err(Refusal::Overtaken.into());
         }
-        let limit = memory(&operation.target.spec.size.limits).and_then(Limit::amount).map(Bytes);
+        let spec = &operation.target.spec;
+        let limit = spec.kernel_limit(&Resource::Memory).or(memory(&spec.size.limits));
+        let limit = limit.and_then(Limit::amount).map(Bytes);
         let Some((footprint, limit)) = plan.footprint.zip(limit) else { return Ok(plan) };
         // Containers under `elastic` are killed before their parent reaches its limit.
         if footprint.unreclaimable() >= Marks::below(limit, self.host.brake()).short

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cgwarden_common::model::{
-    Bytes, CgroupPath, Limits, Nanos, Resource, Resources, Sample, Snapshot,
+    Bytes, CgroupPath, Limit, Limits, Nanos, Resource, Resources, Sample, Snapshot,
 };
 use serde_json::json;
 
@@ -306,7 +306,8 @@ impl Controller {
         if let Some(ruled) = self.rules.cgroups.get_mut(cgroup) {
             let scaling = ruled.rule.as_ref().and_then(|it| it.policy.autoscale.as_ref());
             let ceiling = scaling.and_then(|it| it.max.get(&Resource::Memory));
-            if let Some(limit) = ceiling.map(|it| it.min(wanted)).filter(|it| *it > refused.0) {
+            let is_higher = |it: &u64| *it > refused.0 && Some(*it) > ruled.adopt_at;
+            if let Some(limit) = ceiling.map(|it| it.min(wanted)).filter(is_higher) {
                 ruled.end_attempt(self.now);
                 ruled.adopt_at = Some(limit);
                 self.rules.in_flight.remove(cgroup);
@@ -355,6 +356,20 @@ impl Controller {
         if !is_unnamed || scaling.is_none() || until <= self.now {
             ruled.head_start =
                 self.head_start((cgroup, self.workload_of(cgroup)), &rule.size, scaling);
+            // An open container's size is no limit, so no refusal would show that it is too low.
+            let need = sample
+                .readings
+                .need
+                .map(|it| it.now)
+                .or(sample.readings.memory.and_then(|it| it.working_set));
+            let ceiling = scaling.filter(|it| it.open).and_then(|it| it.max.get(&Resource::Memory));
+            let first = rule.size.limits.get(&Resource::Memory).and_then(Limit::amount);
+            ruled.adopt_at = need
+                .zip(ceiling)
+                .filter(|(need, _)| {
+                    Some(need.0) > first.max(ruled.head_start.get(&Resource::Memory))
+                })
+                .map(|(need, ceiling)| self.rescue_mode(cgroup).limit_for(need).0.min(ceiling));
             ruled.awaits_name_until = None;
             self.rules.due.insert(cgroup.clone());
         }

@@ -10,4 +10,5 @@ pub mod meminfo;
 pub mod processes;
 pub mod residency;
 pub mod signals;
+pub mod user;
 pub mod wakeup;

@@ -1,6 +1,7 @@
 //! Limits and resizes, checked against the kernel's own files.
 
 mod in_effect;
+mod jobs;
 mod kernel_rules;
 mod recovery;
 mod resize;

@@ -5,7 +5,6 @@ mod finish;
 mod launch;
 mod supervise;
 pub mod tether;
-mod user;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -19,7 +18,6 @@ use self::ending::Ending;
 use self::finish::finish;
 use self::launch::launch;
 use self::supervise::Timeout;
-use self::user::User;
 use super::flags::{Globals, Measuring};
 use super::session::Session;
 use super::sizing::{Sizing, require_accepted};
@@ -27,6 +25,7 @@ use super::{output, values};
 use crate::config::parse_span;
 use crate::control::{Autoscale, Launch, Name};
 use crate::kernel::signals::Relay;
+use crate::kernel::user::User;
 use crate::policy::relative::{self, Bound};
 use crate::policy::workload::Workload;
 

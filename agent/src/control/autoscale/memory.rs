@@ -202,7 +202,7 @@ impl Controller {
         let awaits_owner =
             is_open || !capabilities.instant_raise && container.operation().is_some();
         let holds = |it: &Short| now < it.until || awaits_owner && now < it.latest;
-        let is_ahead = memory.may_be_ahead && memory.lacks() == Bytes(0);
+        let is_ahead = memory.may_be_ahead && !scaled.denials.contains_key(&Resource::Memory);
         let is_braked = can_grow && !is_ahead && memory.short.as_ref().is_none_or(holds);
         let high = brake.filter(|_| is_braked).map(|it| it.high(memory.armed_limit()));
         self.brakes.want(cgroup, Holder::Autoscaler, high);

@@ -50,7 +50,7 @@ impl Controller {
             Origin::Rule if is_named => {
                 (scaling.open || self.is_adopted_open(cgroup, size), promised)
             }
-            _ => (scaling.open, promised),
+            _ => (scaling.open || !is_named && old.opening.is_some(), promised),
         };
         let limit = ceiling.min(self.memory_cap(cgroup)).max(size);
         is_open.then_some(Opening { limit, request })

@@ -220,7 +220,8 @@ impl World {
                 return;
             }
         }
-        panic!("the controller never comes to rest");
+        let effects = Vec::from_iter(self.in_flight.iter().map(|it| &it.effect));
+        panic!("the controller never comes to rest, with {effects:?} after {:?}", self.log.last());
     }
 
     /// Moves the clock, and wakes the controller whenever it has asked for that.

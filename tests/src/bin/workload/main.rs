@@ -7,6 +7,7 @@ mod cpu;
 mod mapping;
 mod memory;
 mod objects;
+mod report;
 mod reread;
 mod sharing;
 mod spike;
@@ -44,6 +45,8 @@ enum Family {
     Map(mapping::Workload),
     /// Map a file and read it over and over, and print `pass` each time
     Reread(reread::Workload),
+    /// Report to systemd's watchdog, with the number of rounds as the status
+    Report(report::Workload),
     /// Do nothing until killed
     Idle,
 }
@@ -58,6 +61,7 @@ fn main() -> Result<()> {
         Family::Sharing(workload) => workload.run()?,
         Family::Spike(workload) => workload.run()?,
         Family::Churn(workload) => workload.run()?,
+        Family::Report(workload) => workload.run()?,
         Family::Map(workload) => workload.run(),
         Family::Idle => {
             ready();

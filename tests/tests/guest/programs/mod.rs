@@ -1,5 +1,6 @@
 //! Real programs that run well in 512 MiB, autoscaled from an eighth of that.
 
+mod owners;
 pub mod suite;
 
 use cgwarden_tests::{Cgroup, Daemon, MIB, eventually, node, repetitions};

@@ -1,8 +1,11 @@
 //! Real programs, each with a round of work that is always the same.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use cgwarden_tests::{Cgroup, Process, command, poll_for, run};
+
+use crate::owned::Owned;
 
 /// In its texts, `{dir}` and `{port}` stand for those of a [`Site`].
 pub struct Program {
@@ -71,6 +74,45 @@ pub const COPY: Program = Program::job(
      rm /data/copy-$$",
 );
 
+pub const ALL: [(&str, &Program); 8] = [
+    ("redis", &REDIS),
+    ("postgresql", &POSTGRESQL),
+    ("nginx", &NGINX),
+    ("jvm", &JVM),
+    ("python", &PYTHON),
+    ("sort", &SORT),
+    ("xz", &XZ),
+    ("copy", &COPY),
+];
+
+/// What a program runs in.
+pub trait Container {
+    fn cgroup(&self) -> &Cgroup;
+    fn shell(&self, script: &str) -> Command;
+}
+
+impl Container for Cgroup {
+    fn cgroup(&self) -> &Cgroup {
+        self
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let mut shell = self.command("sh -ec");
+        shell.arg(script);
+        shell
+    }
+}
+
+impl Container for Owned {
+    fn cgroup(&self) -> &Cgroup {
+        &self.cgroup
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        self.command(&format!("set -e\n{script}"))
+    }
+}
+
 /// Where a program keeps its files and listens.
 #[derive(Clone, Copy)]
 pub struct Site {
@@ -95,7 +137,7 @@ impl Site {
 
 pub struct Running<'a> {
     program: &'a Program,
-    cgroup: &'a Cgroup,
+    container: &'a dyn Container,
     site: Site,
     _server: Option<Process>,
 }
@@ -105,37 +147,36 @@ impl Program {
         Self { server: None, round }
     }
 
-    pub fn start<'a>(&'a self, cgroup: &'a Cgroup, site: Site) -> Running<'a> {
+    pub fn start<'a>(&'a self, container: &'a dyn Container, site: Site) -> Running<'a> {
         let server = self.server.as_ref().map(|Server { line, probe }| {
-            let mut server = cgroup.spawn(&site.fill(line));
+            let mut server = Process::spawn(container.shell(&format!("exec {}", site.fill(line))));
             server.wait_until("it serves", |_| run(&site.fill(probe)).status == 0);
             server
         });
-        Running { program: self, cgroup, site, _server: server }
+        Running { program: self, container, site, _server: server }
     }
 }
 
 impl Running<'_> {
     /// Does a round, in which nothing may fail or be killed.
     pub fn round(&self) -> Duration {
-        let mut shell = match self.program.server {
-            Some(_) => command("sh -ec"),
-            None => self.cgroup.command("sh -ec"),
-        };
-        shell.arg(self.site.fill(self.program.round));
+        let (script, mut client) = (self.site.fill(self.program.round), command("sh -ec"));
+        client.arg(&script);
+        let shell =
+            if self.program.server.is_some() { client } else { self.container.shell(&script) };
         let (began, mut round) = (Instant::now(), Process::spawn(shell));
         let is_over = || (!round.is_running()).then_some(());
         poll_for(Duration::from_secs(200), Duration::from_millis(10), is_over);
         let took = began.elapsed();
         round.wait().succeeds();
-        assert_eq!(self.cgroup.oom_kills(), 0);
+        assert_eq!(self.container.cgroup().oom_kills(), 0);
         took
     }
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.cgroup.kill();
+        self.container.cgroup().kill();
         // It would take a server that has not been reaped yet for a living one.
         let leftovers = "postgres/postmaster.pid postgres/.s.PGSQL.5432.lock dump.rdb";
         run(&format!("env -C {} rm -f {leftovers}", self.site.dir));

@@ -1,7 +1,10 @@
 //! Units under a real systemd, checked against both `systemctl show` and the kernel's files.
 
 mod failures;
+mod lasting;
+mod names;
 mod package;
+mod rescue;
 mod resize;
 
 use std::process;

@@ -124,7 +124,7 @@ impl Promises {
             Ok(Decision { reason: Some(reason), .. }) if reason.contains("not confirmed") => {
                 Told::Nothing
             }
-            Ok(Decision { outcome: Outcome::Applied, .. }) => Told::Applied,
+            Ok(Decision { outcome: Outcome::Applied | Outcome::Released, .. }) => Told::Applied,
             Ok(Decision { outcome: Outcome::Cancelled, .. })
                 if promise.action == Action::Cancel =>
             {

@@ -199,3 +199,16 @@ fn a_workload_that_bursts_as_it_starts_is_not_cut_down_by_its_rule() {
 
     assert!((110..200).contains(&world.memory(UNIT).unwrap()));
 }
+
+#[test]
+fn one_that_is_to_stay_open_is_adopted_at_what_it_needs() {
+    let mut world = scaled("/plain/other", "autoscale.open = true");
+    world.kernel.create(&path(UNIT)).need = 200 * MIB;
+
+    world.wait(1);
+
+    assert!(
+        world.controller.state_of(&path(UNIT)).unwrap().own_limit(&Resource::Memory)
+            > Some(200 * MIB)
+    );
+}
