@@ -164,7 +164,9 @@ async fn find(globals: &Globals, name: &str) -> Result<Vec<Candidate>> {
                 .for_each(|(it, named)| *it = named);
         }
     }
-    let hindrance = ask_engines(globals, &mut known).await?;
+    // A slow engine must not hold up what it has no say in.
+    let is_unit = known.values().any(|it| it.unit.as_deref() == Some(name));
+    let hindrance = if is_unit { None } else { ask_engines(globals, &mut known).await? };
     let found = closest(name, known);
     if found.is_empty() {
         return Err(anyhow!(Unknown { name: name.to_owned(), hindrance }));

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Size};
 
-use super::{Apply, Batch, CgroupKey, Effect, Failure, Input, OperationId, Plan, Signal};
+use super::{
+    Apply, Batch, CgroupKey, Controller, Effect, Failure, Input, OperationId, Plan, Signal,
+};
 use crate::policy::Refusal;
 
 #[derive(Default)]
@@ -18,14 +20,18 @@ pub struct DryRun {
 
 impl DryRun {
     /// An effect that changes nothing, to carry out in place of `effect`, or else its answer.
-    pub fn intercept(&mut self, effect: Effect) -> Result<Effect, Box<Input>> {
+    pub fn intercept(
+        &mut self,
+        effect: Effect,
+        controller: &Controller,
+    ) -> Result<Effect, Box<Input>> {
         let answer = match effect {
             Effect::SetFirstVictim(..) => Input::Tick,
             Effect::Apply(Apply { operation, cgroup_id, size, .. }) => {
-                self.pretend(operation, cgroup_id.unwrap_or_default(), &size)
+                self.pretend(operation, cgroup_id.unwrap_or_default(), &size, controller)
             }
             Effect::Raise { operation, cgroup_id, size, .. } => {
-                self.pretend(operation, cgroup_id, &size)
+                self.pretend(operation, cgroup_id, &size, controller)
             }
             Effect::Undo(cgroup, _) => Input::Undone(cgroup.path, Ok(())),
             Effect::SetBrake { cgroup, .. } => Input::BrakeSet(cgroup, Ok(())),
@@ -45,10 +51,17 @@ impl DryRun {
         Err(Box::new(answer))
     }
 
-    fn pretend(&mut self, operation: OperationId, id: u64, size: &Size) -> Input {
+    fn pretend(
+        &mut self,
+        operation: OperationId,
+        id: u64,
+        size: &Size,
+        controller: &Controller,
+    ) -> Input {
         let key = CgroupKey { path: operation.cgroup.clone(), id };
-        let limits =
-            self.of(&key).into_iter().flat_map(Limits::iter).chain(size.limits.iter()).collect();
+        let given =
+            size.limits.iter().map(|(of, it)| (of.clone(), controller.rounded(&key.path, &of, it)));
+        let limits = self.of(&key).into_iter().flat_map(Limits::iter).chain(given).collect();
         self.limits.insert(key.path, (id, limits));
         Input::Applied(operation, Ok(id))
     }

@@ -107,7 +107,7 @@ pub struct Host {
 
 impl Host {
     fn brake(&self) -> Brake {
-        Brake { cpus: self.cpus, page_size: self.page_size, longest_delay: None }
+        Brake::new(self.cpus, self.page_size)
     }
 }
 

@@ -200,7 +200,7 @@ impl ControlLoop {
             }
             for effect in self.controller.step(at, input) {
                 let effect = match &mut self.dry_run {
-                    Some(dry_run) => dry_run.intercept(effect),
+                    Some(dry_run) => dry_run.intercept(effect, &self.controller),
                     None => Ok(effect),
                 };
                 inputs.extend(match effect {

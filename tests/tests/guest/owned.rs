@@ -64,6 +64,14 @@ impl Owner {
         }
     }
 
+    fn slice(self) -> &'static str {
+        match self {
+            Self::Systemd => "test",
+            Self::Docker(_) => "system",
+            Self::Podman => "machine",
+        }
+    }
+
     pub fn ask(self, arguments: &str) -> Output {
         run(&format!("{} {arguments}", self.program()))
     }
@@ -161,7 +169,12 @@ impl Owned {
         };
         let resizes =
             [2, 1].map(|cpus| format!("cgwarden resize {name} --limit cpu={cpus} --request cpu=1"));
-        let reloads = ["systemctl daemon-reload", "systemd-run --wait true"].map(String::from);
+        let reloads = [
+            "systemctl daemon-reload".to_owned(),
+            // systemd may put off its writes until another unit of the slice starts.
+            format!("systemd-run --slice={} --wait true", self.owner.slice()),
+        ];
+        self.await_limit(48);
         let meddle = |lines: &[String]| {
             let rounds = lines.iter().cycle().take_while(|_| !is_over.load(Ordering::Relaxed));
             rounds.map(|line| run(line).succeeds()).count()

@@ -19,7 +19,7 @@ use crate::policy::shrink::Footprint;
 pub const MAX_STALL: Nanos = Nanos(4_000_000_000);
 
 /// How long it is held back at most, with the time that an owner takes to open or close it.
-const MAX_STALL_WITH_OWNER: Nanos = Nanos(10_000_000_000);
+const MAX_STALL_WITH_OWNER: Nanos = Nanos(20_000_000_000);
 
 /// Cache keeps a container at its threshold for good. Where a brake buys seconds, it is enough to
 /// look this often.
@@ -144,7 +144,8 @@ impl Controller {
         let capabilities = Some(self.capabilities(cgroup)).filter(|it| it.brake)?;
         let terms = self.state_of(cgroup).and_then(|it| it.terms);
         let terms = terms.or(capabilities.instant_raise.then(Terms::default))?;
-        Some(Brake { longest_delay: terms.longest_delay(), ..self.host.brake() })
+        let awaits_owner = !capabilities.instant_raise;
+        Some(Brake { awaits_owner, longest_delay: terms.longest_delay(), ..self.host.brake() })
     }
 
     /// A time for which to hold a container back, cut to what its watchdog allows.

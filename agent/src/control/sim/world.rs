@@ -137,7 +137,7 @@ impl World {
         let mut answers = Vec::new();
         for effect in effects {
             let effect = match &mut self.dry_run {
-                Some(dry_run) => dry_run.intercept(effect),
+                Some(dry_run) => dry_run.intercept(effect, &self.controller),
                 None => Ok(effect),
             };
             answers

@@ -163,7 +163,7 @@ impl Owner for Engine {
             changes.weight.filter(|it| found.is_some_and(|found| 2 * cpu_weight(found) < *it))
         {
             self.is_linear.store(true, Ordering::Relaxed);
-            let mut update = Settings::default();
+            let mut update = changes.update;
             update.cpu_shares = linear_shares(weight);
             self.update(changes, update, deadline)?;
         }

@@ -75,7 +75,10 @@ impl Settings {
         match memory {
             Some(Limit::Unlimited) if self.memory > 0 => return Err(cannot_lift("memory")),
             Some(Limit::At(limit)) => to.memory = signed(limit),
-            _ if swap.is_some() => to.memory = self.memory.max(0),
+            // Under systemd, runc lets it swap after any update that does not say again that it may not.
+            _ if swap.is_some() || self.memory_swap == self.memory => {
+                to.memory = self.memory.max(0)
+            }
             _ => {}
         }
         // The allowance of swap stays the same, unless another is given.
@@ -195,6 +198,12 @@ mod tests {
                 Ok(json!({ "Memory": 256 * MIB, "MemorySwap": has }))
             );
         }
+    }
+
+    #[test]
+    fn a_container_that_may_not_swap_is_told_so_with_every_update() {
+        let has = json!({ "memory": 64 * MIB, "memory_swap": 64 * MIB });
+        assert_eq!(update(has, "pids=9").unwrap()["MemorySwap"], 64 * MIB);
     }
 
     #[test]

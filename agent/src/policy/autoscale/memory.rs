@@ -8,6 +8,8 @@
 use cgwarden_common::model::{Bytes, Nanos};
 
 const BOUGHT_SECONDS: f64 = 2.0;
+/// An owner may have other changes to finish first, and on a busy node each takes seconds.
+const BOUGHT_SECONDS_WITH_OWNER: f64 = 8.0;
 const FREE_OVERAGE: f64 = 0.0125;
 const MAX_DELAY_SECONDS: f64 = 2.0;
 /// Each CPU can fault one in before it is first delayed.
@@ -21,20 +23,30 @@ pub struct Brake {
     /// It is to hold as many threads.
     pub cpus: u64,
     pub page_size: u64,
+    /// Whether it has to hold until an owner has answered.
+    pub awaits_owner: bool,
     /// The longest that one charge may be delayed, if the workload has a deadline to keep.
     pub longest_delay: Option<Nanos>,
 }
 
 impl Brake {
+    pub const fn new(cpus: u64, page_size: u64) -> Self {
+        Self { cpus, page_size, awaits_owner: false, longest_delay: None }
+    }
+
     fn batch(self) -> f64 {
         64.0 * self.page_size as f64
     }
 
     fn gap(self, limit: u64) -> u64 {
         let (high, threads) = (limit as f64, self.cpus as f64);
-        let climb = 3.0 * BOUGHT_SECONDS * threads * self.batch() * high.powi(2) / 64.0;
+        let (seconds, huge_pages) = match self.awaits_owner {
+            true => (BOUGHT_SECONDS_WITH_OWNER, (HUGE_PAGE * (self.cpus + 4)).min(limit / 4)),
+            false => (BOUGHT_SECONDS, (HUGE_PAGE * (self.cpus + 1)).min(limit / 8)),
+        };
+        let climb = 3.0 * seconds * threads * self.batch() * high.powi(2) / 64.0;
         let gap = (climb + (FREE_OVERAGE * high).powi(3)).cbrt().max(0.03 * high) as u64;
-        let gap = gap.min(limit / 4).max((HUGE_PAGE * (self.cpus + 1)).min(limit / 8));
+        let gap = gap.min(limit / 4).max(huge_pages);
         let seconds = self.longest_delay.map(|it| it.0 as f64 / 1e9);
         let overage = seconds.filter(|it| *it < MAX_DELAY_SECONDS).map(|it| (it / 64.0).sqrt());
         overage.map_or(gap, |it| gap.min((high * it / (1.0 + it)) as u64))
@@ -86,7 +98,8 @@ impl RescueMode {
             return Levels { threshold: Bytes(limit - limit / 4), high: None };
         };
         let gap = brake.gap(limit);
-        Levels { threshold: Bytes(limit - gap - gap / 2), high: Some(Bytes(limit - gap)) }
+        let lead = if brake.awaits_owner { gap / 4 } else { gap / 2 };
+        Levels { threshold: Bytes(limit - gap - lead), high: Some(Bytes(limit - gap)) }
     }
 
     /// The least limit, in whole MiB, under which `need` stays a tenth short of the threshold.
@@ -116,8 +129,7 @@ impl RescueMode {
 mod tests {
     use super::*;
 
-    const TWO_CPUS: RescueMode =
-        RescueMode::Brake(Brake { cpus: 2, page_size: 4096, longest_delay: None });
+    const TWO_CPUS: RescueMode = RescueMode::Brake(Brake::new(2, 4096));
 
     /// The kernel's delays, added up charge by charge and shared among a thread on every CPU.
     fn seconds_to_climb(brake: Brake, limit: u64) -> f64 {
@@ -134,7 +146,7 @@ mod tests {
         for (mib, cpus, page_size) in
             small.into_iter().chain([(256, 192, 4_096), (256, 2, 65_536), (4_096, 64, 65_536)])
         {
-            let (brake, limit) = (Brake { cpus, page_size, longest_delay: None }, Bytes(mib * MIB));
+            let (brake, limit) = (Brake::new(cpus, page_size), Bytes(mib * MIB));
             let (seconds, high) = (seconds_to_climb(brake, limit.0), brake.high(limit));
             let told = brake.time_bought(high, limit).0 as f64 / 1e9;
             // A quarter of so small a limit is all that so many CPUs get.
@@ -153,7 +165,7 @@ mod tests {
     fn no_delay_within_the_gap_is_longer_than_the_workload_bears() {
         for (mib, millis) in [(48, 100), (48, 500), (256, 50), (4_096, 20)] {
             let longest_delay = Some(Nanos(millis * 1_000_000));
-            let high = Brake { cpus: 16, page_size: 4096, longest_delay }.high(Bytes(mib * MIB));
+            let high = Brake { longest_delay, ..Brake::new(16, 4096) }.high(Bytes(mib * MIB));
             let overage = (mib * MIB - high.0) as f64 / high.0 as f64;
             let delay = 64_000.0 * overage.powi(2) / millis as f64;
             assert!((0.99..=1.0).contains(&delay), "{mib}: {delay}");
@@ -162,11 +174,7 @@ mod tests {
 
     #[test]
     fn a_limit_that_was_chosen_for_a_need_does_not_grow_for_it() {
-        for mode in [
-            TWO_CPUS,
-            RescueMode::Brake(Brake { cpus: 256, page_size: 4096, longest_delay: None }),
-            RescueMode::HeadStart,
-        ] {
+        for mode in [TWO_CPUS, RescueMode::Brake(Brake::new(256, 4096)), RescueMode::HeadStart] {
             for need in [1, 10 * MIB, 57 * MIB, 1 << 40].map(Bytes) {
                 assert_eq!(mode.grown(mode.limit_for(need), need, CREEP), None);
             }

@@ -76,8 +76,7 @@ mod tests {
     #[test]
     fn the_marks_rise_towards_the_limit() {
         for limit in [1 << 20, 256 << 20, 1 << 40].map(Bytes) {
-            let Marks { short, high, critical } =
-                Marks::below(limit, Brake { cpus: 2, page_size: 4096, longest_delay: None });
+            let Marks { short, high, critical } = Marks::below(limit, Brake::new(2, 4096));
             assert!(short < high && high < critical && critical < limit);
         }
     }

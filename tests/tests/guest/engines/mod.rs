@@ -40,10 +40,10 @@ fn a_size_sticks(owner: Owner) {
         ["500000000\n", "268435456\n", "always\n"]
     );
     if machine().layout == Layout::V2 {
-        assert_eq!(
-            [container.cgroup.number("memory.swap.max"), container.cgroup.number("cpu.weight")],
-            [0, 50]
-        );
+        let swap =
+            if owner == Owner::Podman { "container/memory.swap.max" } else { "memory.swap.max" };
+        let swap = std::fs::read_to_string(container.cgroup.dir("memory").join(swap)).unwrap();
+        assert_eq!((&*swap, container.cgroup.number("cpu.weight")), ("0\n", 50));
     }
     owner.ask("update --pids-limit 60 web").succeeds();
     check();

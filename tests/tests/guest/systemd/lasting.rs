@@ -41,10 +41,10 @@ impl Service {
     }
 }
 
-/// systemd may put off its writes until another unit starts.
+/// systemd may put off its writes until another unit of the slice starts.
 fn reload() {
     super::reload();
-    run("systemd-run --wait true").succeeds();
+    run("systemd-run --slice=test --wait true").succeeds();
 }
 
 /// The ways in which an administrator limits a service.

@@ -47,7 +47,7 @@ mod unified {
     fn the_limit_comes_down_to_the_need_and_the_units_own_memory_high_comes_back() {
         let _daemon = Daemon::start(&rule());
         let unit = Owned::start(Owner::Systemd, "web", "-p MemoryMax=48M -p MemoryHigh=24M");
-        eventually("it has a brake", || unit.cgroup.read("memory.high") == (42 * MIB).to_string());
+        eventually("it has a brake", || unit.cgroup.read("memory.high") == (36 * MIB).to_string());
 
         let _holder = Process::spawn(unit.command("workload hold --mib 150"));
         eventually("it has settled", || {

@@ -27,7 +27,7 @@ use crate::policy::{Spec, select};
 
 /// How long the manual says that a brake may hold a container which cannot grow.
 const MAX_STALL_SECONDS: u64 = 4;
-const MAX_STALL_SECONDS_WITH_OWNER: u64 = 10;
+const MAX_STALL_SECONDS_WITH_OWNER: u64 = 20;
 
 #[derive(Default)]
 pub struct Checker {

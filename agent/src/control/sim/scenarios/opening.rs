@@ -29,7 +29,7 @@ fn needs_owner(effect: &Effect) -> bool {
 #[test]
 fn a_burst_takes_one_call_to_the_owner_and_the_limit_comes_down_once_it_has_settled() {
     let mut world = scaled(UNIT, "");
-    assert_eq!((world.memory(UNIT), brake(&mut world)), (Some(48), Some(42)));
+    assert_eq!((world.memory(UNIT), brake(&mut world)), (Some(48), Some(36)));
 
     world.hold(UNIT, 42);
     assert_eq!((world.memory(UNIT), size(&world, UNIT)), (Some(512), 72));
@@ -57,8 +57,8 @@ fn the_brake_holds_while_a_slow_owner_opens_it_but_not_for_good() {
     world.stalls = needs_owner;
     world.hold(UNIT, 43);
 
-    world.wait(9);
-    assert_eq!(brake(&mut world), Some(42));
+    world.wait(19);
+    assert_eq!(brake(&mut world), Some(36));
     world.wait(1);
     assert_eq!(brake(&mut world), None);
 }
