@@ -28,6 +28,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Whether it is a container of Docker or Podman that its engine has yet to name.
+    pub fn awaits_name(&self) -> bool {
+        self.identity.as_ref().is_some_and(|it| it.awaits_engine())
+    }
+
     /// A cgroup of which nothing more is known.
     pub fn new(cgroup: CgroupPath, cgroup_id: u64) -> Self {
         Self { cgroup, cgroup_id, identity: None, started_at: None, readings: Readings::default() }

@@ -119,7 +119,12 @@ impl Controller {
             if_version: resize.if_version,
             when_full: WhenFull::Enqueue { wait: resize.wait },
             dry_run: resize.dry_run || self.host.role == Role::DryRunDaemon,
-            manner: Manner { is_by_hand: true, persists: resize.persist, is_stop: false },
+            manner: Manner {
+                is_by_hand: true,
+                persists: resize.persist,
+                restores: resize.action == Action::Restore,
+                ..Manner::default()
+            },
             ..Request::new(Origin::Resize, cause, change)
         };
         self.submit_to(&cgroup, request);
@@ -226,7 +231,7 @@ impl Controller {
         let target = Target {
             version: container.next_version(),
             types,
-            manner: request.manner,
+            manner: Manner { opens: wanted.opening.is_some(), ..request.manner },
             own: request.own.clone(),
             releases: request.action.releases(),
             spec: wanted,

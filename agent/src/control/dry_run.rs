@@ -4,8 +4,9 @@
 //! changes had been made. So the controller goes on from its own decisions, as it really would.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Limit, Limits, Resource, Size};
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Limits, Resource, Size};
 
 use super::{
     Apply, Batch, CgroupKey, Controller, Effect, Failure, Input, OperationId, Plan, Signal,
@@ -81,6 +82,16 @@ impl DryRun {
                     && pretended.is_some_and(|it| it <= Limit::At(limit.0))
                 {
                     *plan = Ok(Plan::default());
+                }
+            }
+            Input::Snapshot(snapshot) if !self.limits.is_empty() => {
+                for sample in &mut Arc::make_mut(snapshot).cgroups {
+                    let key = CgroupKey { path: sample.cgroup.clone(), id: sample.cgroup_id };
+                    let pretended =
+                        self.of(&key).and_then(|it| it.get(&Resource::Memory)?.amount());
+                    if let Some((memory, limit)) = sample.readings.memory.as_mut().zip(pretended) {
+                        memory.limit = Some(Limit::At(Bytes(limit)));
+                    }
                 }
             }
             Input::Inspected(cgroup, found) => overlay(found, self.of(cgroup)),

@@ -78,6 +78,10 @@ pub struct Manner {
     pub is_by_hand: bool,
     /// It is to last through a reboot.
     pub persists: bool,
+    /// It is what the container had before the agent sized it.
+    pub restores: bool,
+    /// The memory limit is a ceiling, below which a brake holds the container.
+    pub opens: bool,
     /// The memory limit comes down to what has been granted, whatever is in use beyond that.
     pub is_stop: bool,
 }

@@ -74,6 +74,8 @@ pub struct Plan {
     pub terms: Terms,
     /// The memory in use, where that matters.
     pub footprint: Option<Footprint>,
+    /// The same, if the owner is to be opened: the size itself is then no limit for it to check.
+    pub footprint_if_open: Option<Footprint>,
     /// Why the workload may not feel it.
     pub warning: Option<String>,
     /// Swap is turned off for a while, which a crash must not leave so.

@@ -144,7 +144,15 @@ impl Controller {
         if assumed.zip(memory(&plan.before)).is_some_and(|(assumed, found)| assumed != found) {
             return Err(Refusal::Overtaken.into());
         }
-        let spec = &operation.target.spec;
+        let Target { spec, named, origin, .. } = &operation.target;
+        let is_chosen = spec.opening.is_some() && *origin != Origin::Autoscale;
+        let size = memory(&named.limits).filter(|_| is_chosen).and(memory(&spec.size.limits));
+        let old = self.containers[cgroup].limit(&Resource::Memory).unwrap_or(u64::MAX);
+        if let Some((size, footprint)) =
+            size.and_then(Limit::amount).filter(|it| *it < old).zip(plan.footprint_if_open)
+        {
+            shrink::check(footprint, Bytes(size))?;
+        }
         let limit = spec.kernel_limit(&Resource::Memory).or(memory(&spec.size.limits));
         let limit = limit.and_then(Limit::amount).map(Bytes);
         let Some((footprint, limit)) = plan.footprint.zip(limit) else { return Ok(plan) };
@@ -333,7 +341,8 @@ impl Controller {
             self.brakes.lost(cgroup);
         }
         match self.workload_of(cgroup).filter(|_| state.is_released) {
-            Some(workload) => _ = self.unlearn(&workload),
+            Some(workload) if operation.target.manner.restores => _ = self.unlearn(&workload),
+            Some(workload) => self.forget_need(workload),
             None => self.note_first_size(cgroup, &mut state),
         }
         if operation.request.is_some() && operation.target.origin.is_manual() {

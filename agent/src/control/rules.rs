@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cgwarden_common::model::{
-    Bytes, CgroupPath, Limit, Limits, Nanos, Resource, Resources, Sample, Snapshot,
+    Bytes, CgroupPath, Limits, Nanos, Resource, Resources, Sample, Snapshot,
 };
 use serde_json::json;
 
@@ -178,7 +178,10 @@ impl Ruled {
         let is_first = !self.retry.has_failed();
         match &self.stage {
             Stage::Whole => {
-                self.stage = Stage::ByType(None);
+                // A head start is only lent, so it is the first thing to do without.
+                if std::mem::take(&mut self.head_start).is_empty() {
+                    self.stage = Stage::ByType(None);
+                }
                 false
             }
             Stage::ByType(_) if matches!(answer, Answer::Refused(Refusal::NoRoom { .. })) => false,
@@ -352,24 +355,9 @@ impl Controller {
         let (cgroup, until, rule) =
             (&sample.cgroup, ruled.awaits_name_until?, ruled.rule.as_ref()?);
         let scaling = rule.policy.autoscale.as_ref();
-        let is_unnamed = sample.identity.as_ref().is_some_and(|it| it.awaits_engine());
-        if !is_unnamed || scaling.is_none() || until <= self.now {
+        if !sample.awaits_name() || scaling.is_none() || until <= self.now {
             ruled.head_start =
                 self.head_start((cgroup, self.workload_of(cgroup)), &rule.size, scaling);
-            // An open container's size is no limit, so no refusal would show that it is too low.
-            let need = sample
-                .readings
-                .need
-                .map(|it| it.now)
-                .or(sample.readings.memory.and_then(|it| it.working_set));
-            let ceiling = scaling.filter(|it| it.open).and_then(|it| it.max.get(&Resource::Memory));
-            let first = rule.size.limits.get(&Resource::Memory).and_then(Limit::amount);
-            ruled.adopt_at = need
-                .zip(ceiling)
-                .filter(|(need, _)| {
-                    Some(need.0) > first.max(ruled.head_start.get(&Resource::Memory))
-                })
-                .map(|(need, ceiling)| self.rescue_mode(cgroup).limit_for(need).0.min(ceiling));
             ruled.awaits_name_until = None;
             self.rules.due.insert(cgroup.clone());
         }
@@ -418,6 +406,7 @@ impl Controller {
                 && it.is_idle()
                 && it.waiting().is_none()
                 && it.state().launcher.is_none()
+                && !snapshot.get(cgroup).is_some_and(Sample::awaits_name)
                 && !self.rules.selects(cgroup);
             self.touched.extend(is_over.then(|| cgroup.clone()));
             !is_over
@@ -461,7 +450,7 @@ impl Controller {
                 && launcher.is_none()
                 && (!container.is_manual() || spec.policy != AutoPolicy::default())
                 && !self.rules.cgroups.contains_key(cgroup)
-                && snapshot.get(cgroup).is_some()
+                && snapshot.get(cgroup).is_some_and(|it| !it.awaits_name())
                 && !self.capabilities(cgroup).keeps_size
         });
         unselected.filter_map(|(cgroup, it)| it.key(cgroup)).collect()

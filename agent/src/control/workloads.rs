@@ -61,9 +61,14 @@ impl Controller {
         self.workloads.learnt.get(&self.workload_of(cgroup)?)
     }
 
-    /// The workloads of which something is remembered.
+    /// The workloads whose need is remembered.
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.workloads.learnt.keys()
+        let has_need = |it: &Learnt| !it.later.is_empty() || it.start > Bytes(0);
+        self.workloads
+            .learnt
+            .iter()
+            .filter(move |(_, it)| has_need(it))
+            .map(|(workload, _)| workload)
     }
 
     /// The limits above those of `size` with which a new container of `workload` is to begin.
@@ -78,7 +83,7 @@ impl Controller {
         let each = scaling.max.iter().filter_map(|(of, ceiling)| {
             let later = learnt.later.get(&of).unwrap_or(0);
             let limit = match of {
-                Resource::Memory => later.max(learnt.start.0).min(self.memory_cap(cgroup)),
+                Resource::Memory => later.max(learnt.start.0).min(self.room_to_start(cgroup)),
                 _ => later,
             };
             let limit = limit.min(ceiling);
@@ -119,10 +124,6 @@ impl Controller {
         let container = self.containers.get(cgroup).filter(|it| it.is_sized())?;
         let workload = self.workload_of(cgroup)?;
         self.workloads.of.insert(cgroup.clone(), workload.clone());
-        // Whoever has set another limit knows better.
-        if !container.drift().is_empty() {
-            return self.unlearn(&workload);
-        }
         let state = container.state();
         let scaled = state.spec.policy.autoscale.iter().flat_map(|it| it.max.iter());
         let scaled = Vec::from_iter(scaled.map(|(of, _)| of));
@@ -132,14 +133,32 @@ impl Controller {
         let of_scaled = |limit: fn(&ContainerState, &Resource) -> Option<u64>| {
             scaled.iter().filter_map(|of| Some((of.clone(), limit(state, of)?))).collect()
         };
-        let (own, later) = (of_scaled(ContainerState::own_limit), of_scaled(ContainerState::limit));
+        let (own, later): (Resources, Resources) =
+            (of_scaled(ContainerState::own_limit), of_scaled(ContainerState::limit));
         let given = state.spec.size.types().into_iter();
         let left = given.filter_map(|of| Some((of.clone(), state.spec.kernel_limit(&of)?)));
-        let (first, left) = (state.first.clone(), left.collect());
+        let (first, left): (_, Limits) = (state.first.clone(), left.collect());
+        // One that has never moved, or is one of several, does not speak for the others.
+        let may_lower = !state.own.is_empty() && self.is_alone(cgroup, &workload);
+        // Whoever has set another limit knows better.
+        let drift = container.drift().clone();
+        let is_ours = |of: &Resource| drift.get(of).is_none();
         self.learn(workload, |it| {
-            (it.first, it.left, it.own, it.later) = (first, left, own, later)
+            let later = later.iter().map(|(of, limit)| {
+                let earlier = it.later.get(&of).filter(|_| !may_lower);
+                (of, limit.max(earlier.unwrap_or(0)))
+            });
+            it.later = Vec::from_iter(later).into_iter().filter(|(of, _)| is_ours(of)).collect();
+            it.own = own.iter().filter(|(of, _)| is_ours(of)).collect();
+            it.left = left.iter().filter(|(of, _)| is_ours(of)).collect();
+            it.first = first.only(&first.types().into_iter().filter(is_ours).collect());
+            it.start = if is_ours(&Resource::Memory) { it.start } else { Bytes(0) };
         });
         Some(())
+    }
+
+    fn is_alone(&self, cgroup: &CgroupPath, workload: &Workload) -> bool {
+        !self.workloads.of.iter().any(|(other, its)| its == workload && other != cgroup)
     }
 
     /// Takes note of the memory limit that a container has just needed.
@@ -153,7 +172,7 @@ impl Controller {
         }
         // Each change is a write to the disk.
         let known = self.workloads.learnt.get(&workload)?.start;
-        if has_started || peak.0 > known.0 + known.0 / 16 {
+        if has_started && self.is_alone(cgroup, &workload) || peak.0 > known.0 + known.0 / 16 {
             self.learn(workload, |it| it.start = peak);
         }
         Some(())
@@ -169,11 +188,15 @@ impl Controller {
 
     /// Forgets a workload on request, if no container of it is managed.
     pub(super) fn forget(&mut self, workload: &Workload) {
-        if self.unlearn(workload).is_some() {
-            let reason = format!("asked by `release`: forgot what {workload} has needed");
-            let (kind, readings) = (EventKind::Released, json!({ "workload": workload }));
-            self.record(Event { kind, cgroup: None, reason, readings });
-        }
+        self.forget_need(workload.clone());
+        let reason = format!("asked by `release`: forgot what {workload} has needed");
+        let (kind, readings) = (EventKind::Released, json!({ "workload": workload }));
+        self.record(Event { kind, cgroup: None, reason, readings });
+    }
+
+    /// Its owner still has the limits that it was left with, which must not pass for its own.
+    pub(super) fn forget_need(&mut self, workload: Workload) {
+        self.learn(workload, |it| (it.later, it.start) = Default::default());
     }
 
     pub(super) fn unlearn(&mut self, workload: &Workload) -> Option<()> {

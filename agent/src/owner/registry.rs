@@ -302,6 +302,10 @@ impl<O: Owner> AnyOwner for O {
             writes: Writes(writes),
             before,
             requests_before,
+            footprint_if_open: Control::find(all, cgroup, &Resource::Memory)
+                .filter(|_| manner.opens)
+                .and_then(|it| it.memory_state())
+                .map(Into::into),
             terms,
             footprint,
             warning,

@@ -53,7 +53,11 @@ pub fn select<'a, 'r>(rules: &'r [Rule], snapshot: &'a Snapshot) -> Vec<(&'a Sam
     let mut selected: Vec<(&Sample, &Rule)> = Vec::new();
     for sample in &snapshot.cgroups {
         if selected.last().is_none_or(|(outer, _)| !sample.cgroup.is_within(&outer.cgroup)) {
-            let rule = rules.iter().find(|rule| rule.selector.matches(sample));
+            // Whether an earlier rule selects a container may not be known before it has its name.
+            let is_unnamed = sample.awaits_name();
+            let mut decided =
+                rules.iter().take_while(|it| !(is_unnamed && it.selector.needs_name()));
+            let rule = decided.find(|rule| rule.selector.matches(sample));
             selected.extend(rule.map(|rule| (sample, rule)));
         }
     }

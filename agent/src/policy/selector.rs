@@ -19,6 +19,11 @@ pub struct Selector {
 }
 
 impl Selector {
+    /// Whether it goes by what only a container's engine can tell.
+    pub fn needs_name(&self) -> bool {
+        self.container.is_some() || !self.labels.is_empty()
+    }
+
     pub fn matches(&self, sample: &Sample) -> bool {
         let (cgroup, identity) = (&sample.cgroup, sample.identity.as_deref());
         let is_unit = |pattern: &Pattern| {

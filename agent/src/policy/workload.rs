@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cgwarden_common::model::{Identity, Printable, Role, Runtime};
+use cgwarden_common::model::{EngineNames, Identity, Printable, Role, Runtime};
 use serde::{Deserialize, Serialize};
 
 /// Its kind and its name, as in `unit/redis.service`, `docker/web` or `compose/shop/db`. It is stored.
@@ -14,10 +14,12 @@ impl Workload {
         let engine = if identity.runtime == Some(Runtime::Podman) { "podman" } else { "docker" };
         Some(Self(match (identity.role, &identity.engine) {
             (Role::Unit, _) => format!("unit/{}", identity.unit.as_ref()?),
-            (Role::Container, Some(names)) => match names.compose() {
-                Some(service) => format!("compose/{service}"),
-                None => format!("{engine}/{}", names.container_name),
-            },
+            (Role::Container, Some(names)) => {
+                match names.compose().filter(|_| !is_one_off(names)) {
+                    Some(service) => format!("compose/{service}"),
+                    None => format!("{engine}/{}", names.container_name),
+                }
+            }
             _ => return None,
         }))
     }
@@ -36,6 +38,11 @@ impl Workload {
         let ends = self.0.match_indices('/').map(|(at, _)| &self.0[at + 1..]);
         ends.chain([&*self.0]).any(|it| it == text || it.strip_suffix(".service") == Some(text))
     }
+}
+
+/// `docker compose run` labels its container like the service's own.
+fn is_one_off(names: &EngineNames) -> bool {
+    names.labels.get("com.docker.compose.oneoff").is_some_and(|it| it.eq_ignore_ascii_case("true"))
 }
 
 impl fmt::Display for Workload {

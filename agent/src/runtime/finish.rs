@@ -11,6 +11,7 @@ use super::store_writer::LazyStore;
 use super::{AgentError, ControlHandle, Observer};
 use crate::control::{CgroupKey, ContainerState, Input, Role};
 use crate::event::{Event, EventKind};
+use crate::store::Lock;
 
 /// The last word on a container of `run`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,9 +60,13 @@ impl ControlHandle {
     ) -> Result<Summary, AgentError> {
         let (key, container) = self.launched(&cgroup).await?;
         let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
-        let leftovers = spawn_blocking(move || setup.hierarchies.kill(&path)).await??;
-
         let cgroup_id = key.id;
+        let clear = move || {
+            Lock::await_ending(&setup.state_dir, cgroup_id);
+            setup.hierarchies.kill(&path)
+        };
+        let leftovers = spawn_blocking(clear).await??;
+
         let remove = async {
             let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
             spawn_blocking(move || setup.hierarchies.remove(&path)).await??;

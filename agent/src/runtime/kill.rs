@@ -11,6 +11,8 @@ use tokio::task::spawn_blocking;
 use super::store_writer::LazyStore;
 use super::{AgentError, ControlHandle};
 use crate::event::{Event, EventKind};
+use crate::kernel::cgroupfs::LifecycleError;
+use crate::store::Lock;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,12 +52,10 @@ impl ControlHandle {
         let ((key, _), setup) = (self.launched(&cgroup).await?, Arc::clone(self.setup()));
         let end = move || {
             let all = &setup.hierarchies;
-            let processes = all
-                .members(&key.path)
-                .map_err(crate::kernel::cgroupfs::LifecycleError::from)?
-                .len();
+            let terminate = || all.terminate(&key.path, key.id, grace_ns.into());
+            let processes = all.members(&key.path).map_err(LifecycleError::from)?.len();
             let by_sigkill =
-                if dry_run { 0 } else { all.terminate(&key.path, key.id, grace_ns.into())? };
+                if dry_run { 0 } else { Lock::while_ending(&setup.state_dir, key.id, terminate)? };
             Ok::<_, AgentError>(Killed { cgroup: key.path, dry_run, processes, by_sigkill })
         };
         let killed = spawn_blocking(end).await??;

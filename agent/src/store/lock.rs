@@ -26,6 +26,20 @@ impl Lock {
         Self::wait_for(dir, OPENING)
     }
 
+    /// Runs `end`, which gives a job its grace. A full disk only loses it the protection of that.
+    pub fn while_ending<T>(dir: &Path, cgroup_id: u64, end: impl FnOnce() -> T) -> T {
+        let name = ending(cgroup_id);
+        let _held = open(dir, &name).ok().filter(|file| file.lock_shared().is_ok());
+        let outcome = end();
+        _ = std::fs::remove_file(dir.join(name));
+        outcome
+    }
+
+    /// Waits until a job's grace is over, so that its `run` does not cut that short by clearing up.
+    pub fn await_ending(dir: &Path, cgroup_id: u64) {
+        _ = File::open(dir.join(ending(cgroup_id))).and_then(|file| file.lock());
+    }
+
     fn wait_for(dir: &Path, name: &str) -> Result<Self, StoreError> {
         let file = open(dir, name)?;
         file.lock().map_err(|cause| folder(dir, cause))?;
@@ -83,6 +97,10 @@ impl Lock {
 }
 
 /// Makes the folder if need be.
+fn ending(cgroup_id: u64) -> String {
+    format!("ending-{cgroup_id}.lock")
+}
+
 fn open(dir: &Path, name: &str) -> Result<File, StoreError> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
     made.and_then(|()| File::create(dir.join(name))).map_err(|cause| folder(dir, cause))

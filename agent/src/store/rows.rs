@@ -201,7 +201,7 @@ impl From<PendingRow> for Pending {
             since_ns,
             persist,
         } = row;
-        let manner = Manner { is_by_hand: true, persists: persist, is_stop: false };
+        let manner = Manner { is_by_hand: true, persists: persist, ..Manner::default() };
         let target = Target {
             version,
             spec: target.into(),

@@ -5,10 +5,13 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use cgwarden_tests::{
     Cgroup, Layout, MIB, Output, Process, cgwarden, command, eventually, machine, run,
 };
+
+const MEDDLING_PAUSE: Duration = Duration::from_secs(1);
 
 const IMAGE: &str = "localhost/base:1";
 
@@ -177,7 +180,11 @@ impl Owned {
         self.await_limit(48);
         let meddle = |lines: &[String]| {
             let rounds = lines.iter().cycle().take_while(|_| !is_over.load(Ordering::Relaxed));
-            rounds.map(|line| run(line).succeeds()).count()
+            // Without a pause they would leave an emulated guest no time for the bursts.
+            rounds
+                .map(|line| run(line).succeeds())
+                .inspect(|_| thread::sleep(MEDDLING_PAUSE))
+                .count()
         };
         thread::scope(|scope| {
             let meddlers = [reloads.to_vec(), [&resizes[..], &[update]].concat()]

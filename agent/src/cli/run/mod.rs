@@ -64,7 +64,7 @@ pub struct Args {
     /// How long slack must go unused before it is given back [default: 10m]
     #[arg(long, value_name = "TIME", requires = "autoscale", value_parser = values::duration)]
     autoscale_window: Option<Duration>,
-    /// Keep the memory limit at its ceiling from the start, which holds for any burst
+    /// Keep the memory limit at its ceiling from the start, which holds for any burst that has room
     #[arg(long, requires = "autoscale")]
     autoscale_open: bool,
     /// Run the command as this user, with that user's groups

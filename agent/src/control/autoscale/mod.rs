@@ -51,6 +51,8 @@ struct ScaledContainer {
     denials: BTreeMap<Resource, (Denial, Nanos)>,
     /// By type, and whether it is growth: a refused shrink must not hold up a rescue.
     retries: BTreeMap<(Resource, bool), Retry>,
+    /// Nor a stop, which the node's room depends on.
+    stop_retry: Retry,
 }
 
 impl Autoscaler {
@@ -147,6 +149,7 @@ impl Controller {
                 caps,
                 denials,
                 retries,
+                stop_retry: Retry::default(),
             };
             if let Some(snapshot) =
                 self.snapshot.as_ref().filter(|_| !self.capabilities(cgroup).keeps_size)
@@ -198,11 +201,16 @@ impl Controller {
         for resource in &target.types {
             let is_growth =
                 target.spec.size.limits.get(resource) > container.limit(resource).map(Limit::At);
-            let retry = scaled.retries.entry((resource.clone(), is_growth)).or_default();
+            let retry = match target.manner.is_stop {
+                true => &mut scaled.stop_retry,
+                false => scaled.retries.entry((resource.clone(), is_growth)).or_default(),
+            };
             match answer {
                 Answer::Applied | Answer::Pending(_) => *retry = Retry::default(),
                 Answer::Refused(Refusal::Cancelled | Refusal::Replaced | Refusal::Gone) => {}
-                _ if is_growth && is_instant => retry.fail(self.now, AFTER_FAILED_RAISE),
+                _ if is_growth && is_instant || target.manner.is_stop => {
+                    retry.fail(self.now, AFTER_FAILED_RAISE)
+                }
                 _ => retry.fail(self.now, AFTER_REFUSAL),
             }
         }

@@ -9,9 +9,9 @@ use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Size};
 use crate::control::container::Container;
 use crate::control::request::Request;
 use crate::control::{Controller, Manner, Origin};
-use crate::policy::autoscale::RescueMode;
+use crate::policy::autoscale::{RescueMode, rescaled};
 use crate::policy::vector::Vector;
-use crate::policy::{Opening, Spec};
+use crate::policy::{Change, Opening, Spec};
 
 /// For how long an open container must have wanted no more, before it is closed.
 const SETTLED_AFTER: Nanos = Nanos(5_000_000_000);
@@ -57,16 +57,14 @@ impl Controller {
     }
 
     /// Whether a rule is to lower a limit only once the brake is set. A workload that has just started
-    /// could pass `size` while its owner is being asked. One that is past it already starts higher.
+    /// could pass `size` while its owner is being asked.
     fn is_adopted_open(&self, cgroup: &CgroupPath, size: u64) -> bool {
         let capabilities = self.capabilities(cgroup);
         let Some(sample) = self.snapshot.as_ref().and_then(|it| it.get(cgroup)) else {
             return false;
         };
-        let is_lowered = sample.readings.memory.is_none_or(|it| {
-            it.limit.is_none_or(|limit| limit > Limit::At(Bytes(size)))
-                && it.working_set.unwrap_or(it.usage) < Bytes(size)
-        });
+        let limit = sample.readings.memory.and_then(|it| it.limit);
+        let is_lowered = limit.is_none_or(|it| it > Limit::At(Bytes(size)));
         capabilities.brake && !capabilities.instant_raise && is_lowered
     }
 
@@ -128,8 +126,17 @@ impl Controller {
             return None;
         }
         let cause = "closing, as it can have no more".to_owned();
-        let request = self.limit_request(cgroup, &Resource::Memory, memory.limit.0, cause)?;
-        let manner = Manner { is_stop: !memory.may_be_ahead, ..Manner::default() };
+        // What one has taken while nothing held it back is not for the agent to cut off.
+        let is_stop = !memory.may_be_ahead;
+        let request = match is_stop {
+            true if self.autoscaler.scaled.get(cgroup)?.stop_retry.is_due(self.now) => {
+                let overrides = rescaled(&container.spec().size, &Resource::Memory, memory.limit.0);
+                Request::new(Origin::Autoscale, cause, Change { overrides, ..Change::default() })
+            }
+            true => return None,
+            false => self.limit_request(cgroup, &Resource::Memory, memory.limit.0, cause)?,
+        };
+        let manner = Manner { is_stop, ..Manner::default() };
         let request = Request { opens: Some(false), is_take_back: true, manner, ..request };
         self.containers.get_mut(cgroup)?.push_request(request);
         Some(())

@@ -149,6 +149,10 @@ impl Controller {
     /// Crumbs would each take an event, and give a stalled workload hope for nothing. But nobody else
     /// is to be stopped while they lie there.
     fn least_step(&self, cgroup: &CgroupPath, limit: Bytes) -> Bytes {
+        // Each step starts a stall's time anew, so under a watchdog it has to end the stall.
+        if self.state_of(cgroup).and_then(|it| it.terms?.watchdog).is_some() {
+            return Bytes(limit.0 / 8);
+        }
         Bytes(if self.is_contended(cgroup) { MIB } else { (limit.0 / 32).max(MIB) })
     }
 
@@ -227,6 +231,23 @@ impl Controller {
             Denial::NodeFull,
             CgroupPath::root(),
         ))
+    }
+
+    /// The highest limit with which a container can begin, by what the last snapshot shows in use.
+    pub(in crate::control) fn room_to_start(&self, cgroup: &CgroupPath) -> u64 {
+        let used = |it: &CgroupPath| {
+            let readings = self.snapshot.as_ref()?.get(it)?.readings;
+            readings.need.map(|it| it.now).or(readings.memory?.working_set)
+        };
+        let tops = self.snapshot.iter().flat_map(|it| &it.cgroups).map(|it| &it.cgroup);
+        let taken: Bytes = tops.filter(|it| it.depth() == 1).filter_map(used).sum();
+        let claims = self.autoscaler.room.claims.iter().filter(|(it, _)| *it != cgroup);
+        let claimed: Bytes =
+            claims.map(|(it, claim)| claim.saturating_sub(used(it).unwrap_or_default())).sum();
+        let usable =
+            Bytes(self.machine.amount(&Resource::Memory)) + used(cgroup).unwrap_or_default();
+        let room = usable.saturating_sub(taken + claimed + self.reserve()).0;
+        (room - room % MIB).min(self.memory_cap(cgroup))
     }
 
     /// Has the room measured, unless that was done within `interval`.

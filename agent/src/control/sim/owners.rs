@@ -127,6 +127,7 @@ pub fn plan(
             .map(|of| (of.clone(), cgroup.requests.get(of).unwrap_or(0)))
             .collect(),
         terms: cgroup.terms,
+        footprint_if_open: Some(cgroup.footprint()),
         footprint,
         warning: None,
         suspends_swap: false,

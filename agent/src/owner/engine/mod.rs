@@ -130,7 +130,14 @@ impl Owner for Engine {
         let ((had, restart_policy), size) = (self.inspect(&container_id)?, &super::rounded(size));
         let controls = checks::controls(all, cgroup, size, Control::prospective)?;
         let before = checks::check(all, cgroup, &controls, size)?;
-        let mut update = had.towards(size, self.client.engine)?;
+        // The runtime writes all that is stored. An earlier release raised limits behind its back.
+        let found = Control::find(all, cgroup, &Resource::Memory).and_then(|it| it.limit().ok());
+        let higher = found.filter(|it| it.amount().is_some_and(|it| had.is_below(it)));
+        let kept = Size {
+            limits: higher.map(|it| (Resource::Memory, it)).into_iter().collect(),
+            ..Size::default()
+        };
+        let mut update = had.towards(&kept.with(size), self.client.engine)?;
         let is_v2 = |of| controls.iter().any(|it| it.0 == of && it.1.version == Version::V2);
         let weight =
             size.requests.get(&Resource::Cpu).filter(|_| is_v2(Resource::Cpu)).map(cpu_weight);

@@ -132,6 +132,11 @@ impl Settings {
         Ok(to)
     }
 
+    /// Whether these have a memory limit, and a lower one than `limit`.
+    pub fn is_below(self, limit: u64) -> bool {
+        (1..signed(limit)).contains(&self.memory)
+    }
+
     pub fn period(self) -> u64 {
         u64::try_from(self.cpu_period).ok().filter(|it| *it > 0).unwrap_or(PERIOD)
     }

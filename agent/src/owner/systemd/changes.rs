@@ -23,6 +23,8 @@ pub struct Changes {
     persists: bool,
     #[serde(default)]
     is_by_hand: bool,
+    #[serde(default)]
+    restores: bool,
 }
 
 /// The change of one request or limit.
@@ -52,8 +54,9 @@ impl Changes {
         cgroup: &CgroupPath,
         controls: &[(Resource, Control)],
         size: &Size,
-        Manner { persists, is_by_hand, .. }: Manner,
+        manner: Manner,
     ) -> Result<(Option<Self>, Terms), Failure> {
+        let Manner { persists, is_by_hand, restores, .. } = manner;
         let planned = connector.converse(soon(), async |bus| {
             let Some(unit) = bus.unit_at(cgroup).await? else { return Ok(Err(Refusal::Systemd)) };
             let (files, mut terms) = tokio::try_join!(bus.files(&unit), terms_of(bus, &unit))?;
@@ -61,24 +64,37 @@ impl Changes {
                 return Ok(Err(Refusal::CannotPersist));
             }
             let mut changes = Vec::new();
-            for assignment in assignments(controls, size, &mut terms) {
+            let high = terms.high.map_or(INFINITY, |it| it.0);
+            let first_high =
+                restores.then(|| DropIn::plan(&unit, &files, ("MemoryHigh", high), false).first);
+            let high = |old, new| match first_high {
+                Some(first) => Some(first).filter(|it| *it != high),
+                // The brake may be lifted with any usage up to the limit, which would then crawl.
+                None if manner.opens && high != INFINITY => {
+                    Some(amount(new)).filter(|it| *it > high)
+                }
+                None => Control::raised(terms.high?.0, old, new).map(amount),
+            };
+            let assignments = assignments(controls, size, high);
+            let mut set = assignments.iter().flat_map(|it| &it.properties);
+            if let Some((_, high)) = set.find(|(name, _)| *name == "MemoryHigh") {
+                terms.high = Some(Bytes(*high)).filter(|it| it.0 != INFINITY);
+            }
+            for assignment in assignments {
                 let mut properties = Vec::new();
                 for (name, to) in assignment.properties {
-                    let drop_in = Some(DropIn::plan(&unit, &files, name, persists));
-                    properties.push(Property {
-                        name: name.into(),
-                        from: bus.get(&unit, name).await?,
-                        to,
-                        drop_in,
-                    });
+                    let from = bus.get(&unit, name).await?;
+                    let drop_in = Some(DropIn::plan(&unit, &files, (name, from), persists));
+                    properties.push(Property { name: name.into(), from, to, drop_in });
                 }
                 // What systemd and the kernel both have already may still not be kept as it should.
-                let is_kept = !persists && properties.iter().all(|it| it.from == it.to);
+                let is_kept =
+                    !persists && !restores && properties.iter().all(|it| it.from == it.to);
                 if !is_kept || !assignment.outcome.holds() {
                     changes.push(Change { properties, outcome: assignment.outcome });
                 }
             }
-            let planned = Self { unit, changes, persists, is_by_hand };
+            let planned = Self { unit, changes, persists, is_by_hand, restores };
             Ok(Ok((Some(planned).filter(|it| !it.changes.is_empty()), terms)))
         });
         Ok(planned??)
@@ -94,7 +110,12 @@ impl Changes {
         let (others, last) = self.changes.split_at(self.changes.len().saturating_sub(1));
         self.make(connector, others, deadline)?;
         shrink.map_or(Ok(()), |it| it.make_room(deadline))?;
-        self.make(connector, last, deadline)
+        self.make(connector, last, deadline)?;
+        let drop_ins = properties_of(&self.changes).filter_map(|it| it.drop_in.as_ref());
+        Ok(drop_ins
+            .filter(|_| self.restores)
+            .try_for_each(DropIn::unpersist)
+            .map_err(BusError::DropIn)?)
     }
 
     fn make(
@@ -112,12 +133,11 @@ impl Changes {
     }
 
     async fn set(&self, bus: &Bus, values: &[(&Property, u64)]) -> Result<(), BusError> {
-        let drop_ins =
-            || values.iter().filter_map(|(it, value)| Some((it.drop_in.as_ref()?, *value)));
-        drop_ins().try_for_each(|(it, _)| it.prepare()).map_err(BusError::DropIn)?;
+        let drop_ins = || values.iter().filter_map(|(it, _)| it.drop_in.as_ref());
+        drop_ins().try_for_each(DropIn::prepare).map_err(BusError::DropIn)?;
         let named = Vec::from_iter(values.iter().map(|(it, value)| (&*it.name, *value)));
         bus.set(&self.unit, &named, self.persists).await?;
-        if let Err(error) = drop_ins().try_for_each(|(it, value)| it.note(value, self.is_by_hand)) {
+        if let Err(error) = drop_ins().try_for_each(|it| it.note(self.is_by_hand)) {
             tracing::info!("a change to the own limits of {} may not win: {error}", self.unit.name);
         }
         Ok(())
@@ -176,25 +196,25 @@ async fn terms_of(bus: &Bus, unit: &Unit) -> Result<Terms, BusError> {
     Ok(Terms { watchdog: watchdog.map(|micros| Nanos(micros.saturating_mul(1_000))), high })
 }
 
-/// A unit's own `MemoryHigh` rises along with its limit, in `terms` too. The file may hold a brake, and
-/// so says nothing of it.
+fn amount(limit: Limit<u64>) -> u64 {
+    limit.amount().unwrap_or(INFINITY)
+}
+
+/// `high` says where a unit's own `MemoryHigh` goes as its limit moves. The file may hold a brake, and
+/// so confirms nothing.
 fn assignments(
     controls: &[(Resource, Control)],
     size: &Size,
-    terms: &mut Terms,
+    high: impl Fn(Limit<u64>, Limit<u64>) -> Option<u64>,
 ) -> Vec<Assignment> {
     let mut all = Vec::new();
     for (of, control) in controls {
         all.extend(size.requests.get(of).and_then(|it| properties::request(control, of, it)));
         let Some(limit) = size.limits.get(of) else { continue };
         let mut assignment = properties::limit(control, of, limit);
-        if (of, control.version) == (&Resource::Memory, Version::V2)
-            && let Some(Bytes(high)) = terms.high
-            && let Some(high) =
-                Control::raised(high, control.limit().unwrap_or(Limit::Unlimited), limit)
-        {
-            assignment.properties.push(("MemoryHigh", high.amount().unwrap_or(INFINITY)));
-            terms.high = high.amount().map(Bytes);
+        if (of, control.version) == (&Resource::Memory, Version::V2) {
+            let high = high(control.limit().unwrap_or(Limit::Unlimited), limit);
+            assignment.properties.extend(high.map(|it| ("MemoryHigh", it)));
         }
         all.push(assignment);
     }

@@ -27,6 +27,9 @@ pub struct DropIn {
     link: Option<PathBuf>,
     /// What each of the unit's other files assigns to the key.
     others: BTreeMap<PathBuf, Vec<String>>,
+    /// What the property and this file were before the agent first wrote them.
+    pub first: u64,
+    first_text: Option<String>,
 }
 
 /// What is kept of one that has been written.
@@ -34,7 +37,6 @@ pub struct DropIn {
 pub struct Note {
     #[serde(flatten)]
     pub drop_in: DropIn,
-    pub value: u64,
     text: String,
 }
 
@@ -63,14 +65,40 @@ fn link_name<'a>(own: &str, others: impl Iterator<Item = &'a Path>, key: &str) -
     Some(format!("{last}.cgwarden-{key}.conf"))
 }
 
+/// The assignment that counts: the unit's file is read first, and then its drop-ins by name.
+fn in_effect(files: &BTreeMap<PathBuf, Vec<String>>) -> Option<&String> {
+    let order = |path: &Path| {
+        let is_drop_in = path.extension() == Some("conf".as_ref());
+        (
+            is_drop_in,
+            path.file_name().map(ToOwned::to_owned),
+            path.starts_with(root(true).join("system.control")),
+        )
+    };
+    files.iter().max_by_key(|(path, _)| order(path))?.1.last()
+}
+
 impl DropIn {
-    pub fn plan(unit: &Unit, files: &UnitFiles, property: &str, persists: bool) -> Self {
+    pub fn plan(
+        unit: &Unit,
+        files: &UnitFiles,
+        (property, value): (&str, u64),
+        persists: bool,
+    ) -> Self {
         let key = key_of(property);
         let name = format!("50-{key}.conf");
         let folder = if files.is_transient { "transient" } else { "system.control" };
         let dir = root(persists).join(folder).join(format!("{}.d", unit.name));
         let (unit, property, path) = (unit.clone(), property.to_owned(), dir.join(&name));
-        let mut new = Self { unit, property, persists, path, link: None, others: BTreeMap::new() };
+        let (link, others, first_text) = (None, BTreeMap::new(), fs::read_to_string(&path).ok());
+        let mut new =
+            Self { unit, property, persists, path, link, others, first: value, first_text };
+        let [runtime, persistent] =
+            [false, true].map(|it| Note::read(&new.note_path(it)).map(|it| it.drop_in));
+        if let Some(earlier) = if persists { &persistent } else { &runtime } {
+            new.first_text.clone_from(&earlier.first_text);
+        }
+        new.first = persistent.or(runtime).map_or(value, |it| it.first);
         new.others = new.others_among(&files.paths);
         new.link = link_name(&name, new.others.keys().map(|it| &**it), key).map(|it| dir.join(it));
         new
@@ -87,7 +115,9 @@ impl DropIn {
             it.parent() == self.path.parent()
                 && (it == self.path || it.is_symlink() || Some(it) == self.link.as_deref())
         };
-        let paths = paths.iter().chain(self.others.keys()).cloned().chain([self.persistent_path()]);
+        // One that this masks is no longer among the unit's files.
+        let masked = self.others.keys().filter(|it| it.file_name() == self.path.file_name());
+        let paths = paths.iter().chain(masked).cloned().chain([self.persistent_path()]);
         let others = paths.filter(|it| !(is_own(it) || self.persists && it.starts_with(RUNTIME)));
         let each = others.filter_map(|path| {
             let text = fs::read(&path).ok()?;
@@ -113,7 +143,7 @@ impl DropIn {
 
     /// Takes note that the property has been set. Only a person's word is later than a change to the
     /// unit's files that has yet to be loaded.
-    pub fn note(&self, value: u64, is_by_hand: bool) -> io::Result<()> {
+    pub fn note(&self, is_by_hand: bool) -> io::Result<()> {
         if let Some(runtime) = Note::read(&self.note_path(false)).filter(|_| self.persists) {
             runtime.withdraw()?;
         }
@@ -122,11 +152,19 @@ impl DropIn {
             earlier.link.filter(|it| Some(it) != self.link.as_ref()).map_or(Ok(()), remove)?;
             drop_in.others = if is_by_hand { drop_in.others } else { earlier.others };
         }
-        let note = Note { drop_in, value, text: fs::read_to_string(&self.path)? };
+        let note = Note { drop_in, text: fs::read_to_string(&self.path)? };
         fs::create_dir_all(root(self.persists).join("cgwarden"))?;
         let draft = path.with_extension("new");
         fs::write(&draft, serde_json::to_vec(&note)?)?;
         fs::rename(draft, path)
+    }
+
+    /// Takes back what would bring the agent's value back after a reboot.
+    pub fn unpersist(&self) -> io::Result<()> {
+        let Some(note) = Note::read(&self.note_path(true)) else { return Ok(()) };
+        note.withdraw()?;
+        let DropIn { path, first_text, .. } = note.drop_in;
+        first_text.filter(|_| !path.exists()).map_or(Ok(()), |text| fs::write(path, text))
     }
 
     /// Removes the drop-in that setting the property until the next boot has made.
@@ -156,9 +194,9 @@ impl Note {
         !own.path.exists() || own.others_among(&[]).get(&path) != own.others.get(&path)
     }
 
-    /// Whether the unit's files say something else of the key than they did.
+    /// Whether the unit's own files come to another value than they did.
     pub fn is_outdated(&self, files: &UnitFiles) -> bool {
-        self.drop_in.others_among(&files.paths) != self.drop_in.others
+        in_effect(&self.drop_in.others_among(&files.paths)) != in_effect(&self.drop_in.others)
     }
 
     /// Removes all that it has left, but for a drop-in that somebody else has written since.
@@ -191,6 +229,21 @@ mod tests {
             let name = link_name("50-MemoryMax.conf", others.iter().map(Path::new), "MemoryMax");
             assert_eq!(name.as_deref(), link);
         }
+    }
+
+    #[test]
+    fn only_the_last_assignment_counts() {
+        let last = |files: &[(&str, &str)]| {
+            let files = files
+                .iter()
+                .map(|(path, value)| (path.into(), vec!["1M".into(), value.to_string()]));
+            in_effect(&files.collect()).cloned().unwrap()
+        };
+        assert_eq!(
+            last(&[("/usr/web.service", "64M"), ("/etc/web.service.d/10.conf", "2G")]),
+            "2G"
+        );
+        assert_eq!(last(&[("/a/override.conf", "64M"), ("/b/10.conf", "2G")]), "64M");
     }
 
     #[test]

@@ -12,6 +12,7 @@ use crate::owner::reactor;
 
 /// `systemctl set-property` sends no signal, so its file is looked at this often.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const RELOADS_TIMEOUT: Duration = Duration::from_secs(60);
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub fn follow(connector: Connector) -> io::Result<()> {
@@ -40,13 +41,13 @@ fn listen(connector: &Connector) -> Result<(), BusError> {
     let outcome = (|| {
         let mut has_reloaded = true;
         loop {
-            for note in Note::all() {
-                if note.is_replaced() {
-                    note.withdraw().map_err(BusError::DropIn)?;
-                } else if has_reloaded {
-                    connector
-                        .converse(soon() + CALL_TIMEOUT, async |bus| give_way(bus, &note).await)?;
-                }
+            let (replaced, notes): (Vec<_>, Vec<_>) =
+                Note::all().into_iter().partition(Note::is_replaced);
+            replaced.iter().try_for_each(Note::withdraw).map_err(BusError::DropIn)?;
+            if has_reloaded {
+                connector.converse(Instant::now() + RELOADS_TIMEOUT, async |bus| {
+                    give_way(bus, &notes).await
+                })?;
             }
             has_reloaded = match reactor::wait(Instant::now() + LOOK_INTERVAL, reloads.next())? {
                 Some(Some(Ok(signal))) => {
@@ -61,21 +62,27 @@ fn listen(connector: &Connector) -> Result<(), BusError> {
     outcome
 }
 
-/// Withdraws a size if systemd has loaded a change to the unit's own, and puts that in force.
-async fn give_way(bus: &Bus, note: &Note) -> Result<(), BusError> {
-    let (unit, property) = (&note.drop_in.unit, &*note.drop_in.property);
-    if !note.is_outdated(&bus.files(unit).await?) || bus.needs_reload(unit).await? {
+/// Withdraws each size if systemd has loaded a change to the unit's own, and puts that in force.
+async fn give_way(bus: &Bus, notes: &[Note]) -> Result<(), BusError> {
+    let mut outdated = Vec::new();
+    for note in notes {
+        let unit = &note.drop_in.unit;
+        if note.is_outdated(&bus.files(unit).await?) && !bus.needs_reload(unit).await? {
+            outdated.push(note);
+        }
+    }
+    if outdated.is_empty() {
         return Ok(());
     }
-    tracing::info!(
-        "{} has a new {property} of its own, which takes the place of cgwarden's",
-        unit.name
-    );
-    note.withdraw().map_err(BusError::DropIn)?;
-    if bus.get(unit, property).await? == note.value {
-        bus.reload().await?;
-    }
+    outdated.iter().try_for_each(|it| it.withdraw()).map_err(BusError::DropIn)?;
+    bus.reload().await?;
     // After a reload systemd may put off its writes until some other unit starts.
-    bus.set(unit, &[(property, bus.get(unit, property).await?)], false).await?;
-    note.drop_in.remove_runtime().map_err(BusError::DropIn)
+    for Note { drop_in, .. } in outdated {
+        let (unit, property) = (&drop_in.unit, &*drop_in.property);
+        tracing::info!("{} has a new {property} of its own, in place of cgwarden's", unit.name);
+        bus.set(unit, &[(property, bus.get(unit, property).await?)], false).await?;
+        drop_in.remove_runtime().map_err(BusError::DropIn)?;
+    }
+    // Otherwise `systemctl` would say that the unit has changed on disk.
+    bus.reload().await
 }

@@ -56,7 +56,7 @@ fn a_size_sticks(owner: Owner) {
 }
 
 fn it_goes_by_its_names(owner: Owner) {
-    let _daemon =
+    let mut daemon =
         Daemon::start("[[rule]]\nlabel = 'com.docker.compose.service=d*'\nlimits.memory = '128Mi'");
     owner.start().launch("--rm --name brief", "true");
     let container = Owned::start(owner, "web", &format!("--memory 900m {COMPOSE}"));
@@ -71,6 +71,9 @@ fn it_goes_by_its_names(owner: Owner) {
     }
     let labels = r#"name="web",image="localhost/base:1",compose_project="shop""#;
     assert_eq!(Metrics::scrape().value("cgwarden_container_info", labels), Some(1.0));
+    daemon.restart();
+    eventually("it has its name again", || cgwarden("containers").stdout.contains(" web "));
+    assert!(events("--kind released").is_empty());
     let unit = Owned::start(Owner::Systemd, "db", "");
     cgwarden("resize db --set cpu=1")
         .exits(2)

@@ -45,6 +45,16 @@ fn kill_ends_a_job_and_nothing_else() {
 }
 
 #[test]
+fn a_child_has_its_grace_though_the_command_ends_at_once() {
+    let child = r#"sh -c 'trap \"sleep 1; echo saved; exit\" TERM; echo ready; sleep 1000 & wait'"#;
+    let mut job = Process::start(&format!(r#"cgwarden run --name job -- sh -c "{child}; true""#));
+
+    cgwarden("kill job --grace 1m").succeeds();
+
+    job.wait().exits(143).prints("saved");
+}
+
+#[test]
 fn a_command_that_leaves_its_container_is_warned_of() {
     let elsewhere = Cgroup::new("elsewhere");
     let mut job = Process::start("cgwarden run --name job -- workload idle");

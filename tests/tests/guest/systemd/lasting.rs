@@ -79,6 +79,21 @@ fn a_size_outlasts_a_reload_and_gives_way_to_the_administrators_next() {
 }
 
 #[test]
+fn only_the_limits_that_an_edit_changes_give_way_and_all_of_those() {
+    let (_daemon, service) = (Daemon::start(""), installed("edit", "MemoryMax=64M\nTasksMax=10"));
+    service.resize("--set cpu=1,memory=256Mi,pids=50").succeeds();
+
+    service.edit("MemoryMax=64M\nTasksMax=20\nCPUQuota=30%");
+    super::reload();
+
+    eventually("both have won", || {
+        service.limits().0 == Some(300) && service.cgroup.number("pids.max") == 20
+    });
+    eventually("systemd is content", || service.show("NeedDaemonReload") == "no");
+    assert!(service.has_memory(256));
+}
+
+#[test]
 fn only_a_size_that_persists_is_there_without_what_a_reboot_clears() {
     let service = installed("persist", "");
     service.edit("MemoryMax=64M");
@@ -93,6 +108,11 @@ fn only_a_size_that_persists_is_there_without_what_a_reboot_clears() {
     run("rm -r /run/systemd/system.control /run/systemd/cgwarden").succeeds();
     reload();
     assert!(service.has_memory(128));
+
+    cgwarden(&format!("release {} --restore", service.name)).succeeds();
+    run("rm -rf /run/systemd/system.control /run/systemd/cgwarden").succeeds();
+    reload();
+    assert!(service.has_memory(64));
     Service::start("sleep 1000").resize("--set cpu=1 --persist").exits(1).complains("a unit file");
 }
 

@@ -55,9 +55,11 @@ mod unified {
         });
 
         cgwarden("release web").succeeds();
-        eventually("its own is back", || {
-            unit.cgroup.read("memory.high") == (256 * MIB).to_string()
-        });
+        eventually("its own is out of the way", || unit.cgroup.number("memory.high") == 512 * MIB);
+        run("pkill -x workload").succeeds();
+        eventually("it is empty", || unit.cgroup.memory() < 10 * MIB);
+        cgwarden("release web --restore").succeeds();
+        assert_eq!([unit.stated_limit(), unit.cgroup.number("memory.high")], [48 * MIB, 24 * MIB]);
     }
 
     #[test]

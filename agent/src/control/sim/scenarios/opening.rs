@@ -212,3 +212,27 @@ fn one_that_is_to_stay_open_is_adopted_at_what_it_needs() {
             > Some(200 * MIB)
     );
 }
+
+#[test]
+fn an_open_container_is_not_sized_below_what_it_holds() {
+    let mut world = scaled(UNIT, "autoscale.open = true");
+    world.hold(UNIT, 300);
+    assert_eq!(world.resize(UNIT, "memory=48Mi").outcome, Outcome::Refused);
+}
+
+#[test]
+fn closes_that_have_failed_do_not_hold_up_a_stop() {
+    let mut world = scaled(UNIT, "");
+    world.hold(UNIT, 42);
+    for _ in 0..70 {
+        world.advance(seconds(1), |_| ());
+        world.pass();
+        while world.progress(0, Fault::Fails) {}
+    }
+    world.kernel.taken = Kernel::MEMORY - 128 * MIB;
+
+    world.hold(UNIT, 71);
+    world.wait(5);
+
+    assert_eq!(world.memory(UNIT), Some(72));
+}

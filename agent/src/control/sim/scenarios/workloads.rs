@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use cgwarden_common::model::{Bytes, EngineNames, Limit, OomKill, Resource};
+use cgwarden_common::model::{Bytes, EngineNames, Identity, Limit, OomKill, Resource};
 use serde_json::json;
 
 use super::*;
+use crate::control::sim::kernel::Kernel;
 use crate::control::{Autoscale, Launch};
 use crate::identity;
 
@@ -216,4 +217,72 @@ fn a_request_that_lies_idle_keeps_no_neighbour_throttled() {
     world.cgroup("/busy").demand = 0;
     world.wait(60);
     assert_eq!(cpu(&mut world), (Some(500), Some(500)));
+}
+
+fn container(name: Option<&str>) -> Option<Arc<Identity>> {
+    let mut identity = identity::of(&path(&format!("/docker/{}", "a".repeat(64))))?;
+    identity.engine = name.map(|it| EngineNames { container_name: it.into(), ..<_>::default() });
+    Some(Arc::new(identity))
+}
+
+#[test]
+fn a_container_without_its_name_gets_no_later_rule_and_loses_none() {
+    let rules = "[[rule]]\ncontainer = 'db'\nlimits.memory = '1Gi'\n\
+                 [[rule]]\nmatch = '/unit/*'\nlimits.memory = '128Mi'";
+    let mut world = node(4_096, rules);
+    world.kernel.create(&path(UNIT)).identity = container(None);
+    world.wait(5);
+    assert_eq!(world.memory(UNIT), None);
+    world.cgroup(UNIT).identity = container(Some("db"));
+    world.wait(1);
+
+    world.cgroup(UNIT).identity = container(None);
+    world.restart();
+    world.wait(5);
+
+    assert_eq!((world.memory(UNIT), world.charged()), (Some(1_024), 1_024));
+}
+
+#[test]
+fn an_idle_replica_does_not_speak_for_its_workload() {
+    let mut world = node(
+        4_096,
+        "[[rule]]\ncontainer = '*'\nlimits.memory = '64Mi'\nautoscale.max.memory = '1Gi'",
+    );
+    let start = |world: &mut World, cgroup| {
+        world.kernel.create(&path(cgroup)).identity = container(Some("db"));
+        world.wait(130);
+    };
+    start(&mut world, UNIT);
+    start(&mut world, "/unit/idle");
+    world.hold(UNIT, 300);
+    world.resize("/unit/idle", "pids=9");
+
+    start(&mut world, "/unit/next");
+
+    assert!(world.memory("/unit/next") > Some(330));
+}
+
+#[test]
+fn a_head_start_takes_only_what_is_free_and_what_the_ledger_has() {
+    let (mut world, _) = grown(RULE);
+    world.kernel.create(&path("/other")).need = Kernel::MEMORY - (2_048 + 200) * MIB;
+    start(&mut world, 64);
+    assert_eq!(world.memory(UNIT), Some(200));
+
+    world.remove(UNIT);
+    world.cgroup("/other").need = 0;
+    world.resize("/other", "memory=4000Mi");
+    start(&mut world, 64);
+    assert_eq!(world.memory(UNIT), Some(64));
+}
+
+#[test]
+fn what_a_released_unit_was_left_with_does_not_become_its_own() {
+    let (mut world, limit) = grown(RULE);
+    world.ask(act(UNIT, Action::Release)).unwrap();
+
+    start(&mut world, limit);
+
+    assert_eq!(world.memory(UNIT), Some(64));
 }
