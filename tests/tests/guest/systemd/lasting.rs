@@ -83,7 +83,7 @@ fn only_the_limits_that_an_edit_changes_give_way_and_all_of_those() {
     let (_daemon, service) = (Daemon::start(""), installed("edit", "MemoryMax=64M\nTasksMax=10"));
     service.resize("--set cpu=1,memory=256Mi,pids=50").succeeds();
 
-    service.edit("MemoryMax=64M\nTasksMax=20\nCPUQuota=30%");
+    service.write_unit("MemoryMax=1G\nMemoryMax=64M\nTasksMax=20\nCPUQuota=30%");
     super::reload();
 
     eventually("both have won", || {
@@ -109,6 +109,7 @@ fn only_a_size_that_persists_is_there_without_what_a_reboot_clears() {
     reload();
     assert!(service.has_memory(128));
 
+    service.resize("--set memory=96Mi").succeeds();
     cgwarden(&format!("release {} --restore", service.name)).succeeds();
     run("rm -rf /run/systemd/system.control /run/systemd/cgwarden").succeeds();
     reload();

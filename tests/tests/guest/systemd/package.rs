@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use cgwarden_tests::{
-    Cgroup, Daemon, Layout, MIB, Metrics, Output, PORT, eventually, fetch, machine, run,
+    Cgroup, Daemon, Layout, MIB, Metrics, Output, PORT, Process, eventually, fetch, machine, run,
 };
 
 use super::Service;
+use crate::owned::{Owned, Owner};
 
 const OVERRIDES: &str = "/run/systemd/system/cgwarden.service.d";
 
@@ -16,6 +17,11 @@ const RULES: &str = "
 match = '/scaled'
 limits.memory = '64Mi'
 autoscale.max.memory = '256Mi'
+
+[[rule]]
+unit = 'grower'
+limits.memory = '64Mi'
+autoscale.max.memory = '512Mi'
 
 [[rule]]
 match = '/polled/*'
@@ -75,6 +81,7 @@ fn a_service_shows_up_and_is_resized() {
     assert_eq!(row["cpu_source"], "ebpf");
 
     installed(&format!("resize {} --set cpu=250m,memory=64Mi", service.cgroup)).succeeds();
+    assert!(Path::new(&format!("/run/systemd/cgwarden/{}.MemoryMax.json", service.name)).exists());
     assert_eq!(service.limits(), (Some(250), Some(64)));
     assert_eq!(service.show("MemoryMax"), "67108864");
 }
@@ -106,6 +113,22 @@ fn a_container_is_rescued_and_no_throttle_outlasts_the_unit() {
     override_unit("[Service]\nRestart=no");
     run("systemctl kill --signal KILL cgwarden").succeeds();
     eventually("the guardian lifts it", || scaled.read("memory.high") == "max");
+}
+
+fn a_unit_grows_through_an_upgrade() {
+    let unit = Owned::start(Owner::Systemd, "grower", "");
+    unit.await_limit(64);
+    let is_braked = machine().layout == Layout::V2;
+    let grow = || Process::spawn(unit.command("workload grow --mib 200 --every 80ms"));
+    let _grower = is_braked.then(grow);
+
+    run("dpkg --install /cgwarden.deb").succeeds();
+
+    await_readiness();
+    eventually("it has it all", || {
+        !is_braked || unit.cgroup.memory() > 200 * MIB || unit.cgroup.oom_kills() > 0
+    });
+    assert_eq!(unit.cgroup.oom_kills(), 0);
 }
 
 fn the_watchdog_is_fed() {
@@ -147,8 +170,7 @@ fn the_deb_installs_a_unit_under_which_every_feature_works() {
     let log = run("journalctl --unit cgwarden --no-pager").succeeds().prints("started").stdout;
     assert!(!log.contains("WARN"), "{log}");
 
-    run("dpkg --install /cgwarden.deb").succeeds();
-    await_readiness();
+    a_unit_grows_through_an_upgrade();
     assert_ne!(main_pid(), before);
     assert_eq!(fs::read_to_string(Daemon::CONFIG).unwrap(), RULES);
     installed("history --oom").succeeds().prints("/cgwarden/leak");

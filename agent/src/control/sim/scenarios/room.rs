@@ -1,3 +1,5 @@
+use cgwarden_common::model::Resource;
+
 use super::super::mixes::{Fate, Job, run};
 use crate::control::Effect;
 
@@ -129,4 +131,16 @@ fn nobody_is_stopped_a_moment_before_an_unused_loan_can_go_back() {
     ]);
 
     assert_eq!(fates, [Fate::Finished; 5]);
+}
+
+#[test]
+fn what_is_left_of_the_room_is_granted_in_whole_mebibytes() {
+    let (_, mut world) = run(&[Job::scaled(0, 1, 850)]);
+    world.kernel.taken += (700 << 20) + 12_345;
+
+    for mib in [30, 60, 120, 250] {
+        world.hold("/job0", mib);
+    }
+
+    assert_eq!(world.limit("/job0", &Resource::Memory), Some(259 << 20));
 }
