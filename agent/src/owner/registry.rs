@@ -229,6 +229,10 @@ struct Journalled<C> {
     /// The limits below it that rise along, once the owner has done its part.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     inner: Vec<Step>,
+    /// A stop's memory limit, which is written ahead of the owner. That wipes the brake first, and a limit
+    /// that lands below the usage kills more processes than one that is run into.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ahead: Vec<Step>,
     /// No room is made for its memory limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_stop: bool,
@@ -296,8 +300,13 @@ impl<O: Owner> AnyOwner for O {
         let no_swap =
             shrink.as_ref().filter(|_| may_swap).map_or(Ok(None), Shrink::no_swap_step)?;
         let (throttle, suspends_swap) = (shrink.and_then(|it| it.throttle), no_swap.is_some());
+        let stopped =
+            Control::find(all, cgroup, &Resource::Memory).zip(size.limits.get(&Resource::Memory));
+        let stopped = stopped.filter(|_| is_stop && !self.capabilities(all, cgroup).keeps_size);
+        let ahead = stopped
+            .map_or(Ok(Vec::new()), |(it, limit)| it.limit_steps(limit, &Limits::default()))?;
         let writes =
-            serde_json::to_value(Journalled { changes, throttle, no_swap, inner, is_stop })?;
+            serde_json::to_value(Journalled { changes, throttle, no_swap, inner, ahead, is_stop })?;
         Ok(Plan {
             writes: Writes(writes),
             before,
@@ -321,7 +330,7 @@ impl<O: Owner> AnyOwner for O {
         writes: &Writes,
         deadline: Instant,
     ) -> Result<(), Failure> {
-        let Journalled { changes, throttle, no_swap, inner, is_stop } =
+        let Journalled { changes, throttle, no_swap, inner, ahead, is_stop } =
             Journalled::deserialize(&writes.0)?;
         let is_left_to_owner =
             |it: &Shrink| it.throttle.is_some() && self.capabilities(all, cgroup).keeps_size;
@@ -337,15 +346,16 @@ impl<O: Owner> AnyOwner for O {
         if !shrink.as_ref().is_some_and(Shrink::reclaims_in_write) {
             no_swap.iter().try_for_each(Step::undo)?;
         }
+        ahead.iter().try_for_each(Step::apply)?;
         self.apply(all, cgroup, &changes, shrink.as_ref(), deadline)?;
         no_swap.iter().try_for_each(Step::undo)?;
         Ok(inner.iter().try_for_each(Step::apply)?)
     }
 
     fn undo_writes(&self, writes: &Writes) -> Result<(), Failure> {
-        let Journalled { changes, throttle, no_swap, inner, .. } =
+        let Journalled { changes, throttle, no_swap, inner, ahead, .. } =
             Journalled::deserialize(&writes.0)?;
-        let own = inner.iter().rev().chain(&throttle).chain(&no_swap);
+        let own = inner.iter().rev().chain(&ahead).chain(&throttle).chain(&no_swap);
         let undone = own.map(Step::undo).fold(Ok(()), Result::and);
         self.undo(&changes)?;
         Ok(undone?)

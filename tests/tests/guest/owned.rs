@@ -7,9 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use cgwarden_tests::{
-    Cgroup, Layout, MIB, Output, Process, cgwarden, command, eventually, machine, run,
-};
+use cgwarden_tests::{Cgroup, Layout, MIB, Output, Process, command, eventually, machine, run};
 
 const MEDDLING_PAUSE: Duration = Duration::from_secs(1);
 
@@ -181,10 +179,7 @@ impl Owned {
         let meddle = |lines: &[String]| {
             let rounds = lines.iter().cycle().take_while(|_| !is_over.load(Ordering::Relaxed));
             // Without a pause they would leave an emulated guest no time for the bursts.
-            rounds
-                .map(|line| run(line).succeeds())
-                .inspect(|_| thread::sleep(MEDDLING_PAUSE))
-                .count()
+            rounds.map(|line| insist(line)).inspect(|_| thread::sleep(MEDDLING_PAUSE)).count()
         };
         thread::scope(|scope| {
             let meddlers = [reloads.to_vec(), [&resizes[..], &[update]].concat()]
@@ -193,7 +188,7 @@ impl Owned {
                 for _ in 0..count {
                     self.await_limit(48);
                     self.run("workload spike --mib 300 --hold 1ms").succeeds();
-                    cgwarden(&format!("resize {name} --set memory=48Mi")).succeeds();
+                    insist(&format!("cgwarden resize {name} --set memory=48Mi"));
                 }
             });
             let outcome = bursts.join();
@@ -211,6 +206,13 @@ impl Drop for Owned {
         let verb = if self.owner == Owner::Systemd { "stop" } else { "rm --force" };
         self.owner.ask(&format!("{verb} {}", self.name));
     }
+}
+
+/// In an emulated guest, one reload can keep an owner from answering for longer than anyone waits.
+fn insist(line: &str) {
+    let mut attempts = std::iter::repeat_with(|| run(line)).take(5);
+    let is_answered = |it: &Output| !it.stderr.contains("did not answer in time");
+    attempts.find(is_answered).expect("its owner answers").succeeds();
 }
 
 /// A rule for memory from 48 MiB to 512.

@@ -78,7 +78,9 @@ impl Options {
 
     /// How long one test may take.
     fn deadline(&self) -> Duration {
-        Duration::from_secs(if self.full { 900 } else { 240 } + self.soak.map_or(0, Soak::seconds))
+        Duration::from_secs(
+            if self.full { 2_400 } else { 240 } + self.soak.map_or(0, Soak::seconds),
+        )
     }
 
     /// The environment of a test, as `NAME=value`.

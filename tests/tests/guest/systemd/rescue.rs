@@ -49,14 +49,16 @@ mod unified {
         let unit = Owned::start(Owner::Systemd, "web", "-p MemoryMax=48M -p MemoryHigh=24M");
         eventually("it has a brake", || unit.cgroup.read("memory.high") == (36 * MIB).to_string());
 
-        let _holder = Process::spawn(unit.command("workload hold --mib 150"));
+        let mut holder =
+            Process::spawn(unit.command("echo $$ >/data/pid; exec workload hold --mib 150"));
         eventually("it has settled", || {
             unit.cgroup.memory() > 150 * MIB && unit.stated_limit() < 300 * MIB
         });
 
         cgwarden("release web").succeeds();
         eventually("its own is out of the way", || unit.cgroup.number("memory.high") == 512 * MIB);
-        run("pkill -x workload").succeeds();
+        run("sh -c 'kill $(cat /data/pid)'").succeeds();
+        holder.wait();
         eventually("it is empty", || unit.cgroup.memory() < 10 * MIB);
         cgwarden("release web --restore").succeeds();
         assert_eq!([unit.stated_limit(), unit.cgroup.number("memory.high")], [48 * MIB, 24 * MIB]);
@@ -71,7 +73,7 @@ mod unified {
         unit.run("workload spike --mib 300").exits(137);
 
         assert_eq!(unit.stated_limit(), 128 * MIB);
-        assert!(unit.cgroup.number("memory.peak") < 160 * MIB);
+        assert!(unit.cgroup.number("memory.peak") <= 129 * MIB && unit.cgroup.oom_kills() == 1);
     }
 
     #[test]
