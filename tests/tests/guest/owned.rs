@@ -50,7 +50,7 @@ impl Owner {
             Self::Podman => _ = run("systemctl start podman.socket").succeeds(),
         }
         if self.ask(&format!("image inspect {IMAGE}")).status != 0 {
-            let script = "cd $(mktemp -d); mkdir -m 1777 tmp run; ln -s usr/bin usr/lib usr/lib64 .; tar cf /tmp/base.tar .";
+            let script = "cd $(mktemp -d); chmod 755 .; mkdir -m 1777 tmp run; ln -s usr/bin usr/lib usr/lib64 .; tar cf /tmp/base.tar .";
             run(&format!("sh -ec '{script}'")).succeeds();
             self.ask(&format!("import /tmp/base.tar {IMAGE}")).succeeds();
         }

@@ -29,6 +29,9 @@ pub const ENGINES: [Runtime; 2] = [Runtime::Docker, Runtime::Podman];
 /// How long an engine gets to answer where the caller sets no deadline.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How often an update is made, if others overwrite it.
+const ATTEMPTS: usize = 4;
+
 pub struct Engine {
     client: EngineClient,
     config: watch::Receiver<Arc<Config>>,
@@ -106,6 +109,17 @@ impl Engine {
             ContainerUpdateBody { restart_policy: changes.restart_policy.clone(), ..update.into() };
         self.call(deadline, async |it| it.update_container(&changes.container_id, body).await)
     }
+
+    /// A `podman update` reads all the settings before it waits for its turn, so one that began during
+    /// ours puts the old ones back. An inspection waits for that in turn.
+    fn is_overwritten(
+        &self,
+        EngineChanges { container_id, had, update, .. }: &EngineChanges,
+    ) -> bool {
+        let is_back = |now: Settings| !now.have(*update) && now.have(had.undoing(*update));
+        self.client.engine == Runtime::Podman
+            && self.inspect(container_id).is_ok_and(|it| is_back(it.0))
+    }
 }
 
 impl Owner for Engine {
@@ -161,8 +175,13 @@ impl Owner for Engine {
         shrink: Option<&Shrink>,
         deadline: Instant,
     ) -> Result<(), Failure> {
-        shrink.map_or(Ok(()), |it| it.make_room(deadline))?;
-        self.update(changes, changes.update, deadline)?;
+        for _ in 0..ATTEMPTS {
+            shrink.map_or(Ok(()), |it| it.make_room(deadline))?;
+            self.update(changes, changes.update, deadline)?;
+            if !self.is_overwritten(changes) {
+                break;
+            }
+        }
         // A container that is restarting is answered for, with nothing written.
         super::confirm(&changes.outcomes, deadline)?;
         let found = Control::find(all, cgroup, &Resource::Cpu).and_then(|it| it.request());

@@ -15,10 +15,12 @@ fn docker() -> Owner {
 }
 
 fn a_size_sticks(owner: Owner) {
+    // On v1 crun's child keeps a CPU limit from going down.
+    let cpus = if owner == Owner::Podman && machine().layout != Layout::V2 { 0.25 } else { 1.0 };
     let container = Owned::start(
         owner.start(),
         "web",
-        "--memory 64m --memory-swap 64m --cpus 1 --restart always",
+        &format!("--memory 64m --memory-swap 64m --cpus {cpus} --restart always"),
     );
     let inspect = |what: &str| {
         owner.ask(&format!("inspect --format {{{{.HostConfig.{what}}}}} web")).succeeds().stdout
