@@ -26,6 +26,7 @@ fn a_size_sticks(owner: Owner) {
         owner.ask(&format!("inspect --format {{{{.HostConfig.{what}}}}} web")).succeeds().stdout
     };
 
+    eventually("its engine is up", || cgwarden("resize web --set cpu=2 --dry-run").status == 0);
     cgwarden("resize web --set memory=256Mi,cpu=500m,pids=50").succeeds();
 
     let check = || {
