@@ -1,5 +1,6 @@
 //! Serves a router to clients that may be slow, greedy or many.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
 use super::error::ApiError;
@@ -27,7 +29,8 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// What a listener's clients are allowed.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
-    /// How many are served at once. The others wait in the kernel's queue.
+    /// How many are served at once. One more from the network ends the oldest of the host that has the
+    /// most, so that no host can keep out another. Any other waits.
     pub connections: usize,
     pub body_bytes: usize,
     /// For how long a request's head may be in coming, and then its body.
@@ -55,8 +58,25 @@ impl Allowance {
     };
 }
 
+/// Where a connection comes from.
+pub trait Peer {
+    fn host(&self) -> Option<IpAddr>;
+}
+
+impl Peer for std::net::SocketAddr {
+    fn host(&self) -> Option<IpAddr> {
+        Some(self.ip())
+    }
+}
+
+impl Peer for tokio::net::unix::SocketAddr {
+    fn host(&self) -> Option<IpAddr> {
+        None
+    }
+}
+
 /// Never returns.
-pub async fn serve(mut listener: impl Listener, router: Router, allowance: Allowance) {
+pub async fn serve(mut listener: impl Listener<Addr: Peer>, router: Router, allowance: Allowance) {
     let refuse = |status, why| async move || ApiError::new(status, why);
     let router = router
         .fallback(refuse(StatusCode::NOT_FOUND, "no such route is served here"))
@@ -70,15 +90,30 @@ pub async fn serve(mut listener: impl Listener, router: Router, allowance: Allow
         .max_buf_size(BUFFER_BYTES)
         .keep_alive(allowance.lifetime.is_none());
     let permits = Arc::new(Semaphore::new(allowance.connections));
-    while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
-        let (stream, _) = listener.accept().await;
+    let mut open = Vec::new();
+    loop {
+        let (stream, peer) = listener.accept().await;
+        open.retain(|(_, task): &(_, AbortHandle)| !task.is_finished());
+        if permits.available_permits() == 0 {
+            end_one(&mut open);
+        }
+        let Ok(permit) = Arc::clone(&permits).acquire_owned().await else { return };
         let connection =
             http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-        tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             // How a connection ends is the client's affair, and would let it fill the log.
             let _ = timeout(allowance.lifetime.unwrap_or(Duration::MAX), connection).await;
             drop(permit);
         });
+        open.extend(peer.host().map(|host| (host, task.abort_handle())));
+    }
+}
+
+/// `open` has the oldest first.
+fn end_one(open: &mut Vec<(IpAddr, AbortHandle)>) {
+    let count = |host| open.iter().filter(|(other, _)| *other == host).count();
+    if let Some(index) = (0..open.len()).rev().max_by_key(|index| count(open[*index].0)) {
+        open.remove(index).1.abort();
     }
 }
 
@@ -184,12 +219,19 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn one_connection_too_many_waits_for_a_permit() {
-        let address = start(Allowance { connections: 1, ..LONG_TIMEOUTS }).await;
-        let first = send(address, "GET /never HTTP/1.1\r\n\r\n").await;
-        let second = send(address, &echo("\r\n")).await;
-        assert!(timeout(SHORT_TIMEOUT, second.peek(&mut [0])).await.is_err());
-        drop(first);
-        assert!(answer(second).await.contains(" 200 "));
+    async fn a_host_that_takes_every_connection_loses_its_own_and_keeps_nobody_out() {
+        let address = start(Allowance { connections: 3, ..LONG_TIMEOUTS }).await;
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.2:0".parse().unwrap()).unwrap();
+        let mut slow_probe = socket.connect(address).await.unwrap();
+
+        let mut flood = Vec::new();
+        for request in ["", "GET /never HTTP/1.1\r\n\r\n"].repeat(20) {
+            flood.push(send(address, request).await);
+        }
+
+        assert!(answer(send(address, &echo("\r\n")).await).await.contains(" 200 "));
+        slow_probe.write_all(echo("\r\n").as_bytes()).await.unwrap();
+        assert!(answer(slow_probe).await.contains(" 200 "));
     }
 }
