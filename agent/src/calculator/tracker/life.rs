@@ -8,6 +8,7 @@ use cgwarden_common::model::{
 };
 use jiff::Timestamp;
 
+use super::kills::KillCounter;
 use super::need::NeedTracker;
 use crate::calculator::window::PeakWindow;
 use crate::calculator::{Life, Observation, Removal};
@@ -40,6 +41,7 @@ pub struct Cgroup {
     /// Two earlier moments with the CPU time used until then, the older first.
     marks: [Option<(Nanos, Nanos)>; 2],
     victims: Vec<OomKill>,
+    pub kills: KillCounter,
 }
 
 impl Cgroup {
@@ -55,6 +57,7 @@ impl Cgroup {
             need: NeedTracker::new(first.born),
             marks: [None, first.born.map(|born| (born, Nanos(0)))],
             victims: Vec::new(),
+            kills: KillCounter::new(first.born.is_some()),
         }
     }
 
@@ -124,7 +127,8 @@ impl Cgroup {
         replaced
     }
 
-    pub fn remember(&mut self, kill: &OomKill) {
+    pub fn remember(&mut self, kill: &OomKill, now: Nanos) {
+        self.kills.describe(now);
         if self.victims.len() < MAX_VICTIMS {
             self.victims.push(kill.clone());
         }
@@ -158,6 +162,7 @@ impl Cgroup {
         });
         parts.for_each(|part| readings.fill_from(&part.readings));
         if let Some(memory) = &mut readings.memory {
+            memory.oom_kills = memory.oom_kills.map(|it| self.kills.count(now, it));
             // The kernel's own high-water mark is exact, so it gives the height of a new record.
             let record =
                 memory.peak.filter(|&peak| self.lifetime_peak.is_some_and(|old| peak > old));

@@ -1,6 +1,7 @@
 //! Joins what a calculator saw in each hierarchy into one cgroup a path, and follows each from its
 //! first observation to its final record.
 
+mod kills;
 mod life;
 mod need;
 
@@ -38,6 +39,7 @@ pub struct CgroupTracker {
     by_key: FxHashMap<Key, usize>,
     cgroups: slab::Slab<Cgroup>,
     unlisted_reports: Timer,
+    lost_events: u64,
 }
 
 impl CgroupTracker {
@@ -52,6 +54,7 @@ impl CgroupTracker {
             by_path: BTreeMap::new(),
             by_key: FxHashMap::default(),
             cgroups: slab::Slab::new(),
+            lost_events: 0,
             unlisted_reports: Timer::new(Duration::from_secs(3600)),
         }
     }
@@ -108,8 +111,11 @@ impl CgroupTracker {
         }
         for notice in &notices {
             if let Notice::OomKill(kill) = notice {
-                self.attribute(kill);
+                self.attribute(kill, now.monotonic);
             }
+        }
+        if std::mem::replace(&mut self.lost_events, health.lost_events) != health.lost_events {
+            self.cgroups.iter_mut().for_each(|(_, it)| it.kills.doubt());
         }
 
         let mut samples = Vec::with_capacity(observations.len().min(self.cgroups.len()));
@@ -173,13 +179,13 @@ impl CgroupTracker {
         self.cgroups[index].observe(observation, now);
     }
 
-    fn attribute(&mut self, kill: &OomKill) {
+    fn attribute(&mut self, kill: &OomKill, now: Nanos) {
         for path in kill.cgroup.ancestors() {
             let holders = self.by_path.get(&path).into_iter().flatten();
             let at_the_time =
                 holders.copied().rfind(|&index| self.cgroups[index].started_at <= Some(kill.at));
             if let Some(index) = at_the_time {
-                self.cgroups[index].remember(kill);
+                self.cgroups[index].remember(kill, now);
             }
         }
     }
