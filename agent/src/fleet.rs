@@ -15,7 +15,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use tokio::task::{JoinError, spawn_blocking};
 
 /// How the chart marks the agents' pods, and names their port.
-const LABELS: &str = "app.kubernetes.io/name=cgwarden,app.kubernetes.io/component=agent";
+pub const AGENT_LABELS: &str = "app.kubernetes.io/name=cgwarden,app.kubernetes.io/component=agent";
 const PORT: &str = "metrics";
 
 #[derive(Debug, thiserror::Error)]
@@ -117,7 +117,7 @@ impl Fleet {
     pub async fn agents(&self) -> Result<Vec<Agent>, FleetError> {
         let (pods, nodes) = (self.pods(), Api::<Node>::all(self.client.clone()));
         let [labelled, cordoned] =
-            [cached().labels(LABELS), cached().fields("spec.unschedulable=true")];
+            [cached().labels(AGENT_LABELS), cached().fields("spec.unschedulable=true")];
         let (pods, cordoned) = tokio::join!(pods.list(&labelled), nodes.list_metadata(&cordoned));
         let pods = pods.map_err(failed_to("list the agents"))?;
         let cordoned = cordoned.map_err(failed_to("list the nodes"))?;
@@ -159,7 +159,7 @@ impl Fleet {
     /// The agents' pods, and the work that keeps them up to date.
     pub fn watch_agents(&self) -> (Store<Pod>, impl Future<Output = ()> + use<>) {
         let (store, writer) = reflector::store();
-        let events = watcher(self.pods(), watcher::Config::default().labels(LABELS));
+        let events = watcher(self.pods(), watcher::Config::default().labels(AGENT_LABELS));
         let events = events.modify(|pod| pod.metadata.managed_fields = None).reflect(writer);
         (store, despite_errors(events, "the agents").for_each(async |_| {}))
     }

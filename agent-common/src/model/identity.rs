@@ -6,6 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::Resources;
+
 /// What a cgroup's path says about it. Only the cgroup of a pod, container or unit itself has one,
 /// and not those below it, so a sum over one [`Role`] counts each once.
 #[skip_serializing_none]
@@ -25,6 +27,10 @@ pub struct Identity {
     /// What the API server calls that pod and container, once it has said.
     #[serde(flatten)]
     pub names: Option<PodNames>,
+    /// What made that pod, as in `deployment/web`.
+    pub workload: Option<String>,
+    /// What that pod or container requests, or last requested.
+    pub requests: Option<Resources>,
     /// The id of the container that it is, or monitors.
     pub container_id: Option<String>,
     /// The runtime of that container, where the path names one.
@@ -46,6 +52,8 @@ impl Identity {
             pod: None,
             engine: None,
             names: None,
+            workload: None,
+            requests: None,
             container_id: None,
             runtime: None,
             unit: None,

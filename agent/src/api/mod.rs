@@ -17,7 +17,7 @@ mod survey;
 pub use self::client::{Client, ClientError};
 pub use self::extender::Extender;
 pub use self::headroom::{HeadroomQuery, HeadroomReport};
-pub use self::public::{listen, public};
+pub use self::public::{bind, listen, public};
 pub use self::routes::router;
 pub use self::serve::{Allowance, serve};
 pub use self::socket::{DEFAULT_SOCKET, Socket};

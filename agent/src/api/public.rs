@@ -47,11 +47,24 @@ pub struct ListenError {
 /// does without, rather than leave the node unguarded because that port is taken.
 pub async fn listen(asked: Option<Listen>) -> Result<Option<TcpListener>, ListenError> {
     let Listen::On(address) = asked.unwrap_or(Listen::On(DEFAULT_ADDRESS)) else { return Ok(None) };
-    match TcpListener::bind(address).await.map_err(|cause| ListenError { address, cause }) {
+    match bind(address).await.map_err(|cause| ListenError { address, cause }) {
         Err(error) if asked.is_none() => {
             tracing::warn!("metrics are served only on the socket: {error}");
             Ok(None)
         }
         bound => bound.map(Some),
+    }
+}
+
+/// `[::]` stands for every address, also on a kernel that has no IPv6.
+pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        Err(error)
+            if address.ip().is_unspecified()
+                && error.raw_os_error() == Some(libc::EAFNOSUPPORT) =>
+        {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        bound => bound,
     }
 }

@@ -5,6 +5,7 @@ use cgwarden_common::model::{Bytes, Printable};
 
 use super::Status;
 use super::flags::{Globals, Measuring};
+use super::labels::Labels;
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
 use super::session::Session;
@@ -42,10 +43,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         Number("OPEN TO"),
         Text("WHY"),
     ];
+    let labels = Labels::living(globals, containers.iter().map(|it| &it.cgroup)).await;
     let rows = containers.iter().map(|it| {
+        let [cgroup, name] =
+            labels.cells(&it.cgroup, cell(it.name.as_deref().map(Printable::from)));
         [
-            it.cgroup.to_string(),
-            cell(it.name.as_deref().map(Printable::from)),
+            cgroup,
+            name,
             it.size.to_string(),
             output::word(&it.class),
             it.queue.to_string(),

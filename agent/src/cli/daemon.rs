@@ -68,7 +68,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let (configs, config) = watch::channel(Arc::new(config));
     let role = if args.dry_run { Role::DryRunDaemon } else { Role::Daemon };
     let cluster = match args.node {
-        Some(node) => Some(Cluster::join(node.trim().to_ascii_lowercase()).await?),
+        Some(node) => Some(Cluster::join(node.trim().to_ascii_lowercase(), config.clone()).await?),
         None => None,
     };
     let state_dir = globals.state_dir.clone();

@@ -6,6 +6,7 @@ use anyhow::Result;
 use cgwarden_common::model::Printable;
 
 use super::flags::Globals;
+use super::labels::Labels;
 use super::names::{self, Called};
 use super::{Status, output, past};
 use crate::event::EventKind;
@@ -41,7 +42,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         cgroups.extend(globals.subtree.clone());
     }
     let mut query = EventQuery { cgroups, kinds, after };
-    let mut reader = past::Reader::new(globals);
+    let (mut reader, mut labels) = (past::Reader::new(globals), Labels::default());
     loop {
         let page = reader.ask(async |client| client.events(&query).await).await?;
         page.unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
@@ -55,7 +56,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         if globals.json {
             output::json_lines(&page.events)?;
         } else {
-            page.events.iter().map(line).try_for_each(output::line)?;
+            labels
+                .complete(
+                    globals,
+                    &mut reader,
+                    page.events.iter().flat_map(|it| &it.cgroup).collect(),
+                )
+                .await;
+            page.events.iter().map(|it| line(it, &labels)).try_for_each(output::line)?;
         }
         query.after = page.next;
         match (page.more, follow) {
@@ -66,9 +74,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     }
 }
 
-fn line(event: &StoredEvent) -> String {
-    let (at, cgroup) = (past::local_time(event.at), output::cell(event.cgroup.as_ref()));
-    let (kind, reason) =
-        (Printable::from(&*event.kind).to_string(), Printable::from(&*event.reason));
+fn line(event: &StoredEvent, labels: &Labels) -> String {
+    let at = past::local_time(event.at);
+    let cgroup = output::cell(event.cgroup.as_ref().map(|it| labels.label(it)));
+    let reason =
+        event.cgroup.iter().fold(event.reason.clone(), |text, it| labels.in_text(&text, it));
+    let (kind, reason) = (Printable::from(&*event.kind).to_string(), Printable::from(&*reason));
     format!("{:>6}  {at}  {kind:<9}  {cgroup}  {reason}", event.sequence)
 }

@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::Globals;
@@ -43,7 +42,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     );
     host::allow_many_files()?;
     let fleet = Fleet::local(args.namespace.as_deref()).await?;
-    let port = TcpListener::bind(args.listen).await;
+    let port = api::bind(args.listen).await;
     let port = port.with_context(|| format!("cannot listen on {}", args.listen))?;
     tracing::info!("serving scores on http://{}/prioritize", port.local_addr()?);
 

@@ -5,6 +5,7 @@ use cgwarden_common::model::{Field, Record};
 use jiff::Timestamp;
 
 use super::flags::Globals;
+use super::labels::Labels;
 use super::names::{self, Called};
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
@@ -91,13 +92,11 @@ fn print_table(records: &[Record]) -> std::io::Result<()> {
     let mut columns = vec![Text("ENDED"), Text("CGROUP"), Text("NAME"), Number("LIFETIME")];
     columns.extend(fields.iter().map(|(heading, _)| Number(heading)));
     columns.push(Text("NOTE"));
+    let labels = Labels::of(records.iter().map(|it| &it.last));
     let rows = records.iter().map(|record| {
-        let mut row = vec![
-            past::local_time(record.ended_at),
-            record.last.cgroup.to_string(),
-            output::name(&record.last),
-            cell(words::lifetime(record)),
-        ];
+        let [cgroup, name] = labels.cells(&record.last.cgroup, output::name(&record.last));
+        let mut row =
+            vec![past::local_time(record.ended_at), cgroup, name, cell(words::lifetime(record))];
         row.extend(fields.iter().map(|(_, field)| cell(field.get(&record.last.readings))));
         row.push(cell(words::end_note(record)));
         row

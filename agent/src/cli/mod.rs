@@ -14,6 +14,8 @@ mod flags;
 mod headroom;
 mod history;
 mod kill;
+mod kubectl;
+mod labels;
 mod logging;
 mod manual;
 mod names;
@@ -112,6 +114,9 @@ impl From<Status> for ExitCode {
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
+    if kubectl::is_called() {
+        return kubectl::main();
+    }
     let Cli { command, globals, logging } = match parse() {
         Ok(cli) => cli,
         Err(error) => return reject(&error),

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::Globals;
+use super::labels::Labels;
 use super::names::{self, Called};
 use super::session::Session;
 use super::sizing::{Sizing, explaining_delay, require_accepted};
@@ -98,10 +99,12 @@ pub async fn ask(session: &Session, request: &Resize, globals: &Globals) -> Resu
         output::remark(format_args!("warning: {warning}"));
     }
     let accepted = require_accepted(&decision, dry_run);
+    let labels = Labels::living(globals, [&decision.cgroup].into_iter()).await;
+    let named = |text: &dyn ToString| labels.in_text(&text.to_string(), &decision.cgroup);
     match &accepted {
         _ if globals.json => output::even_if_unread(output::json_lines([&decision]))?,
-        Ok(()) => output::even_if_unread(output::line(&decision))?,
-        Err(refusal) => output::remark(format_args!("cgwarden: {refusal}")),
+        Ok(()) => output::even_if_unread(output::line(named(&decision)))?,
+        Err(refusal) => output::remark(format_args!("cgwarden: {}", named(refusal))),
     }
     Ok(match decision.outcome {
         _ if accepted.is_err() => Status::No,

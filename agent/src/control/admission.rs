@@ -231,7 +231,11 @@ impl Controller {
         let target = Target {
             version: container.next_version(),
             types,
-            manner: Manner { opens: wanted.opening.is_some(), ..request.manner },
+            manner: Manner {
+                opens: wanted.opening.is_some(),
+                is_autoscaled: request.origin == Origin::Autoscale,
+                ..request.manner
+            },
             own: request.own.clone(),
             releases: request.action.releases(),
             spec: wanted,

@@ -10,11 +10,13 @@ use serde_json::json;
 use super::{Controller, Effect, Terms};
 use crate::event::EventKind;
 
-/// Who wants a brake. Where both do, the lower one holds.
+/// Who wants a brake. Where several do, the lowest holds.
 #[derive(Clone, Copy)]
 pub enum Holder {
     Autoscaler,
     Elastic,
+    /// A pod's container has it until the autoscaler can take over.
+    Start,
 }
 
 #[derive(Default)]
@@ -29,7 +31,7 @@ pub struct Brakes {
 
 #[derive(Default)]
 struct Brake {
-    wanted: [Option<Bytes>; 2],
+    wanted: [Option<Bytes>; 3],
     /// The last value that was sent.
     sent: Option<Bytes>,
     is_in_flight: bool,
@@ -97,8 +99,11 @@ impl Brakes {
             if high.is_none() && brake.sent.is_none() && !is_stale {
                 self.brakes.remove(&cgroup);
             } else if high != brake.sent || is_lost || is_stale {
-                let is_lowered =
-                    high.is_some() && (is_lost || brake.sent.is_none() || high < brake.sent);
+                // A container that has yet to run has nothing to reclaim.
+                let is_start = brake.sent.is_none() && high == brake.wanted[Holder::Start as usize];
+                let is_lowered = !is_start
+                    && high.is_some()
+                    && (is_lost || brake.sent.is_none() || high < brake.sent);
                 (brake.sent, brake.is_in_flight) = (high, true);
                 self.writes_in_flight += 1;
                 effects.push(Effect::SetBrake { terms: terms(&cgroup), cgroup, high, is_lowered });

@@ -13,7 +13,7 @@ use cgwarden_common::model::{CgroupPath, Limits, Nanos, Resource, Resources, Siz
 use super::outbox::Ticket;
 use super::request::Request;
 use super::{
-    CallerId, CgroupKey, ContainerState, JournalEntry, Origin, Pending, Plan, Row, Target,
+    CallerId, CgroupKey, ContainerState, JournalEntry, Origin, Pending, Plan, Row, Target, Terms,
 };
 use crate::policy::Spec;
 use crate::policy::autoscale::rescaled;
@@ -155,6 +155,14 @@ impl Container {
 
     pub fn set_drift(&mut self, drift: Limits) {
         self.drift = drift;
+    }
+
+    pub fn set_own(&mut self, limits: &Resources) {
+        self.state.own = self.state.own.iter().chain(limits.iter()).collect();
+    }
+
+    pub fn set_terms(&mut self, terms: Terms) {
+        self.state.terms = Some(terms);
     }
 
     pub fn written_at(&self) -> Nanos {

@@ -76,6 +76,8 @@ pub enum Effect {
 pub struct Manner {
     /// A person has asked for it.
     pub is_by_hand: bool,
+    /// The autoscaler has.
+    pub is_autoscaled: bool,
     /// It is to last through a reboot.
     pub persists: bool,
     /// It is what the container had before the agent sized it.

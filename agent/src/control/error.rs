@@ -34,6 +34,10 @@ pub enum ControlError {
          daemon keeps trying"
     )]
     PauseUnstored(String),
+    #[error(
+        "the configuration pauses control. Turn off `paused` in the chart, or kubernetes.paused"
+    )]
+    PauseConfigured,
 }
 
 /// Why an owner did not give a cgroup its size.

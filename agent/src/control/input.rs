@@ -31,6 +31,8 @@ pub enum Input {
     Config(Arc<Config>, Resources),
     Pods(Arc<Pods>),
     Snapshot(Arc<Snapshot>),
+    /// A pod's container has just been made and given this memory limit, and is about to run.
+    Started(CgroupPath, Bytes),
     OomKill(OomKill),
 
     Launch(CallerId, Launch),

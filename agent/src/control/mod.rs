@@ -89,8 +89,10 @@ pub struct Capabilities {
     pub instant_raise: bool,
     /// It keeps the size, class and queue itself, and moves the limits above along. No rule applies.
     pub keeps_size: bool,
-    /// A resize takes seconds, so growth must be forecast.
+    /// A resize takes seconds, so without a brake growth must be forecast.
     pub is_slow: bool,
+    /// It keeps the size, and takes no limit without a request of the same amount.
+    pub ties_request: bool,
     /// The millicores to which it rounds a CPU limit up.
     pub cpu_step: Option<u64>,
 }
@@ -170,6 +172,7 @@ impl Controller {
             is_schedule_due: false,
         };
         controller.resize_ledger();
+        controller.pause.is_configured = controller.config.pods.paused;
         controller
     }
 
@@ -192,6 +195,7 @@ impl Controller {
             Input::Config(config, machine) => {
                 (self.config, self.machine) = (config, machine);
                 self.resize_ledger();
+                self.follow_configured_pause();
                 self.follow_node();
             }
             Input::Pods(pods) => {
@@ -204,7 +208,8 @@ impl Controller {
                 self.follow_node();
                 self.autoscale(&snapshot);
             }
-            Input::OomKill(kill) => self.explain_kill(&kill),
+            Input::Started(cgroup, limit) => self.started(cgroup, limit),
+            Input::OomKill(kill) => _ = self.explain_kill(&kill),
 
             Input::Launch(caller, launch) => self.launch(caller, launch),
             Input::Resize(caller, cgroup, found, resize) => {
@@ -252,6 +257,7 @@ impl Controller {
         if let Some(snapshot) = self.snapshot.clone().filter(|_| self.is_daemon()) {
             self.sync_pods(&snapshot);
             self.follow_annotations();
+            self.follow_starts();
             self.select_rules(&snapshot);
         }
     }

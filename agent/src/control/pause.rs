@@ -10,7 +10,9 @@ use crate::event::{Event, EventKind};
 
 #[derive(Default)]
 pub struct Pause {
+    /// On request.
     is_on: bool,
+    pub is_configured: bool,
     /// In the order in which they asked.
     callers: Vec<PauseCaller>,
 }
@@ -27,7 +29,7 @@ struct PauseCaller {
 
 impl Pause {
     pub fn is_on(&self) -> bool {
-        self.is_on
+        self.is_on || self.is_configured
     }
 
     pub fn has_callers(&self) -> bool {
@@ -37,7 +39,11 @@ impl Pause {
 
 impl Controller {
     pub(super) fn set_paused(&mut self, caller: CallerId, wants_pause: bool) {
-        if wants_pause {
+        if !wants_pause && self.pause.is_configured {
+            return self
+                .effects
+                .push(Effect::ReplyToPause(caller, Err(ControlError::PauseConfigured)));
+        } else if wants_pause {
             self.switch_pause(true);
             self.pause.callers.iter_mut().for_each(|it| it.resumes = false);
         }
@@ -62,14 +68,28 @@ impl Controller {
     }
 
     fn switch_pause(&mut self, is_on: bool) {
-        if std::mem::replace(&mut self.pause.is_on, is_on) == is_on {
+        let was_on = self.pause.is_on();
+        self.pause.is_on = is_on;
+        self.follow_pause(was_on, "on request");
+    }
+
+    pub(super) fn follow_configured_pause(&mut self) {
+        let was_on = self.pause.is_on();
+        self.pause.is_configured = self.config.pods.paused;
+        self.follow_pause(was_on, "by the configuration");
+    }
+
+    fn follow_pause(&mut self, was_on: bool, how: &str) {
+        let is_on = self.pause.is_on();
+        if is_on == was_on {
             return;
         }
         let (kind, reason) = match is_on {
-            true => (EventKind::Paused, "control was paused on request"),
-            false => (EventKind::Resumed, "control was resumed on request"),
+            true => (EventKind::Paused, format!("control was paused {how}")),
+            false => (EventKind::Resumed, format!("control was resumed {how}")),
         };
-        self.record(Event { kind, cgroup: None, reason: reason.into(), readings: json!({}) });
+        self.record(Event { kind, cgroup: None, reason, readings: json!({}) });
+        self.follow_starts();
         self.touch_all();
         self.rules.start_over();
         if is_on {

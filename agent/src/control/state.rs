@@ -6,6 +6,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Resource
 
 use super::Manner;
 use crate::policy::Spec;
+use crate::policy::autoscale::Brake;
 
 /// One cgroup. Paths are reused, so the id is part of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,22 +66,21 @@ pub struct ContainerState {
 /// What a container's owner expects of a brake.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Terms {
-    /// It is ended if it is silent for this long.
-    pub watchdog: Option<Nanos>,
+    /// The longest stall that its watchdog or its probes let pass.
+    pub tolerance: Option<Nanos>,
     /// The `memory.high` to put back when the brake is lifted.
     pub high: Option<Bytes>,
 }
 
 impl Terms {
-    /// A workload is to report at half its watchdog's time, which leaves the other half. Of that, the
-    /// agent may hold it back for a quarter, and so may the guardian.
+    /// Of what the kernel's last delay leaves, the agent may hold it back for half, and so may the guardian.
     pub fn patience(self) -> Option<Nanos> {
-        self.watchdog.map(|it| Nanos(it.0 / 8))
+        Some(Nanos(self.tolerance?.saturating_sub(self.longest_delay()?).0 / 2))
     }
 
-    /// The rest is for the kernel's last delay, which lifting a brake does not cut short.
+    /// Lifting a brake does not cut that delay short.
     pub fn longest_delay(self) -> Option<Nanos> {
-        self.watchdog.map(|it| Nanos(it.0 / 4))
+        self.tolerance.map(|it| Nanos(it.0 / 2).min(Brake::MAX_DELAY))
     }
 }
 

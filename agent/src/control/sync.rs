@@ -21,7 +21,10 @@ impl Controller {
             self.schedule();
             self.start_rule_requests();
         }
-        let terms = |it: &CgroupPath| self.containers.get(it)?.state().terms;
+        let terms = |it: &CgroupPath| {
+            let own = self.containers.get(it).and_then(|it| it.state().terms);
+            own.or_else(|| self.pods.starts.terms(it))
+        };
         self.brakes.flush(&mut self.effects, |it| terms(it).unwrap_or_default());
         self.release_replies();
         self.release_pause_replies();
@@ -39,6 +42,7 @@ impl Controller {
     fn sync_container(&mut self, cgroup: &CgroupPath) {
         self.mirror_pod(cgroup);
         self.sync_autoscaler(cgroup);
+        self.sync_start(cgroup);
         self.withdraw_if_unwanted(cgroup);
         self.advance(cgroup);
         if self.containers.get(cgroup).is_some_and(Container::is_unused) {
@@ -63,7 +67,9 @@ impl Controller {
         let timer = Timer::Container(cgroup.clone());
         self.timers.cancel(&timer);
         let deadlines = container.into_iter().flat_map(Container::deadlines);
-        let deadlines = deadlines.chain(self.autoscaler.deadlines(cgroup));
+        let deadlines = deadlines
+            .chain(self.autoscaler.deadlines(cgroup))
+            .chain(self.pods.starts.deadline(cgroup));
         if let Some(at) = deadlines.filter(|at| *at > self.now).min() {
             self.timers.set(timer, at);
         }

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::{ContainerState, Controller};
 use crate::event::{Event, EventKind};
-use crate::policy::autoscale::Scaling;
+use crate::policy::autoscale::{Scaling, grain};
+use crate::policy::pod::Pod;
 use crate::policy::workload::Workload;
 
 /// For this long after it was first sized, what a container needs counts as needed for its start.
@@ -104,9 +105,25 @@ impl Controller {
             let left = (&state.first.types() - &old).into_iter().filter(is_left).collect();
             state.first = state.first.with(&learnt.first.only(&left));
         }
-        if old.is_empty() {
+        if old.is_empty() && !self.capabilities(cgroup).keeps_size {
             self.workloads.starting.insert(cgroup.clone(), (self.now + STARTUP, Bytes(0)));
         }
+    }
+
+    /// Takes note of a pod's container, which starts with no size from the agent.
+    pub(super) fn note_start(
+        &mut self,
+        cgroup: &CgroupPath,
+        pod: &Pod,
+        container: &str,
+    ) -> Workload {
+        let workload =
+            Workload::of_pod(&pod.namespace, &pod.name, pod.workload.as_deref(), container);
+        self.workloads.of.insert(cgroup.clone(), workload.clone());
+        if self.pods.is_starting(cgroup, self.now) {
+            self.workloads.starting.insert(cgroup.clone(), (self.now + STARTUP, Bytes(0)));
+        }
+        workload
     }
 
     /// Whether a limit that a cgroup has is the one that the agent last gave its workload.
@@ -179,11 +196,10 @@ impl Controller {
     }
 
     /// A container that was killed at `limit` needed more than it could be seen to.
-    pub(super) fn note_kill(&mut self, cgroup: &CgroupPath, limit: Bytes) -> Option<()> {
-        let (workload, more) = (self.workload_of(cgroup)?, limit + Bytes(limit.0 / 2));
+    pub(super) fn note_kill(&mut self, cgroup: &CgroupPath, workload: Workload, limit: Bytes) {
+        let more = Bytes((limit.0 + limit.0 / 2).next_multiple_of(grain(&Resource::Memory)));
         self.workloads.starting.remove(cgroup);
         self.learn(workload, |it| it.start = it.start.max(more));
-        Some(())
     }
 
     /// Forgets a workload on request, if no container of it is managed.

@@ -29,12 +29,13 @@ impl Owners {
     pub fn new(
         all: Hierarchies,
         cluster: Option<Cluster>,
+        brakes_pods: bool,
         config: watch::Receiver<Arc<Config>>,
     ) -> Self {
         let ([docker, podman], systemd) =
             (ENGINES.map(|it| Engine::new(it, config.clone())), Systemd::detect());
         let owners: Vec<Box<dyn AnyOwner>> = vec![
-            Box::new(Kubernetes::new(cluster, config)),
+            Box::new(Kubernetes::new(cluster, brakes_pods, config)),
             Box::new(docker),
             Box::new(podman),
             Box::new(systemd.clone()),
@@ -293,8 +294,6 @@ impl<O: Owner> AnyOwner for O {
         let (inner, warning) = owners.plan_inner(cgroup, &before, size, managed_below)?;
         let shrink = if is_stop { None } else { plan_shrink(all, cgroup, size)? };
         let footprint = shrink.as_ref().map(|shrink| shrink.planned_at);
-        // Where reclaim would take a write to a limit, an owner that keeps the size sees to it.
-        let shrink = shrink.filter(|_| !self.capabilities(all, cgroup).keeps_size);
         // Turning swap on again would undo a limit of none.
         let may_swap = size.limits.get(&Resource::Swap) != Some(Limit::At(0));
         let no_swap =
@@ -332,10 +331,7 @@ impl<O: Owner> AnyOwner for O {
     ) -> Result<(), Failure> {
         let Journalled { changes, throttle, no_swap, inner, ahead, is_stop } =
             Journalled::deserialize(&writes.0)?;
-        let is_left_to_owner =
-            |it: &Shrink| it.throttle.is_some() && self.capabilities(all, cgroup).keeps_size;
-        let shrink = if is_stop { None } else { plan_shrink(all, cgroup, size)? };
-        let mut shrink = shrink.filter(|it| !is_left_to_owner(it));
+        let mut shrink = if is_stop { None } else { plan_shrink(all, cgroup, size)? };
         no_swap.iter().try_for_each(Step::apply)?;
         // Reclaim comes first, so that a shrink which is refused has most likely changed nothing.
         if let Some(shrink) = &mut shrink {

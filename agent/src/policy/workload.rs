@@ -5,12 +5,17 @@ use std::fmt;
 use cgwarden_common::model::{EngineNames, Identity, Printable, Role, Runtime};
 use serde::{Deserialize, Serialize};
 
-/// Its kind and its name, as in `unit/redis.service`, `docker/web` or `compose/shop/db`. It is stored.
+/// Its kind and its name, as in `unit/redis.service`, `compose/shop/db` or `deployment/shop/web/app`.
+/// It is stored.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Workload(pub String);
 
 impl Workload {
     pub fn of(identity: &Identity) -> Option<Self> {
+        if let Some(names) = &identity.names {
+            let (owner, container) = (identity.workload.as_deref(), names.container.as_ref()?);
+            return Some(Self::of_pod(&names.namespace, &names.pod, owner, container));
+        }
         let engine = if identity.runtime == Some(Runtime::Podman) { "podman" } else { "docker" };
         Some(Self(match (identity.role, &identity.engine) {
             (Role::Unit, _) => format!("unit/{}", identity.unit.as_ref()?),
@@ -22,6 +27,12 @@ impl Workload {
             }
             _ => return None,
         }))
+    }
+
+    /// A pod that nothing has made stands for itself.
+    pub fn of_pod(namespace: &str, pod: &str, owner: Option<&str>, container: &str) -> Self {
+        let (kind, name) = owner.and_then(|it| it.split_once('/')).unwrap_or(("pod", pod));
+        Self(format!("{kind}/{namespace}/{name}/{container}"))
     }
 
     /// The name that a `run` gives itself says nothing of its command.

@@ -117,7 +117,8 @@ impl EventPublisher {
             return true;
         };
         let pods = self.cluster.latest();
-        let Some(pod) = pods.by_uid.get(&pod.uid) else {
+        let uid = &pod.uid;
+        let Some(pod) = pods.by_uid.get(uid) else {
             let is_current = pods.failed_at.is_none_or(|at| at.elapsed() > RECOVERY_TIME);
             return pods.is_listed && is_current && age > NAMING_TIME;
         };
@@ -136,7 +137,7 @@ impl EventPublisher {
         }
         let container = container.flatten().map(|it| it.name.as_str());
         let note = &in_short(event, container);
-        let event = PodEvent { pod, container, at: event.at, reason, is_warning, note };
+        let event = PodEvent { pod, uid, container, at: event.at, reason, is_warning, note };
         let Some(answer) = self.cluster.block_on(self.cluster.announce(&event)) else {
             return false;
         };

@@ -23,6 +23,7 @@ mod ooms;
 mod recorder;
 mod reload;
 mod room;
+mod starts;
 mod store_writer;
 pub mod supervisor;
 mod watcher;

@@ -42,7 +42,7 @@ pub struct ContainerRow {
 
 #[derive(Serialize, Deserialize)]
 struct TermsRow {
-    watchdog_ns: Option<Nanos>,
+    tolerance_ns: Option<Nanos>,
     high_bytes: Option<Bytes>,
 }
 
@@ -133,7 +133,9 @@ impl From<(ContainerState, Option<Pending>)> for ContainerRow {
             own: state.own,
             own_cpu_request: state.own_cpu_request,
             first: state.first,
-            terms: state.terms.map(|it| TermsRow { watchdog_ns: it.watchdog, high_bytes: it.high }),
+            terms: state
+                .terms
+                .map(|it| TermsRow { tolerance_ns: it.tolerance, high_bytes: it.high }),
             released: state.is_released,
         }
     }
@@ -151,7 +153,7 @@ impl From<ContainerRow> for (ContainerState, Option<Pending>) {
             own: row.own,
             own_cpu_request: row.own_cpu_request,
             first: row.first,
-            terms: row.terms.map(|it| Terms { watchdog: it.watchdog_ns, high: it.high_bytes }),
+            terms: row.terms.map(|it| Terms { tolerance: it.tolerance_ns, high: it.high_bytes }),
             is_released: row.released,
         };
         (state, row.pending.map(Into::into))

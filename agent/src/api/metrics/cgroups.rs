@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cgwarden_common::model::{Field, Limit, Readings, Value};
+use cgwarden_common::model::{Bytes, Field, Limit, Millicores, Readings, Resource, Sample, Value};
 use rustc_hash::FxHashMap;
 
 use super::labelled::ExportedCgroups;
@@ -18,6 +18,16 @@ const CONTAINER_INFO: Family = Family(
     "cgwarden_container_info",
     "Always 1. The image and the Compose service of a container of Docker or Podman.",
 );
+
+const WORKLOAD_INFO: Family = Family(
+    "cgwarden_workload_info",
+    "Always 1. What made a pod, for the pod and for each of its containers.",
+);
+
+const CPU_REQUEST: Family =
+    Family("cgwarden_cpu_request_cores", "What a pod or its container requests.");
+const MEMORY_REQUEST: Family =
+    Family("cgwarden_memory_request_bytes", "What a pod or its container requests.");
 
 /// Most cgroups have never had a quota, and are spared its series.
 pub fn series_value(field: &Field, readings: &Readings) -> Option<Value> {
@@ -50,6 +60,29 @@ pub fn write(sheet: &mut Sheet, cgroups: &ExportedCgroups, ooms: &[OomCount]) ->
         Some((Labels(labels), 1_u64))
     });
     sheet.family(CONTAINER_INFO, info)?;
+
+    let made = living().filter_map(|(it, sample)| {
+        let (kind, name) = sample.identity.as_ref()?.workload.as_ref()?.split_once('/')?;
+        let labels = [
+            ("cgroup", &*it.path),
+            ("namespace", it.namespace()),
+            ("pod", it.pod()),
+            ("container", it.container()),
+            ("workload_type", kind),
+            ("workload", name),
+        ];
+        Some((Labels(labels), 1_u64))
+    });
+    sheet.family(WORKLOAD_INFO, made)?;
+    let request = |sample: &Sample, of| sample.identity.as_ref()?.requests.as_ref()?.get(&of);
+    sheet.family(
+        CPU_REQUEST,
+        living().map(|(it, sample)| (it.labels(), request(sample, Resource::Cpu).map(Millicores))),
+    )?;
+    sheet.family(
+        MEMORY_REQUEST,
+        living().map(|(it, sample)| (it.labels(), request(sample, Resource::Memory).map(Bytes))),
+    )?;
 
     // A count is there before the first kill, or `increase` could not see that.
     let counted =

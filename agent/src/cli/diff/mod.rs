@@ -12,6 +12,7 @@ use cgwarden_common::model::Health;
 
 use self::compare::compare;
 use super::flags::{Globals, Measuring};
+use super::labels::Labels;
 use super::names::{self, Called};
 use super::session::Session;
 use super::{Status, output, values};
@@ -72,7 +73,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         output::even_if_unread(output::json_lines(&findings))?;
         output::remark(summary);
     } else {
-        output::even_if_unread(print::findings(&findings).and_then(|()| output::line(summary)))?;
+        let labels = Labels::living(globals, findings.iter().map(|it| &it.report.cgroup)).await;
+        output::even_if_unread(
+            print::findings(&findings, &labels).and_then(|()| output::line(summary)),
+        )?;
     }
     Ok(match verdict {
         Verdict::Agree => Status::Yes,

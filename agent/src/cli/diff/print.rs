@@ -4,32 +4,33 @@ use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
-use cgwarden_common::model::{Bytes, CgroupPath};
+use cgwarden_common::model::Bytes;
 
+use crate::cli::labels::Labels;
 use crate::cli::output::Column::{Number, Text};
 use crate::cli::output::{self, cell};
 use crate::diff::{Finding, MemoryGap, Report, Rest, Verdict};
 
 /// Two tables, and then a line for each thing that is wrong, where the eye lands.
-pub fn findings(findings: &[Finding]) -> io::Result<()> {
+pub fn findings(findings: &[Finding], labels: &Labels) -> io::Result<()> {
     if findings.is_empty() {
         return Ok(());
     }
-    comparisons(findings)?;
-    gaps(findings)?;
+    comparisons(findings, labels)?;
+    gaps(findings, labels)?;
     // Disagreements come last, so that mere notes do not push them off the screen.
     let mut findings: Vec<_> = findings.iter().collect();
     findings.sort_by_key(|finding| finding.report.verdict);
     for Finding { report, memory_gap } in findings {
         let rest = memory_gap.as_ref().and_then(MemoryGap::fault);
         for fault in report.faults().chain(rest.as_deref()) {
-            output::line(format_args!("{}: {fault}", report.cgroup))?;
+            output::line(format_args!("{}: {fault}", labels.label(&report.cgroup)))?;
         }
     }
     Ok(())
 }
 
-fn comparisons(findings: &[Finding]) -> io::Result<()> {
+fn comparisons(findings: &[Finding], labels: &Labels) -> io::Result<()> {
     let columns = [
         Text("CGROUP"),
         Text("VERDICT"),
@@ -40,17 +41,17 @@ fn comparisons(findings: &[Finding]) -> io::Result<()> {
         Number("MEMORY"),
         Number("FILES"),
     ];
-    output::table(columns, findings.iter().map(|finding| row(&finding.report)))?;
+    output::table(columns, findings.iter().map(|finding| row(&finding.report, labels)))?;
     output::line("")
 }
 
 /// Each row is a sum, from left to right. Cgroups that hold nothing are left out.
-fn gaps(findings: &[Finding]) -> io::Result<()> {
+fn gaps(findings: &[Finding], labels: &Labels) -> io::Result<()> {
     let rows: Vec<_> = findings
         .iter()
         .filter_map(|finding| Some((&finding.report.cgroup, finding.memory_gap.as_ref()?)))
         .filter(|(_, gap)| gap.parts.rss + gap.parts.memory > Bytes(0))
-        .map(|(cgroup, gap)| gap_row(cgroup, gap))
+        .map(|(cgroup, gap)| gap_row(labels.label(cgroup), gap))
         .collect();
     if rows.is_empty() {
         return Ok(());
@@ -71,7 +72,7 @@ fn gaps(findings: &[Finding]) -> io::Result<()> {
     output::line("")
 }
 
-fn gap_row(cgroup: &CgroupPath, MemoryGap { parts, verdict, .. }: &MemoryGap) -> [String; 10] {
+fn gap_row(label: String, MemoryGap { parts, verdict, .. }: &MemoryGap) -> [String; 10] {
     let verdict = match verdict {
         Rest::Explained => "ok",
         Rest::Moving => "moving",
@@ -80,7 +81,7 @@ fn gap_row(cgroup: &CgroupPath, MemoryGap { parts, verdict, .. }: &MemoryGap) ->
         Rest::Unexplained => "UNEXPLAINED",
     };
     [
-        cgroup.to_string(),
+        label,
         mib(parts.rss.0),
         mib(parts.shared.0),
         mib(parts.charged_elsewhere.0),
@@ -99,7 +100,10 @@ fn mib(bytes: impl Into<i128>) -> String {
     format!("{:.1}", tenths as f64 / 10.0)
 }
 
-fn row(Report { cgroup, verdict, cpu, procfs, memory, .. }: &Report) -> [String; 8] {
+fn row(
+    Report { cgroup, verdict, cpu, procfs, memory, .. }: &Report,
+    labels: &Labels,
+) -> [String; 8] {
     let verdict = match verdict {
         Verdict::Agree => "ok",
         Verdict::Disagree => "DISAGREE",
@@ -107,7 +111,7 @@ fn row(Report { cgroup, verdict, cpu, procfs, memory, .. }: &Report) -> [String;
         Verdict::Inconclusive => "inconclusive",
     };
     [
-        cgroup.to_string(),
+        labels.label(cgroup),
         verdict.to_owned(),
         cell(cpu.as_ref().map(|cpu| cpu.measured)),
         cell(cpu.as_ref().map(|cpu| range(cpu.verdict, cpu.files_min, cpu.files_max))),

@@ -4,6 +4,7 @@ use std::io;
 
 use cgwarden_common::model::{Field, Sample};
 
+use crate::cli::labels::Labels;
 use crate::cli::output::Column::{Number, Text};
 use crate::cli::output::{self, cell};
 use crate::words;
@@ -13,8 +14,9 @@ pub fn print(samples: &[Sample]) -> io::Result<()> {
     let mut columns = vec![Text("CGROUP"), Text("NAME")];
     columns.extend(fields.iter().map(|(heading, _)| Number(heading)));
     columns.push(Text("SOURCE"));
+    let labels = Labels::of(samples);
     let rows = samples.iter().map(|sample| {
-        let mut row = vec![sample.cgroup.to_string(), output::name(sample)];
+        let mut row = Vec::from(labels.cells(&sample.cgroup, output::name(sample)));
         row.extend(fields.iter().map(|(_, field)| cell(field.get(&sample.readings))));
         row.push(cell(words::sources(&sample.readings)));
         row

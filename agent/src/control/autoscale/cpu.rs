@@ -1,6 +1,6 @@
 //! Raising the quota of a container that is throttled.
 
-use cgwarden_common::model::{CgroupPath, Millicores, Nanos, Resource, Sample, Size};
+use cgwarden_common::model::{CgroupPath, Millicores, Nanos, Resource, Sample, Size, Snapshot};
 
 use crate::control::request::Request;
 use crate::control::{ContainerState, Controller};
@@ -15,6 +15,15 @@ pub struct ScaledCpu {
     /// The counters as of the last judgement, under this same limit.
     last: Option<CpuSample>,
     slack: Slack,
+    boost: Boost,
+}
+
+/// A pod's container that is throttled as it starts gets its ceiling at once, until it is ready.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Boost {
+    Unused,
+    Asked,
+    Over,
 }
 
 impl Controller {
@@ -23,24 +32,37 @@ impl Controller {
         let limit = self.containers.get(cgroup).and_then(|it| scaled.limit(it, &Resource::Cpu));
         match (limit.map(Millicores), &mut scaled.cpu) {
             (None, cpu) => *cpu = None,
-            (Some(limit), Some(cpu)) if cpu.limit != limit => (cpu.limit, cpu.last) = (limit, None),
+            (Some(limit), Some(cpu)) if cpu.limit != limit => {
+                cpu.boost = if limit < cpu.limit { Boost::Over } else { cpu.boost };
+                (cpu.limit, cpu.last) = (limit, None);
+            }
             (Some(_), Some(_)) => {}
             (Some(limit), cpu) => {
                 let slack = Slack::new(self.now, scaled.scaling.window);
-                *cpu = Some(ScaledCpu { limit, last: None, slack });
+                *cpu = Some(ScaledCpu { limit, last: None, slack, boost: Boost::Unused });
             }
         }
     }
 
-    pub(super) fn review_cpu(&mut self, sample: &Sample, at: Nanos) -> Option<()> {
-        let (cgroup, bandwidth) = (&sample.cgroup, sample.readings.bandwidth?);
+    pub(super) fn review_cpu(&mut self, sample: &Sample, snapshot: &Snapshot) -> Option<()> {
+        let (cgroup, bandwidth, at) =
+            (&sample.cgroup, sample.readings.bandwidth?, snapshot.monotonic);
+        let is_starting = self.pods.is_starting(cgroup, self.now);
         let cpu = self.autoscaler.scaled.get_mut(cgroup)?.cpu.as_mut()?;
+        // crun repeats the quota in this child, where it runs out first.
+        let inner = snapshot.get(&cgroup.child("container")).and_then(|it| it.readings.bandwidth);
+        let inner = inner.filter(|it| it.limit == bandwidth.limit);
         let counters = CpuSample {
             at,
             usage: sample.readings.cpu?.usage,
             periods: bandwidth.periods,
-            throttled_periods: bandwidth.throttled_periods,
+            throttled_periods: bandwidth.throttled_periods
+                + inner.map_or(0, |it| it.throttled_periods),
         };
+        if is_starting && cpu.boost == Boost::Unused && counters.throttled_periods > 0 {
+            cpu.last = Some(counters);
+            return self.boost(cgroup);
+        }
         let earlier = *cpu.last.get_or_insert(counters);
         if at < earlier.at + MIN_INTERVAL {
             return None;
@@ -49,16 +71,59 @@ impl Controller {
 
         let interval = counters.since(earlier);
         cpu.slack.observe(self.now, interval.needed(cpu.limit).0);
+        let (needed, is_boosted) = (interval.needed(cpu.limit), cpu.boost == Boost::Asked);
         let Some(wanted) = interval.grown(cpu.limit) else {
+            if is_boosted && self.pods.pod_of(cgroup).is_some_and(|it| it.is_ready) {
+                return self.end_boost(cgroup, needed);
+            }
             return self.give_back(cgroup, &Resource::Cpu, |it| Some(&mut it.cpu.as_mut()?.slack));
         };
         cpu.slack.wanted_more(self.now);
-        if !self.containers.get(cgroup)?.is_idle() {
+        if is_starting && is_boosted {
+            return self.boost(cgroup);
+        } else if !self.containers.get(cgroup)?.is_idle() {
             return None;
         }
         let cause = format!("autoscaling, as it was {interval}");
         let request = self.grow(cgroup, &Resource::Cpu, wanted.0, None, cause)?;
         self.touch(cgroup)?.push_request(request);
+        Some(())
+    }
+
+    fn boost(&mut self, cgroup: &CgroupPath) -> Option<()> {
+        self.containers.get(cgroup).filter(|it| it.is_idle())?;
+        let scaled = self.autoscaler.scaled.get_mut(cgroup)?;
+        let (of, cpu) = (Resource::Cpu, scaled.cpu.as_mut()?);
+        cpu.boost = Boost::Asked;
+        // All that is left of a quota would keep the next pod from being made.
+        let wanted = if scaled.caps.get(&of).is_some() {
+            2 * cpu.limit.0
+        } else {
+            scaled.scaling.max.get(&of)?
+        };
+        let cause = "autoscaling, as it is throttled while it starts";
+        let request = self.grow(cgroup, &of, wanted, None, cause.to_owned())?;
+        self.touch(cgroup)?.push_request(request);
+        Some(())
+    }
+
+    /// One that is ready and still uses most of its boost keeps that for as long.
+    fn end_boost(&mut self, cgroup: &CgroupPath, Millicores(needed): Millicores) -> Option<()> {
+        let (of, container) =
+            (Resource::Cpu, self.containers.get(cgroup).filter(|it| it.is_idle())?);
+        let (limit, own) = (container.limit(&of)?, container.state().own_limit(&of)?);
+        let lower = needed.max(own);
+        if limit <= own {
+            self.autoscaler.scaled.get_mut(cgroup)?.cpu.as_mut()?.boost = Boost::Over;
+        } else if lower == own || lower <= limit / 2 {
+            let request = self.limit_request(
+                cgroup,
+                &of,
+                lower,
+                "ending its boost, as it has started".to_owned(),
+            )?;
+            self.touch(cgroup)?.push_request(request);
+        }
         Some(())
     }
 

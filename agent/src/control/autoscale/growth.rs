@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use cgwarden_common::model::{CgroupPath, Nanos, Resource};
+use cgwarden_common::model::{CgroupPath, Nanos, Resource, Size};
 use serde_json::json;
 
 use super::cpu::kept_cpu_request;
+use crate::control::container::Container;
 use crate::control::request::{Request, WhenFull};
 use crate::control::{Controller, Origin};
 use crate::event::EventKind;
 use crate::policy::Change;
-use crate::policy::autoscale::{Scaling, Slack, rescaled};
+use crate::policy::autoscale::{Scaling, Slack, grain, rescaled, rescaled_roundly};
 use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
 
@@ -24,6 +25,8 @@ pub enum Denial {
     NodeFull,
     Outranked,
     CappedAbove,
+    Disallowed,
+    Eviction,
     Ceiling,
 }
 
@@ -36,6 +39,8 @@ impl Denial {
             }
             Self::Outranked => "the memory that is free goes to others first",
             Self::CappedAbove => "a cgroup above it allows no more",
+            Self::Disallowed => "Kubernetes admits no more, as its last refusal says",
+            Self::Eviction => "with more, the kubelet would soon evict a pod",
             Self::Ceiling => Scaling::CEILING_REACHED,
         }
     }
@@ -85,6 +90,7 @@ impl Controller {
         }
 
         if *resource == Resource::Cpu
+            && !self.capabilities(cgroup).keeps_size
             && let Some(request) = self.borrow_idle_cpu(cgroup, wanted.min(ceiling), &cause)
         {
             return Some(request);
@@ -93,6 +99,7 @@ impl Controller {
         let denial = match limit {
             _ if limit < ceiling && room <= limit => lack,
             _ if limit < ceiling => Denial::NoRoom,
+            _ if limit < own_ceiling && self.capabilities(cgroup).keeps_size => Denial::Disallowed,
             _ if limit < own_ceiling => Denial::CappedAbove,
             _ => Denial::Ceiling,
         };
@@ -111,7 +118,8 @@ impl Controller {
             let readings = json!({ "resource": resource, "limit": limit, "wanted": wanted });
             self.report(EventKind::Refused, cgroup, reason, readings);
         }
-        let step = (limit + limit.div_ceil(8)).min(ceiling).min(room);
+        let step =
+            (limit + limit.div_ceil(8)).next_multiple_of(grain(resource)).min(ceiling).min(room);
         let step = self.limit_request(cgroup, resource, step, cause).filter(|_| may_wait);
         let container = self.touch(cgroup)?;
         if let Some(step) = step {
@@ -161,13 +169,49 @@ impl Controller {
         }
         let opens = (*resource == Resource::Memory && is_growth && self.opens_to_grow(cgroup))
             .then_some(true);
-        let mut overrides = rescaled(&container.spec().size, resource, limit);
-        if *resource == Resource::Cpu && !is_growth {
-            overrides =
-                overrides.with(&kept_cpu_request(container.state(), limit).unwrap_or_default());
-        }
-        let change = Change { overrides, ..Change::default() };
+        let change = Change {
+            overrides: self.with_limit((cgroup, container), resource, limit),
+            ..Change::default()
+        };
         Some(Request { opens, ..Request::new(Origin::Autoscale, cause, change) })
+    }
+
+    /// The change that gives a container `limit`, and the request that goes with that.
+    fn with_limit(
+        &self,
+        (cgroup, container): (&CgroupPath, &Container),
+        of: &Resource,
+        limit: u64,
+    ) -> Size {
+        let size = &container.spec().size;
+        let scaled = rescaled(size, of, limit);
+        if self.moves_limit_alone(cgroup, of) {
+            let request =
+                size.requests.get(of).filter(|it| *it > limit).map(|_| (of.clone(), limit));
+            Size { requests: request.into_iter().collect(), ..scaled }
+        } else if self.capabilities(cgroup).keeps_size {
+            rescaled_roundly(size, of, limit)
+        } else if *of == Resource::Cpu && Some(limit) <= container.limit(of) {
+            scaled.with(&kept_cpu_request(container.state(), limit).unwrap_or_default())
+        } else {
+            scaled
+        }
+    }
+
+    /// Gives a container that has begun without it the memory `limit` that its workload has needed.
+    pub(in crate::control) fn give_late_head_start(
+        &mut self,
+        cgroup: &CgroupPath,
+        limit: u64,
+    ) -> Option<()> {
+        self.sync_autoscaler(cgroup);
+        let (of, cause) = (Resource::Memory, "starting it with what its workload has needed");
+        let limit = limit.min(self.grantable_limit(cgroup, &of, &[]));
+        let request = self.limit_request(cgroup, &of, limit, cause.to_owned())?;
+        self.touch(cgroup)
+            .filter(|it| it.limit(&of) < Some(limit))?
+            .push_request(Request { opens: None, ..request });
+        Some(())
     }
 
     /// The highest limit that a container could be given now, in whole steps of the catalog. The
@@ -181,7 +225,7 @@ impl Controller {
         let Some(container) = self.containers.get(cgroup) else { return 0 };
         let (limit, charge) =
             (container.limit(resource), self.charge(cgroup, container.spec()).amount(resource));
-        if charge == 0 {
+        if charge == 0 || self.moves_limit_alone(cgroup, resource) {
             return u64::MAX;
         }
         let bounds = self.config.catalog.bounds(resource).unwrap_or_default();
@@ -190,7 +234,9 @@ impl Controller {
             .saturating_add(self.ledger.room_for(cgroup, resource, rivals))
             .min(bounds.maximum.unwrap_or(u64::MAX));
         let request = bounds.step.map_or(request, |step| request - request % step);
-        let scaled = u128::from(request) * u128::from(limit.unwrap_or(0)) / u128::from(charge);
-        scaled.try_into().unwrap_or(u64::MAX)
+        let grain = if self.capabilities(cgroup).keeps_size { grain(resource) } else { 1 };
+        let scaled = u128::from(request - request % grain) * u128::from(limit.unwrap_or(0))
+            / u128::from(charge);
+        scaled.try_into().map_or(u64::MAX, |it: u64| it - it % grain)
     }
 }

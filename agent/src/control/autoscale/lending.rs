@@ -250,9 +250,9 @@ impl Controller {
             (*measured.containers.get(cgroup)?, container.state().own.get(&Resource::Memory)?);
         let spared = if spares_cache { self.hot_cache(cgroup).max(state.mapped) } else { Bytes(0) };
         let (footprint, limit) = (Footprint::from(state), memory.limit);
-        let lower = memory.mode.limit_for(footprint.need(spared)).max(Bytes(own));
+        let lower = memory.mode.limit_for(footprint.need(spared) + memory.outside).max(Bytes(own));
 
-        let growing = if memory.trend.is_some() { GROWING_SLOWLY } else { GROWING };
+        let growing = if memory.is_slow { GROWING_SLOWLY } else { GROWING };
         let has_settled = memory.last_want.is_none_or(|(at, needed)| {
             at + growing <= *measured_at
                 || at <= *measured_at && footprint.need(Bytes(0)).0 < needed.0 / 2

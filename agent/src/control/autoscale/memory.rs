@@ -7,6 +7,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource, Sample};
 use serde_json::json;
 
 use super::lending::Returning;
+use super::pod_cgroup::Repair;
 use crate::control::brakes::Holder;
 use crate::control::request::{Request, Rescue};
 use crate::control::{CgroupKey, Controller, Effect, MemoryReading, Terms, Threshold, Timer};
@@ -19,7 +20,7 @@ use crate::policy::shrink::Footprint;
 pub const MAX_STALL: Nanos = Nanos(4_000_000_000);
 
 /// How long it is held back at most, with the time that an owner takes to open or close it.
-const MAX_STALL_WITH_OWNER: Nanos = Nanos(20_000_000_000);
+pub const MAX_STALL_WITH_OWNER: Nanos = Nanos(20_000_000_000);
 
 /// Cache keeps a container at its threshold for good. Where a brake buys seconds, it is enough to
 /// look this often.
@@ -27,6 +28,9 @@ const CACHE_QUIET: Nanos = Nanos(200_000_000);
 
 /// Usage that stays above the brake for this long proves that its cache cannot be reclaimed.
 const PINNED_AFTER: Nanos = Nanos(400_000_000);
+
+/// A limit that is outgrown this soon has met a burst.
+const BURST: Nanos = Nanos(10_000_000_000);
 
 /// How often memory is read while no alarm can be counted on: a workload that is held back hardly
 /// runs, and a daemon that starts has no accounting yet.
@@ -36,7 +40,7 @@ pub struct ScaledMemory {
     pub mode: RescueMode,
     pub limit: Bytes,
     pub grew_at: Option<Nanos>,
-    limit_since: Nanos,
+    pub limit_since: Nanos,
     /// While it needs more to live, and has not got it.
     pub short: Option<Short>,
     /// When it last wanted more, and what it could not do without then.
@@ -58,8 +62,14 @@ pub struct ScaledMemory {
     /// The threshold that the kernel programs have.
     watched: Option<Bytes>,
     slack: Slack,
-    /// For a container whose owner is slow, which has to grow well ahead of need.
+    pub is_slow: bool,
+    /// With a slow owner and no brake, it has to grow well ahead of need.
     pub trend: Option<Trend>,
+    /// The lower limit that a slow owner may write at any moment.
+    landing: Option<Bytes>,
+    /// What counts against its limit without being its own, because its pod's limit is no higher.
+    pub outside: Bytes,
+    pub repair: Repair,
 }
 
 pub struct Short {
@@ -95,7 +105,11 @@ impl ScaledMemory {
             may_be_ahead: false,
             watched: None,
             slack,
-            trend: is_slow.then(Trend::default),
+            is_slow,
+            trend: None,
+            landing: None,
+            outside: Bytes(0),
+            repair: Repair::default(),
         }
     }
 
@@ -125,11 +139,16 @@ impl ScaledMemory {
 
     /// The limit that its threshold and its brake are set for.
     fn armed_limit(&self) -> Bytes {
-        self.returning.map_or(self.limit, |it| it.limit)
+        self.returning.map(|it| it.limit).or(self.landing).unwrap_or(self.limit)
     }
 
     fn threshold(&self) -> Bytes {
         self.mode.below(self.armed_limit()).threshold
+    }
+
+    /// Its own usage at which a `level` below its limit is reached.
+    fn own_part(&self, level: Bytes) -> Bytes {
+        level.saturating_sub(self.outside).max(Bytes(level.0 / 8))
     }
 }
 
@@ -148,8 +167,8 @@ impl Controller {
         Some(Brake { awaits_owner, longest_delay: terms.longest_delay(), ..self.host.brake() })
     }
 
-    /// A time for which to hold a container back, cut to what its watchdog allows.
-    fn bearable(&self, cgroup: &CgroupPath, time: Nanos) -> Nanos {
+    /// A time for which to hold a container back, cut to what its watchdog or its probes allow.
+    pub(super) fn bearable(&self, cgroup: &CgroupPath, time: Nanos) -> Nanos {
         let patience = self.state_of(cgroup).and_then(|it| it.terms?.patience());
         patience.map_or(time, |it| it.min(time))
     }
@@ -182,9 +201,15 @@ impl Controller {
         let memory = scaled.memory.get_or_insert_with(|| {
             let slack = Slack::new(now, scaled.scaling.window);
             let new = ScaledMemory::new(now, mode, limit, slack, capabilities.is_slow);
-            ScaledMemory { may_be_ahead: is_open, is_reading_due: is_open, ..new }
+            ScaledMemory { may_be_ahead: is_open, is_reading_due: is_open || new.is_slow, ..new }
         });
         memory.mode = mode;
+        let has_trend = memory.is_slow && mode == RescueMode::HeadStart;
+        memory.trend = has_trend.then(|| memory.trend.unwrap_or_default());
+        let writing = container.operation().filter(|_| memory.is_slow && container.is_writing());
+        let target =
+            writing.and_then(|it| it.target.spec.size.limits.get(&Resource::Memory)?.amount());
+        memory.landing = target.map(Bytes).filter(|it| *it < limit);
         if limit != memory.limit {
             memory.grew_at = (limit > memory.limit).then_some(now);
             (memory.limit, memory.limit_since, memory.swaps) = (limit, now, false);
@@ -195,17 +220,19 @@ impl Controller {
 
         // At its ceiling there is nothing to buy time for, and a brake would only delay the kill.
         let can_grow = !scaled.scaling.is_ceiling(memory.armed_limit());
-        let threshold = can_grow.then(|| memory.threshold());
+        let threshold = can_grow.then(|| memory.own_part(memory.threshold()));
         if std::mem::replace(&mut memory.watched, threshold) != threshold {
             let threshold = threshold.map(|usage| Threshold { usage, quiet_until: Nanos(0) });
             self.effects.push(Effect::Watch(scaled.key.clone(), threshold));
         }
-        let awaits_owner =
-            is_open || !capabilities.instant_raise && container.operation().is_some();
+        let awaits_owner = is_open
+            || !capabilities.instant_raise && container.operation().is_some()
+            || capabilities.keeps_size && !self.pods.are_known();
         let holds = |it: &Short| now < it.until || awaits_owner && now < it.latest;
         let is_ahead = memory.may_be_ahead && !scaled.denials.contains_key(&Resource::Memory);
         let is_braked = can_grow && !is_ahead && memory.short.as_ref().is_none_or(holds);
-        let high = brake.filter(|_| is_braked).map(|it| it.high(memory.armed_limit()));
+        let high =
+            brake.filter(|_| is_braked).map(|it| memory.own_part(it.high(memory.armed_limit())));
         self.brakes.want(cgroup, Holder::Autoscaler, high);
         if !container.is_writing()
             && container.operation().is_none_or(|it| !it.is_rescue)
@@ -234,7 +261,7 @@ impl Controller {
         let (scaled, readings) =
             (self.autoscaler.scaled.get_mut(&sample.cgroup)?, sample.readings.memory?);
         let memory = scaled.memory.as_mut()?;
-        let is_due = readings.usage >= memory.threshold()
+        let is_due = readings.usage + memory.outside >= memory.threshold()
             || memory.short.is_some()
             || memory.trend.is_some();
         if is_due {
@@ -250,7 +277,7 @@ impl Controller {
         };
         // Whether mapped pages are in use could be found out only by stalling whoever uses them.
         let spared = hot.max(split.and_then(|it| it.mapped).unwrap_or_default());
-        let needed = memory.mode.limit_for(at_peak.need(spared));
+        let needed = memory.mode.limit_for(at_peak.need(spared) + memory.outside);
         memory.slack.observe(self.now, needed.0);
         self.note_need(&sample.cgroup, needed);
         if !is_due {
@@ -268,14 +295,15 @@ impl Controller {
         {
             return None;
         }
-        // The owner would refuse, and the next attempt would then have to wait.
-        if self.capabilities(cgroup).keeps_size && !self.pods.are_known() {
-            return None;
-        }
         let (footprint, vital) = (Footprint::from(reading.memory), self.vital_memory(reading)?);
         self.choose_victim(cgroup, footprint);
-        let [until, latest] =
-            [MAX_STALL, MAX_STALL_WITH_OWNER].map(|time| now + self.bearable(cgroup, time));
+        let (is_in_pod, opens) = (self.capabilities(cgroup).keeps_size, self.opens_to_grow(cgroup));
+        let [for_room, in_all] =
+            [MAX_STALL, MAX_STALL_WITH_OWNER].map(|it| self.bearable(cgroup, it));
+        // Most of the time is kept for closing it, which the kubelet does only while the brake holds.
+        let for_room =
+            if is_in_pod && opens { for_room.min(Nanos(in_all.0 / 4)) } else { for_room };
+        let (until, latest) = (now + for_room, now + in_all);
         let (memory, container) =
             (self.autoscaler.memory_mut(cgroup)?, self.containers.get(cgroup)?);
         if memory.may_be_ahead && vital < memory.threshold() {
@@ -296,9 +324,15 @@ impl Controller {
             return None;
         }
         let lasted = now.saturating_sub(memory.limit_since);
-        let Some(wanted) = memory.mode.grown(memory.limit, expected, lasted) else {
+        let Some(mut wanted) =
+            memory.mode.grown(memory.landing.unwrap_or(memory.limit), expected, lasted)
+        else {
             return self.check_cache(reading);
         };
+        // Where each step takes seconds, a burst must need few.
+        if memory.is_slow && !opens && memory.grew_at.is_some() && lasted < BURST {
+            wanted = wanted.max(memory.limit + memory.limit);
+        }
         memory.slack.wanted_more(now);
         memory.last_want = Some((now, vital));
         let (lacks, alarm_at) = (Bytes(0), reading.alarm_at);
@@ -315,6 +349,10 @@ impl Controller {
         self.touched.insert(cgroup.clone());
         if container.is_writing() || container.operation().is_some_and(|it| it.is_rescue) {
             memory.is_reading_due = true;
+            return None;
+        }
+        // The owner would refuse, and the next attempt would then have to wait.
+        if is_in_pod && !self.pods.are_known() && container.spec().opening.is_none() {
             return None;
         }
 
@@ -346,7 +384,12 @@ impl Controller {
         let memory = self.autoscaler.memory_mut(cgroup)?;
         // A proof stands once the brake has been lifted for want of room, or that would come back.
         let is_proved = memory.short.is_some() && memory.above_brake_since.is_some();
-        let lifted = memory.mode.below(memory.limit).high.filter(|_| is_proved);
+        let lifted = memory
+            .mode
+            .below(memory.limit)
+            .high
+            .filter(|_| is_proved)
+            .map(|it| memory.own_part(it));
         let high = self.brakes.in_force(cgroup).or(lifted);
         let is_held = high.is_some_and(|it| Brake::is_holding(it, state.usage));
         state.refaulted.inspect(|count| memory.hot.observe(now, *count, state.cache));
@@ -362,7 +405,7 @@ impl Controller {
             }
             None => Bytes(0),
         };
-        Some(Footprint::from(state).need(pinned))
+        Some(Footprint::from(state).need(pinned) + memory.outside)
     }
 
     /// Grows a container that is in no danger, if the cache that it keeps reading does not fit.
@@ -378,11 +421,12 @@ impl Controller {
             let threshold = Threshold { usage, quiet_until: now + CACHE_QUIET };
             self.effects.push(Effect::Watch(key.clone(), Some(threshold)));
         }
-        let need = footprint.need(memory.hot.amount(now));
+        let need = footprint.need(memory.hot.amount(now)) + memory.outside;
         memory.cache_lacks = Bytes(0);
         if need < memory.threshold()
             || !self.containers.get(cgroup)?.is_idle()
             || memory.returning.is_some()
+            || memory.is_slow && !self.pods.are_known()
         {
             return None;
         }

@@ -3,32 +3,37 @@
 //! An alarm from the kernel programs brings a look at a container's memory at once. Each snapshot
 //! brings the rest: throttling, slack, and memory again in case there are no alarms.
 
+mod allowance;
 mod cpu;
 mod growth;
+mod kills;
 mod lending;
 mod memory;
 mod opening;
+mod pod_cgroup;
+mod requests;
 mod room;
 
 use std::collections::BTreeMap;
 
-use cgwarden_common::model::{CgroupPath, Limit, Nanos, OomKill, Resource, Resources, Snapshot};
-use serde_json::json;
+use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources, Snapshot};
 
+use self::allowance::Allowance;
 use self::cpu::ScaledCpu;
 use self::growth::{DEMAND_LASTS, Denial, RecentDemand};
+pub(super) use self::memory::MAX_STALL_WITH_OWNER;
 use self::memory::ScaledMemory;
 use self::room::Room;
 use super::brakes::Holder;
 use super::container::Container;
 use super::replies::Answer;
-use super::{CgroupKey, Controller, Role, Target};
-use crate::event::EventKind;
-use crate::policy::autoscale::Scaling;
+use super::{Capabilities, CgroupKey, Controller, Role, Target};
+use crate::policy::autoscale::{LastingNeed, Scaling};
 use crate::policy::{Backoff, Refusal, Retry};
 
 /// An owner that has said no is not asked again at once. A write of the agent's own costs nobody.
 const AFTER_REFUSAL: Backoff = Backoff::seconds(2, 256);
+const AFTER_REFUSED_RESCUE: Backoff = Backoff::seconds(1, 16);
 const AFTER_FAILED_RAISE: Backoff = Backoff::millis(100, 2_000);
 
 #[derive(Default)]
@@ -38,6 +43,8 @@ pub struct Autoscaler {
     room: Room,
     /// The last container that was launched. Without a daemon, it is the only one that is scaled.
     launch: Option<CgroupPath>,
+    /// The container in which a kill was last explained, and when.
+    last_kill: Option<(CgroupPath, Nanos)>,
 }
 
 struct ScaledContainer {
@@ -45,8 +52,10 @@ struct ScaledContainer {
     scaling: Scaling,
     memory: Option<ScaledMemory>,
     cpu: Option<ScaledCpu>,
-    /// The tightest limits of the cgroups above it.
+    /// The tightest limits of the cgroups above it, or in a pod the most that its owner admits.
     caps: Resources,
+    allowance: Allowance,
+    lasting: BTreeMap<Resource, LastingNeed>,
     /// Why it last got nothing of a type, and when.
     denials: BTreeMap<Resource, (Denial, Nanos)>,
     /// By type, and whether it is growth: a refused shrink must not hold up a rescue.
@@ -62,6 +71,10 @@ impl Autoscaler {
 
     pub fn has_launch(&self) -> bool {
         self.launch.is_some()
+    }
+
+    pub fn scales_memory(&self, cgroup: &CgroupPath) -> bool {
+        self.memory(cgroup).is_some()
     }
 
     pub fn is_measuring(&self) -> bool {
@@ -150,6 +163,8 @@ impl Controller {
                 denials,
                 retries,
                 stop_retry: Retry::default(),
+                allowance: Allowance::default(),
+                lasting: BTreeMap::new(),
             };
             if let Some(snapshot) =
                 self.snapshot.as_ref().filter(|_| !self.capabilities(cgroup).keeps_size)
@@ -160,6 +175,7 @@ impl Controller {
         }
         if let Some(scaled) = self.autoscaler.scaled.get_mut(cgroup) {
             scaled.denials.retain(|_, (_, at)| self.now < *at + DEMAND_LASTS);
+            self.follow_allowance(cgroup);
             self.sync_cpu(cgroup);
             self.sync_memory(cgroup);
             self.sync_opening(cgroup);
@@ -170,14 +186,15 @@ impl Controller {
     pub(super) fn autoscale(&mut self, snapshot: &Snapshot) {
         let samples = self.autoscaler.scaled.keys().filter_map(|cgroup| snapshot.get(cgroup));
         for sample in Vec::from_iter(samples) {
-            // An owner that keeps the size moves the limits above along.
-            if !self.capabilities(&sample.cgroup).keeps_size
-                && let Some(scaled) = self.autoscaler.scaled.get_mut(&sample.cgroup)
-            {
+            if self.capabilities(&sample.cgroup).keeps_size {
+                self.follow_allowance(&sample.cgroup);
+                self.review_pod_cgroup(&sample.cgroup, snapshot);
+            } else if let Some(scaled) = self.autoscaler.scaled.get_mut(&sample.cgroup) {
                 scaled.note_caps(snapshot);
             }
-            self.review_cpu(sample, snapshot.monotonic);
             self.review_memory(sample);
+            self.review_cpu(sample, snapshot);
+            self.review_requests(sample);
             if self.sync_opening(&sample.cgroup).is_some() {
                 self.touch(&sample.cgroup);
             }
@@ -192,12 +209,18 @@ impl Controller {
         target: &Target,
         answer: &Answer,
     ) -> bool {
-        let is_instant = self.capabilities(cgroup).instant_raise;
+        if let Answer::Refused(Refusal::Pod(refusal)) = answer
+            && self.learn_allowance(cgroup, target, refusal) == Some(true)
+        {
+            return false;
+        }
+        let Capabilities { instant_raise: is_instant, is_slow, .. } = self.capabilities(cgroup);
         let (Some(scaled), Some(container)) =
             (self.autoscaler.scaled.get_mut(cgroup), self.containers.get(cgroup))
         else {
             return !matches!(answer, Answer::Refused(Refusal::Paused | Refusal::Gone));
         };
+        scaled.allowance.unconfirmed.take_if(|_| matches!(answer, Answer::Applied));
         for resource in &target.types {
             let is_growth =
                 target.spec.size.limits.get(resource) > container.limit(resource).map(Limit::At);
@@ -208,38 +231,15 @@ impl Controller {
             match answer {
                 Answer::Applied | Answer::Pending(_) => *retry = Retry::default(),
                 Answer::Refused(Refusal::Cancelled | Refusal::Replaced | Refusal::Gone) => {}
-                _ if is_growth && is_instant || target.manner.is_stop => {
+                _ if is_growth && is_instant || target.manner.is_stop && !is_slow => {
                     retry.fail(self.now, AFTER_FAILED_RAISE)
+                }
+                _ if is_growth && is_slow && *resource == Resource::Memory => {
+                    retry.fail(self.now, AFTER_REFUSED_RESCUE)
                 }
                 _ => retry.fail(self.now, AFTER_REFUSAL),
             }
         }
         !matches!(answer, Answer::Refused(Refusal::Replaced | Refusal::Gone))
-    }
-
-    pub(super) fn explain_kill(&mut self, kill: &OomKill) {
-        let (Some(limiting), Some(limit)) = (&kill.limiting_cgroup, kill.limit) else { return };
-        // A runtime may repeat a container's limit in a child.
-        let is_it = |it: &&ScaledContainer| {
-            let spec = self.containers.get(&it.key.path).map(Container::spec);
-            let own = spec.and_then(|it| it.kernel_limit(&Resource::Memory)?.amount());
-            it.key.path == *limiting
-                || own.is_some_and(|own| own.abs_diff(limit.0) < self.host.page_size)
-        };
-        let above = limiting.ancestors().find_map(|it| self.autoscaler.scaled.get(&it));
-        let Some(scaled) = above.filter(is_it) else { return };
-        let cgroup = &scaled.key.path.clone();
-        let is_below_ceiling = !scaled.scaling.is_ceiling(limit);
-        let Some(mut why) = scaled.scaling.why_killed(limit) else { return };
-        if let Some((denial, _)) = scaled.denials.get(&Resource::Memory)
-            && is_below_ceiling
-        {
-            why = denial.reason();
-        }
-        let reason = format!("pid {} was not rescued at a limit of {limit}: {why}", kill.pid);
-        self.report(EventKind::Unrescued, cgroup, reason, json!(kill));
-        if is_below_ceiling {
-            self.note_kill(cgroup, limit);
-        }
     }
 }

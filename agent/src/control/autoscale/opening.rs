@@ -9,20 +9,39 @@ use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Size};
 use crate::control::container::Container;
 use crate::control::request::Request;
 use crate::control::{Controller, Manner, Origin};
-use crate::policy::autoscale::{RescueMode, rescaled};
+use crate::policy::autoscale::{RescueMode, grain, rescaled};
 use crate::policy::vector::Vector;
 use crate::policy::{Change, Opening, Spec};
 
 /// For how long an open container must have wanted no more, before it is closed.
 const SETTLED_AFTER: Nanos = Nanos(5_000_000_000);
 
+/// With a slow owner, opening again is dear.
+const SETTLED_SLOWLY_AFTER: Nanos = Nanos(30_000_000_000);
+
+/// The shortest stall within which a pod can be closed, once there is no room for it.
+const TIME_TO_CLOSE: Nanos = Nanos(4_000_000_000);
+
 impl Controller {
     /// Whether a container grows by being opened. Without a brake nothing would meter its growth, so
     /// that has to be asked for.
     pub(super) fn opens_to_grow(&self, cgroup: &CgroupPath) -> bool {
         self.autoscaler.scaled.get(cgroup).is_some_and(|it| it.scaling.open)
-            || !self.capabilities(cgroup).instant_raise
-                && self.rescue_mode(cgroup) != RescueMode::HeadStart
+            || self.brakes_for_owner(cgroup)
+                && (!self.capabilities(cgroup).keeps_size || self.may_open_in_pod(cgroup))
+    }
+
+    /// Where less than the ceiling is admitted, an opening would leave nothing of a quota for other pods.
+    fn may_open_in_pod(&self, cgroup: &CgroupPath) -> bool {
+        let (of, scaled) = (Resource::Memory, self.autoscaler.scaled.get(cgroup));
+        self.moves_limit_alone(cgroup, &of)
+            && scaled.is_some_and(|it| it.caps.get(&of).is_none())
+            && self.bearable(cgroup, TIME_TO_CLOSE) == TIME_TO_CLOSE
+    }
+
+    fn brakes_for_owner(&self, cgroup: &CgroupPath) -> bool {
+        !self.capabilities(cgroup).instant_raise
+            && self.rescue_mode(cgroup) != RescueMode::HeadStart
     }
 
     /// The opening that goes with what a request makes of a container.
@@ -36,7 +55,8 @@ impl Controller {
         let is_named = named.limits.get(&of).is_some();
         let is_foreign = container.drift().get(&of).is_some();
         if !is_named && (is_foreign || wanted.policy == old.policy) {
-            let request = |it: Opening| it.request.min(wanted.promised().amount(&of));
+            let kept = |it: Opening| named.requests.get(&of).map_or(it.request, |_| u64::MAX);
+            let request = |it: Opening| kept(it).min(wanted.promised().amount(&of));
             return old.opening.map(|it| Opening { request: request(it), ..it });
         }
         let scaling = wanted.policy.autoscale.as_ref()?;
@@ -68,11 +88,15 @@ impl Controller {
         capabilities.brake && !capabilities.instant_raise && is_lowered
     }
 
-    /// The tightest memory limit above a cgroup, as of the last snapshot.
+    /// The tightest memory limit above a cgroup, as of the last snapshot. A pod's own moves along with
+    /// its containers', as far as their owner admits.
     pub(in crate::control) fn memory_cap(&self, cgroup: &CgroupPath) -> u64 {
+        let (of, is_in_pod) = (Resource::Memory, self.capabilities(cgroup).keeps_size);
         let limit = |above| self.snapshot.as_ref()?.get(&above)?.readings.memory?.limit;
-        let limits = cgroup.ancestors().skip(1).filter_map(limit).filter_map(Limit::amount);
-        limits.min().map_or(u64::MAX, |it| it.0)
+        let limits = cgroup.ancestors().skip(if is_in_pod { 2 } else { 1 }).filter_map(limit);
+        let cap = limits.filter_map(Limit::amount).min().map_or(u64::MAX, |it| it.0);
+        let admitted = self.autoscaler.scaled.get(cgroup).and_then(|it| it.caps.get(&of));
+        if is_in_pod { (cap - cap % grain(&of)).min(admitted.unwrap_or(u64::MAX)) } else { cap }
     }
 
     /// Whether a container is open only until it has settled.
@@ -87,7 +111,7 @@ impl Controller {
     pub(in crate::control) fn holds_burst(&self, cgroup: &CgroupPath) -> bool {
         let short = self.autoscaler.memory(cgroup).and_then(|it| it.short.as_ref());
         short.is_some_and(|it| self.now < it.until)
-            && self.opens_to_grow(cgroup)
+            && (self.opens_to_grow(cgroup) || self.brakes_for_owner(cgroup))
             && self.containers.get(cgroup).is_some_and(|it| it.spec().opening.is_none())
     }
 
@@ -99,14 +123,17 @@ impl Controller {
         let awaits_brake = memory.mode != RescueMode::HeadStart
             && !scaled.scaling.is_ceiling(memory.limit)
             && self.brakes.in_force(cgroup).is_none();
+        let is_slow = memory.is_slow && !opens;
+        let rest = if is_slow { SETTLED_SLOWLY_AFTER } else { SETTLED_AFTER };
         let has_settled = memory.short.is_none()
+            && (!is_slow || memory.limit_since + rest <= self.now)
             && (opens || !awaits_brake)
-            && memory.last_want.is_none_or(|(at, _)| at + SETTLED_AFTER <= self.now);
+            && memory.last_want.is_none_or(|(at, _)| at + rest <= self.now);
         if !has_settled || !container.is_idle() || container.spec().opening.is_some() == opens {
             return None;
         }
         let cause = match opens {
-            true => "opening, as its rule or its `run` asks for that",
+            true => "opening, as its rule, its `run` or its pod asks for that",
             false => "closing, as it has settled",
         };
         let request =

@@ -149,8 +149,8 @@ impl Controller {
     /// Crumbs would each take an event, and give a stalled workload hope for nothing. But nobody else
     /// is to be stopped while they lie there.
     fn least_step(&self, cgroup: &CgroupPath, limit: Bytes) -> Bytes {
-        // Each step starts a stall's time anew, so under a watchdog it has to end the stall.
-        if self.state_of(cgroup).and_then(|it| it.terms?.watchdog).is_some() {
+        // Each step starts a stall's time anew, so under a watchdog or a probe it has to end the stall.
+        if self.state_of(cgroup).and_then(|it| it.terms?.tolerance).is_some() {
             return Bytes(limit.0 / 8);
         }
         Bytes(if self.is_contended(cgroup) { MIB } else { (limit.0 / 32).max(MIB) })
@@ -190,14 +190,16 @@ impl Controller {
         // Only a measurement shows a `memory.high` above.
         let last = self.autoscaler.room.measured.as_ref();
         let was_capped = |it: &CgroupPath| last.is_some_and(|(_, last)| last.caps.contains_key(it));
-        // An owner that keeps the size moves the limits above along.
         let has_caps = self.autoscaler.scaled.get(cgroup).is_some_and(|it| {
             it.caps.get(&Resource::Memory).is_some()
                 || cgroup.ancestors().skip(1).any(|above| was_capped(&above))
                 || self.snapshot.is_none() && cgroup.depth() > 1
         });
         match measured {
-            _ if self.capabilities(cgroup).keeps_size => {}
+            _ if self.capabilities(cgroup).keeps_size => {
+                let pool = self.before_eviction(cgroup).map(|it| it.saturating_sub(self.reserve()));
+                pools.extend(pool.map(|it| (CgroupPath::root(), it, Denial::Eviction)));
+            }
             None if has_caps => return (Bytes(0), Denial::CappedAbove, CgroupPath::root()),
             None => {}
             Some(measured) => pools.extend(cgroup.ancestors().skip(1).filter_map(|above| {
@@ -246,7 +248,8 @@ impl Controller {
             claims.map(|(it, claim)| claim.saturating_sub(used(it).unwrap_or_default())).sum();
         let usable =
             Bytes(self.machine.amount(&Resource::Memory)) + used(cgroup).unwrap_or_default();
-        let room = usable.saturating_sub(taken + claimed + self.reserve()).0;
+        let free = usable.saturating_sub(taken).min(self.before_eviction(cgroup).unwrap_or(usable));
+        let room = free.saturating_sub(claimed + self.reserve()).0;
         (room - room % MIB).min(self.memory_cap(cgroup))
     }
 

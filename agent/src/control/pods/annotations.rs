@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use cgwarden_common::model::{CgroupPath, Limit, Nanos, Size};
+use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources, Size};
 use serde_json::json;
 
 use super::{NodePods, PodContainer};
 use crate::control::container::Container;
 use crate::control::replies::Answer;
 use crate::control::request::Request;
-use crate::control::{CgroupKey, ContainerState, Controller, Origin, Role};
+use crate::control::{CgroupKey, ContainerState, Controller, Origin, Role, Terms};
 use crate::event::EventKind;
 use crate::policy::autoscale::Scaling;
-use crate::policy::pod::PodRefusal;
-use crate::policy::{AutoPolicy, Backoff, Change, Refusal, Retry, Spec};
+use crate::policy::pod::{self, OptIn, Pod, PodRefusal};
+use crate::policy::vector::Vector;
+use crate::policy::{AutoPolicy, Backoff, Change, Opening, Refusal, Retry, Spec};
 
 const CAUSE: &str = "its pod's annotations";
 
@@ -28,6 +29,7 @@ pub struct Annotations {
 }
 
 /// What has been done about one container.
+#[derive(Default)]
 struct Progress {
     /// The size that it was first seen with, which is its floor.
     first: Size,
@@ -38,6 +40,7 @@ struct Progress {
     retry: Retry,
     /// What was last reported to be wrong with its annotations.
     mistake: Option<PodRefusal>,
+    moves_requests: bool,
 }
 
 /// What the annotations ask for.
@@ -45,20 +48,52 @@ struct Progress {
 struct Wanted {
     profile: Option<Size>,
     autoscale: Option<Scaling>,
+    moves_requests: bool,
 }
 
 impl Progress {
-    /// After a restart of the daemon, the stored floor stands for the first size.
-    fn new(running: &PodContainer, stored: Option<&ContainerState>) -> Self {
-        let floors = stored.and_then(|it| it.spec.policy.autoscale.as_ref()).map(|it| &it.min);
-        let floors = floors.into_iter().flat_map(|min| min.iter());
-        let limits = floors.map(|(of, floor)| (of, Limit::At(floor))).collect();
-        let first = running.spec.size.with(&Size { limits, ..Size::default() });
-        Self { first, profile: None, requested: None, retry: Retry::default(), mistake: None }
+    /// Where its pod has no note of the first size, the stored floor stands for that. One above the note
+    /// is a limit that someone has raised since.
+    fn new(running: &PodContainer, noted: Option<Size>, stored: Option<&ContainerState>) -> Self {
+        let floors =
+            stored.and_then(|it| it.spec.policy.autoscale.as_ref()).map(|it| it.min.clone());
+        let floors = floors.unwrap_or_default();
+        let limits = floors.iter().map(|(of, floor)| (of, Limit::At(floor))).collect();
+        let unnoted = || running.spec.size.with(&Size { limits, ..Size::default() });
+        Self {
+            first: noted.map_or_else(unnoted, |it| with_floors(&it, &floors)),
+            ..Self::default()
+        }
     }
 }
 
+/// `size` with no limit below these.
+fn with_floors(size: &Size, floors: &Resources) -> Size {
+    let limits =
+        size.limits.iter().map(|(of, it)| (of.clone(), it.max(Limit::At(floors.amount(&of)))));
+    Size { limits: limits.collect(), requests: size.requests.clone() }
+}
+
 impl NodePods {
+    /// The requests that a container began with, if they are to follow its need.
+    pub fn first_requests(&self, cgroup: &CgroupPath) -> Option<&Resources> {
+        let PodContainer { uid, container, .. } = self.running.get(cgroup)?;
+        let progress = self.annotations.progress.get(&(uid.clone(), container.name.clone()))?;
+        progress.moves_requests.then_some(&progress.first.requests)
+    }
+
+    pub(super) fn raise_floors(&mut self, cgroup: &CgroupPath, limits: &Resources) -> Option<()> {
+        let PodContainer { uid, container, .. } =
+            self.running.get(cgroup).filter(|_| !limits.is_empty())?;
+        let progress = self.annotations.progress.get_mut(&(uid.clone(), container.name.clone()))?;
+        progress.first = with_floors(&progress.first, limits);
+        Some(())
+    }
+
+    fn inherited(&self, pod: &Pod) -> Option<&pod::Annotations> {
+        self.latest.namespaces.as_ref()?.get(&pod.namespace)
+    }
+
     /// Takes the answer to a request for a profile. Says whether it is worth an event.
     pub fn answered(&mut self, cgroup: &CgroupPath, answer: &Answer, now: Nanos) -> bool {
         let is_for_it =
@@ -87,12 +122,14 @@ impl Controller {
         if self.pause.is_on() {
             return;
         }
-        let NodePods { latest, running, annotations, .. } = &mut self.pods;
+        let NodePods { latest, annotations, .. } = &mut self.pods;
         annotations
             .progress
             .retain(|(uid, _), _| latest.by_uid.get(uid).is_some_and(|pod| !pod.is_over));
-        let concerned = running.iter().filter(|(cgroup, it)| {
-            !it.pod.annotations.is_empty() || self.containers.contains_key(cgroup)
+        let concerned = self.pods.running.iter().filter(|(cgroup, it)| {
+            !it.pod.annotations.is_empty()
+                || self.pods.inherited(&it.pod).is_some()
+                || self.containers.contains_key(cgroup)
         });
         for (cgroup, running) in
             Vec::from_iter(concerned.map(|(cgroup, it)| (cgroup.clone(), it.clone())))
@@ -100,15 +137,21 @@ impl Controller {
             let name = (running.uid.clone(), running.container.name.clone());
             let known = self.pods.annotations.progress.remove(&name);
             let is_new = known.is_none();
-            let mut progress =
-                known.unwrap_or_else(|| Progress::new(&running, self.state_of(&cgroup)));
+            let mut progress = known.unwrap_or_else(|| {
+                let noted = self.config.pods.first_size(&running.pod, &running.container);
+                Progress::new(&running, noted, self.state_of(&cgroup))
+            });
             let request = self.follow_container(&cgroup, &running, &mut progress, is_new);
             self.pods.annotations.progress.insert(name, progress);
             if let Some(request) = request {
                 self.submit_to(&CgroupKey { path: cgroup, id: running.cgroup_id }, request);
             }
         }
-        self.pods.annotations.has_caught_up = self.pods.are_known;
+        self.pods.annotations.has_caught_up = self.pods.are_known && self.knows_namespaces();
+    }
+
+    fn knows_namespaces(&self) -> bool {
+        self.pods.latest.namespaces.is_some() || !self.config.pods.control
     }
 
     /// Returns the request for its profile, if that is due.
@@ -131,7 +174,24 @@ impl Controller {
                 json!({}),
             );
         }
+        // A slip in an edit must not end the care of one that has it.
+        let is_slip = matches!(wanted, Err(PodRefusal::Annotation { .. }));
         let (wanted, container) = (wanted.ok().flatten(), self.containers.get(cgroup));
+        if is_slip || wanted.is_none() && !self.knows_namespaces() {
+            return None;
+        }
+        let ceiling = |it: &Wanted| it.autoscale.as_ref()?.max.get(&Resource::Memory);
+        if wanted.as_ref().and_then(ceiling).is_none()
+            && self.autoscaler.scales_memory(cgroup)
+            && self.config.pods.control
+            && self.config.pods.check_namespace(&running.pod).is_ok()
+            && container.is_some_and(|it| it.spec().opening.is_some())
+        {
+            // It must not be left with its ceiling for a limit.
+            let container = self.touch(cgroup).filter(|it| it.is_idle())?;
+            container.amend(|spec| spec.policy.autoscale.iter_mut().for_each(|it| it.open = false));
+            return None;
+        }
         if wanted.is_none() && container.is_none_or(|it| !it.is_manual()) {
             if container.is_some_and(|it| it.is_sized() && it.is_idle()) {
                 self.release(cgroup, "no annotation opts it in any more");
@@ -139,14 +199,16 @@ impl Controller {
             return None;
         }
 
-        let Wanted { profile, autoscale } = wanted.unwrap_or_default();
+        let Wanted { profile, autoscale, moves_requests } = wanted.unwrap_or_default();
+        progress.moves_requests = moves_requests;
         // An earlier daemon has given it its profile, and it may have grown since.
         let was_served =
             (container.is_some() || running.container.has_restarted) && running.pod.is_edited;
         if is_new && !self.pods.annotations.has_caught_up && was_served {
             progress.profile.clone_from(&profile);
         }
-        self.adopt(cgroup, running, AutoPolicy { autoscale, ..AutoPolicy::default() });
+        let own = progress.first.with(&profile.clone().unwrap_or_default());
+        self.adopt(cgroup, running, &own, AutoPolicy { autoscale, ..AutoPolicy::default() });
         let Some(profile) = profile else {
             progress.profile = None;
             return None;
@@ -161,26 +223,59 @@ impl Controller {
         Some(Request::new(Origin::Annotation, CAUSE, change))
     }
 
-    fn wanted(&self, running: &PodContainer, first: &Size) -> Result<Option<Wanted>, PodRefusal> {
-        let (config, PodContainer { pod, container, .. }) = (&self.config, running);
-        let opt_in = config.pods.opt_in(pod, container, &config.catalog, self.ledger.capacity())?;
-        let Some(opt_in) = opt_in else { return Ok(None) };
-        Ok(Some(Wanted { autoscale: opt_in.scaling(container, first)?, profile: opt_in.profile }))
+    pub(super) fn opt_in(
+        &self,
+        pod: &Pod,
+        container: &pod::Container,
+    ) -> Result<Option<OptIn>, PodRefusal> {
+        let (config, none) = (&self.config, pod::Annotations::new());
+        let inherited = self.pods.inherited(pod).unwrap_or(&none);
+        config.pods.opt_in((pod, inherited), container, &config.catalog, self.ledger.capacity())
     }
 
-    /// Manages a container as it is, under this policy, unless it is being changed.
-    fn adopt(&mut self, cgroup: &CgroupPath, running: &PodContainer, policy: AutoPolicy) {
+    fn wanted(&self, running: &PodContainer, first: &Size) -> Result<Option<Wanted>, PodRefusal> {
+        let Some(opt_in) = self.opt_in(&running.pod, &running.container)? else { return Ok(None) };
+        let autoscale = opt_in.scaling(&running.container, first)?;
+        Ok(Some(Wanted {
+            autoscale,
+            profile: opt_in.profile,
+            moves_requests: opt_in.moves_requests,
+        }))
+    }
+
+    /// Manages a container under this policy, unless it is being changed. Without the autoscaler it would
+    /// have its `own` size.
+    fn adopt(
+        &mut self,
+        cgroup: &CgroupPath,
+        running: &PodContainer,
+        own: &Size,
+        policy: AutoPolicy,
+    ) {
+        let terms = Terms { tolerance: running.container.tolerance, high: None };
+        let mut head_start = None;
         match self.containers.get_mut(cgroup) {
+            Some(it) if it.state().terms.is_none() && it.spec().policy == policy => {
+                it.set_terms(terms);
+                self.touch(cgroup);
+                return;
+            }
             Some(it) if !it.is_idle() || it.spec().policy == policy => return,
-            Some(container) => container.amend(|spec| spec.policy = policy.clone()),
+            Some(container) => {
+                container.set_terms(terms);
+                container.amend(|spec| spec.policy = policy.clone());
+            }
             None => {
-                let state = ContainerState {
+                let mut state = ContainerState {
                     cgroup_id: Some(running.cgroup_id),
                     origin: Origin::Annotation,
                     spec: Spec { policy: policy.clone(), ..running.spec.clone() },
                     version: 1,
+                    terms: Some(terms),
                     ..ContainerState::default()
                 };
+                head_start = self.begin_as_learnt(cgroup, running, own, &mut state);
+                self.pods.mirrored.insert(cgroup.clone(), running.spec.size.clone());
                 self.containers.insert(cgroup.clone(), Container::new(state));
             }
         }
@@ -193,5 +288,35 @@ impl Controller {
             if self.host.role == Role::Daemon { EventKind::Adopted } else { EventKind::DryRun };
         let reason = format!("{CAUSE}: {cgroup} is managed, {bounds}");
         self.report(kind, cgroup, reason, json!({ "autoscale": policy.autoscale }));
+        head_start.into_iter().for_each(|limit| _ = self.give_late_head_start(cgroup, limit));
+    }
+
+    /// Returns the memory limit that its workload has needed, if it has less. One that has restarted may
+    /// have more, as its last run was open, and is then still that.
+    fn begin_as_learnt(
+        &mut self,
+        cgroup: &CgroupPath,
+        running: &PodContainer,
+        own: &Size,
+        state: &mut ContainerState,
+    ) -> Option<u64> {
+        let (of, scaling) = (Resource::Memory, state.spec.policy.autoscale.as_ref()?);
+        let moved = own.limits.iter().filter_map(|(of, limit)| Some((of, limit.amount()?)));
+        state.own = moved
+            .filter(|(of, it)| scaling.max.get(of).is_some() && state.limit(of) > Some(*it))
+            .collect();
+        let workload = self.note_start(cgroup, &running.pod, &running.container.name);
+        scaling.max.get(&of).and(self.learnt(cgroup))?;
+
+        let learnt = self.head_start((cgroup, Some(workload)), own, Some(scaling)).get(&of);
+        let (limit, learnt) = (state.limit(&of)?, learnt.or(state.own_limit(&of))?);
+        let (capabilities, request) =
+            (self.capabilities(cgroup), state.spec.size.requests.amount(&of));
+        if (request..limit).contains(&learnt) && capabilities.brake && !capabilities.ties_request {
+            state.spec.opening = Some(Opening { limit, request });
+            state.spec.size.limits =
+                state.spec.size.limits.iter().chain([(of, Limit::At(learnt))]).collect();
+        }
+        (learnt > limit).then_some(learnt)
     }
 }

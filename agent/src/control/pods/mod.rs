@@ -1,21 +1,26 @@
 //! The node's pods in the ledger.
 //!
 //! Every running container of a pod is charged, whether or not it is managed. The API server has the
-//! last word on its size, which the stored one only mirrors.
+//! last word on its size, which the stored one only mirrors. While it is open, that word is its opening.
 
 mod annotations;
+mod starts;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Resources, Role, Snapshot};
+use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources, Role, Size, Snapshot};
 
 use self::annotations::Annotations;
+use self::starts::Starts;
 use super::Controller;
-use crate::policy::Spec;
 use crate::policy::pod::{Container, Pod, Pods};
 use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
+use crate::policy::{Opening, Spec};
+
+/// A pod without a readiness probe is ready at once, so its start is taken to last this long.
+const STARTUP: Nanos = Nanos(60_000_000_000);
 
 #[derive(Default)]
 pub struct NodePods {
@@ -26,6 +31,9 @@ pub struct NodePods {
     /// Whether the ledger has the node's allocatable and all its pods.
     are_known: bool,
     annotations: Annotations,
+    pub starts: Starts,
+    /// The size that each managed container had in the API when that was last looked at.
+    mirrored: BTreeMap<CgroupPath, Size>,
 }
 
 /// A running container of a pod.
@@ -37,6 +45,8 @@ struct PodContainer {
     pod: Arc<Pod>,
     container: Container,
     spec: Spec,
+    /// When it was first seen to run, unless it already did as the daemon started.
+    since: Option<Nanos>,
 }
 
 impl NodePods {
@@ -51,6 +61,15 @@ impl NodePods {
     /// What the API server says that a pod's container has.
     pub fn spec_of(&self, cgroup: &CgroupPath) -> Option<&Spec> {
         self.running.get(cgroup).map(|it| &it.spec)
+    }
+
+    pub fn pod_of(&self, cgroup: &CgroupPath) -> Option<&Pod> {
+        self.running.get(cgroup).map(|it| &*it.pod)
+    }
+
+    pub fn is_starting(&self, cgroup: &CgroupPath, now: Nanos) -> bool {
+        let is_young = |it: &PodContainer| it.since.is_some_and(|since| now < since + STARTUP);
+        self.running.get(cgroup).is_some_and(|it| !it.pod.is_ready || is_young(it))
     }
 
     /// The cgroup of `namespace/pod/container`.
@@ -81,6 +100,7 @@ impl Controller {
                 self.touched.insert(cgroup.clone());
             }
         }
+        self.pods.mirrored.retain(|cgroup, _| self.containers.contains_key(cgroup));
         let remainders = self.remainders(&pods);
         if remainders != self.pods.remainders {
             for uid in std::mem::replace(&mut self.pods.remainders, remainders).keys() {
@@ -119,6 +139,8 @@ impl Controller {
                 pod: Arc::clone(pod),
                 container: container.clone(),
                 spec: Spec { size, queue, ..Spec::default() },
+                since: (self.pods.running.get(&sample.cgroup))
+                    .map_or(self.pods.are_known.then_some(self.now), |it| it.since),
             };
             Some((sample.cgroup.clone(), running))
         });
@@ -141,14 +163,48 @@ impl Controller {
         self.config.pods.queue_of(pod, &self.config.queues)
     }
 
-    /// Gives a managed container of a pod the size that the API server says it has.
-    pub(super) fn mirror_pod(&mut self, cgroup: &CgroupPath) {
-        if let Some(Spec { size, queue, .. }) = self.pods.spec_of(cgroup)
-            && let Some(container) = self.containers.get_mut(cgroup)
-            && container.operation().is_none()
-            && (container.spec().size != *size || container.spec().queue != *queue)
-        {
-            container.amend(|spec| (spec.size, spec.queue) = (size.clone(), queue.clone()));
+    /// Gives a managed container of a pod the size that the API server says it has. Only news counts,
+    /// since word of the agent's own resize may come after its end.
+    pub(super) fn mirror_pod(&mut self, cgroup: &CgroupPath) -> Option<()> {
+        let Spec { size, queue, .. } = self.pods.spec_of(cgroup)?.clone();
+        let container = self.containers.get(cgroup).filter(|it| it.operation().is_none())?;
+        let last = self.pods.mirrored.insert(cgroup.clone(), size.clone());
+        let (old, of) = (container.spec(), Resource::Memory);
+        let (mut new, mut chosen) = (Spec { queue, ..old.clone() }, Resources::default());
+        if last.as_ref() != Some(&size) {
+            let (unconfirmed, request) = (self.unconfirmed(cgroup), size.requests.amount(&of));
+            let openings = [old.opening, unconfirmed.and_then(|it| it.opening)];
+            let is_shown = |it: &Opening| size.limits.get(&of) == Some(Limit::At(it.limit));
+            new.opening =
+                openings.into_iter().flatten().find(is_shown).map(|it| Opening { request, ..it });
+            let kept = new
+                .opening
+                .and(old.size.limits.get(&of))
+                .map(|it| (of, it.max(Limit::At(request))));
+            new.size = Size { limits: size.limits.iter().chain(kept).collect(), ..size.clone() };
+
+            // Before the first look, a limit within the ceiling may be a rescue's that was cut short.
+            let ceiling = |of| old.policy.autoscale.as_ref()?.max.get(&of).map(Limit::At);
+            let is_chosen = |(of, limit): &(Resource, Limit<u64>)| {
+                let ours = [Some(old), unconfirmed]
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|it| it.kernel_limit(of));
+                Some(*limit) > ours.max() && (last.is_some() || Some(*limit) > ceiling(of.clone()))
+            };
+            chosen = size
+                .limits
+                .iter()
+                .filter(is_chosen)
+                .filter_map(|(of, it)| Some((of, it.amount()?)))
+                .collect();
         }
+        let container = self.containers.get_mut(cgroup)?;
+        if new != *container.spec() {
+            container.amend(|it| *it = new);
+        }
+        // It would have a limit that someone else has raised without the agent too.
+        container.set_own(&chosen);
+        self.pods.raise_floors(cgroup, &chosen)
     }
 }

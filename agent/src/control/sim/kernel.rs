@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use cgwarden_common::model::{
     Bandwidth, Bytes, CgroupPath, Cpu, Health, Identity, Limit, Limits, Memory, Millicores, Nanos,
-    Resource, Resources, Sample, Snapshot, Source,
+    Resource, Resources, Sample, Size, Snapshot, Source,
 };
 use jiff::Timestamp;
 
+use super::owners::capabilities;
 use crate::control::{CgroupKey, Input, MemoryReading, RoomReading, Terms, Threshold};
 use crate::kernel::cgroupfs::MemoryState;
+use crate::policy::pod::PodRefusal;
 use crate::policy::shrink::Footprint;
+
+type Admission = fn(&Size) -> Result<(), PodRefusal>;
 
 const PERIOD: u64 = 100_000_000;
 
@@ -33,6 +37,8 @@ pub struct Cgroup {
     /// Its weight and its protection, in the units of the requests.
     pub requests: Resources,
     pub terms: Terms,
+    /// What its owner makes of a change.
+    pub admission: Option<Admission>,
     pub brake: Option<Bytes>,
     pub threshold: Option<Threshold>,
     pub lacks_memory_controller: bool,
@@ -159,8 +165,17 @@ impl Kernel {
     }
 
     pub fn snapshot(&self, now: Nanos) -> Arc<Snapshot> {
-        let cgroups =
-            self.cgroups.iter().map(|(path, cgroup)| cgroup.sample(path, self.has_rates)).collect();
+        let sample = |(path, cgroup): (&CgroupPath, &Cgroup)| {
+            let mut sample = cgroup.sample(path, self.has_rates);
+            if let Some(memory) =
+                sample.readings.memory.as_mut().filter(|_| capabilities(path).keeps_size)
+            {
+                let all = self.usage_within(path);
+                (memory.usage, memory.working_set) = (all, Some(all));
+            }
+            sample
+        };
+        let cgroups = self.cgroups.iter().map(sample).collect();
         Arc::new(Snapshot {
             taken_at: Timestamp::UNIX_EPOCH,
             monotonic: now,

@@ -14,8 +14,9 @@ pub fn capabilities(cgroup: &CgroupPath) -> Capabilities {
     let (path, none) = (cgroup.as_path().as_os_str().as_encoded_bytes(), Capabilities::default());
     if path.starts_with(b"/unit/") || path.starts_with(b"/v1/") {
         Capabilities { brake: path.starts_with(b"/unit/"), cpu_step: Some(10), ..none }
-    } else if path.starts_with(b"/kubepods/") {
-        Capabilities { keeps_size: true, is_slow: true, ..none }
+    } else if path.starts_with(b"/kubepods") {
+        let ties_request = !path.starts_with(b"/kubepods/burstable");
+        Capabilities { brake: true, keeps_size: true, is_slow: true, ties_request, ..none }
     } else {
         Capabilities { brake: true, instant_raise: true, ..none }
     }
@@ -89,6 +90,7 @@ pub fn plan(
     if cgroup.lacks_memory_controller && types.contains(&Resource::Memory) {
         return Err(Refusal::NoController(Resource::Memory).into());
     }
+    cgroup.admission.map_or(Ok(()), |admit| admit(size)).map_err(Refusal::from)?;
     if !is_stop {
         check_shrink(cgroup, size)?;
     }

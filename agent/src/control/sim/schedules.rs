@@ -261,6 +261,13 @@ proptest! {
             let mut world = populated(world);
             for (serial, step) in moves.iter().enumerate() {
                 play(&mut world, serial, step);
+                // Only a real write could find out by failing that its cgroup has gone.
+                let known = world.controller.containers.iter().filter_map(|(path, it)| it.key(path));
+                for key in Vec::from_iter(known) {
+                    if world.kernel.get(&key).is_none() {
+                        world.step(Input::Gone(key));
+                    }
+                }
                 world.drain();
             }
             world

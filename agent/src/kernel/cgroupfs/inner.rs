@@ -24,10 +24,15 @@ pub struct Inner {
 }
 
 impl Control {
-    /// The cgroup's `memory.high`, unless that is a brake.
-    pub fn own_high(&self) -> Option<u64> {
+    /// The cgroup's `memory.high`.
+    pub fn high(&self) -> Option<u64> {
         let (Kind::Memory, Version::V2) = (self.kind, self.version) else { return None };
-        let high = bound(Some(self.dir.read("memory.high").ok()?.trim()))?;
+        bound(Some(self.dir.read("memory.high").ok()?.trim()))
+    }
+
+    /// That, unless it is a brake.
+    pub fn own_high(&self) -> Option<u64> {
+        let high = self.high()?;
         getxattr(self.dir.path(), BRAKE_ATTRIBUTE, &mut [0; 0][..]).is_err().then_some(high)
     }
 

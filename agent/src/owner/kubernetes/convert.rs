@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use cgwarden_common::model::{Limit, Resource, Resources, Size};
+use cgwarden_common::model::{Limit, Nanos, Resource, Resources, Size};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::api::ObjectMeta;
 
-use crate::policy::pod::{ANNOTATION_PREFIX, Container, Hitch, Kind, Pod};
+use crate::policy::pod::{ANNOTATION_PREFIX, Annotations, Container, Hitch, Kind, Pod};
 
 /// On the mirror of a static pod, the hash that the kubelet uses as its UID.
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// What the Vertical Pod Autoscaler leaves on the pods that it admits or resizes.
 const VPA_MARKS: [&str; 3] = ["vpaObservedContainers", "vpaUpdates", "vpaInPlaceUpdated"];
+
+const CPU_BOOST_MARK: &str = "autoscaling.x-k8s.io/startup-cpu-boost";
 
 /// No valid value of an annotation of ours is longer.
 const ANNOTATION_BYTES: usize = 256;
@@ -24,9 +27,7 @@ pub fn pod(pod: &api::Pod) -> (String, Pod) {
     let (meta, spec) = (&pod.metadata, pod.spec.as_ref().unwrap_or(no_spec));
     let status = pod.status.as_ref().unwrap_or(no_status);
     let annotations = meta.annotations.as_ref().unwrap_or(no_annotations);
-    let ours = annotations.iter().filter_map(|(key, value)| {
-        Some((key.strip_prefix(ANNOTATION_PREFIX)?.to_ascii_lowercase(), bounded(value)))
-    });
+    let mut conditions = status.conditions.iter().flatten();
     let converted = Pod {
         uid: meta.uid.clone().unwrap_or_default(),
         namespace: meta.namespace.clone().unwrap_or_default(),
@@ -36,15 +37,59 @@ pub fn pod(pod: &api::Pod) -> (String, Pod) {
         is_static: annotations.contains_key(MIRROR),
         is_over: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
         has_vpa: VPA_MARKS.iter().any(|mark| annotations.contains_key(*mark)),
-        annotations: ours.collect(),
+        has_cpu_boost: annotations.contains_key(CPU_BOOST_MARK),
+        is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
+        workload: workload(meta),
+        annotations: self::annotations(meta),
         overhead: amounts(spec.overhead.as_ref()),
-        shared_requests: size(spec.resources.as_ref()).requests,
+        shared: size(spec.resources.as_ref()),
         containers: containers(spec, status),
         hitch: hitch(status, meta.generation),
     };
     // A pod's own annotations must not let it take the place of another.
     let hash = annotations.get(MIRROR).filter(|hash| !hash.contains('-'));
     (hash.unwrap_or(&converted.uid).clone(), converted)
+}
+
+pub fn annotations(meta: &ObjectMeta) -> Annotations {
+    let ours = meta.annotations.iter().flatten().filter_map(|(key, value)| {
+        Some((key.strip_prefix(ANNOTATION_PREFIX)?.to_ascii_lowercase(), bounded(value)))
+    });
+    ours.collect()
+}
+
+/// A Deployment names its ReplicaSets after itself and the template's hash, and a CronJob its Jobs
+/// after itself and the minute. That saves reading them.
+fn workload(meta: &ObjectMeta) -> Option<String> {
+    let owner = meta.owner_references.iter().flatten().find(|it| it.controller == Some(true))?;
+    let hash = meta.labels.as_ref().and_then(|it| it.get("pod-template-hash"));
+    let is_minute = |text: &str| text.len() == 8 && text.bytes().all(|it| it.is_ascii_digit());
+    Some(match (&*owner.kind, owner.name.rsplit_once('-')) {
+        ("Node", _) => return None,
+        ("ReplicaSet", Some((name, end))) if hash.is_some_and(|it| it == end) => {
+            format!("deployment/{name}")
+        }
+        ("Job", Some((name, end))) if is_minute(end) => format!("cronjob/{name}"),
+        (kind, _) => format!("{}/{}", kind.to_ascii_lowercase(), owner.name),
+    })
+}
+
+/// A probe fails for good only if a stall spans all the attempts that it allows, and the last one's time.
+/// Most of a startup probe's is for the start itself.
+fn tolerance(container: &api::Container) -> Option<Nanos> {
+    let probes = [
+        (&container.startup_probe, 4),
+        (&container.liveness_probe, 1),
+        (&container.readiness_probe, 1),
+    ];
+    let each = probes.into_iter().filter_map(|(probe, shares)| {
+        let it = probe.as_ref()?;
+        let [attempts, period, timeout] =
+            [(it.failure_threshold, 3), (it.period_seconds, 10), (it.timeout_seconds, 1)]
+                .map(|(given, usual)| u64::from(given.unwrap_or(usual).max(1).unsigned_abs()));
+        Some(Nanos(((attempts - 1) * period + timeout).saturating_mul(1_000_000_000) / shares))
+    });
+    each.min()
 }
 
 /// A longer one is cut so that it stays unusable, and costs no more to refuse than a short one.
@@ -70,6 +115,7 @@ fn containers(spec: &api::PodSpec, status: &api::PodStatus) -> Vec<Container> {
             size: size(container.resources.as_ref()),
             devices: devices(container.resources.as_ref().and_then(|it| it.requests.as_ref())),
             restarts_on: restarting.filter_map(|it| it.resource_name.parse().ok()).collect(),
+            tolerance: tolerance(container),
             ..Container::default()
         }
     };
@@ -205,6 +251,36 @@ mod tests {
         let pod = serde_json::from_value(json!({ "spec": { "containers": [container] } })).unwrap();
         let found = [allocatable(&node), requests_of(&pod)].map(|it| it.to_string());
         assert_eq!(found, ["cpu=2,example.com/gpu=4"; 2]);
+    }
+
+    #[test]
+    fn a_workload_is_named_after_what_people_made() {
+        for (kind, name, expected) in [
+            ("ReplicaSet", "web-app-7d4b9c", Some("deployment/web-app")),
+            ("ReplicaSet", "web-app", Some("replicaset/web-app")),
+            ("Job", "backup-29975040", Some("cronjob/backup")),
+            ("Job", "migrate-2", Some("job/migrate-2")),
+            ("Node", "node", None),
+        ] {
+            let owner = json!({ "kind": kind, "name": name, "controller": true });
+            let meta =
+                json!({ "ownerReferences": [owner], "labels": { "pod-template-hash": "7d4b9c" } });
+            assert_eq!(workload(&serde_json::from_value(meta).unwrap()).as_deref(), expected);
+        }
+    }
+
+    #[test]
+    fn the_strictest_probe_says_how_long_a_stall_may_be() {
+        let strict = json!({ "failureThreshold": 2, "periodSeconds": 3, "timeoutSeconds": 2 });
+        let containers = [
+            json!({}),
+            json!({ "livenessProbe": {} }),
+            json!({ "livenessProbe": {}, "readinessProbe": strict }),
+        ];
+        let seconds = containers.map(|it| {
+            tolerance(&serde_json::from_value(it).unwrap()).map(|it| it.0 / 1_000_000_000)
+        });
+        assert_eq!(seconds, [None, Some(21), Some(5)]);
     }
 
     #[test]

@@ -1,26 +1,50 @@
 //! The API server: where pods get their names, and the only way in which they change.
 
+mod allowance;
 mod convert;
 mod events;
+mod hpa;
+mod namespaces;
 mod owner;
+mod patch;
 mod resize;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::client::ClientBuilder;
+use cgwarden_common::model::Size;
 use tokio::runtime::Handle;
+use tokio::sync::Mutex;
 use tokio::sync::watch::Receiver;
-use tower::limit::RateLimitLayer;
+use tokio::time::{Instant, sleep_until};
 
-pub use self::convert::requests_of;
+pub use self::convert::{pod as read_pod, requests_of};
 pub use self::events::PodEvent;
 pub(super) use self::owner::Kubernetes;
+pub use self::patch::resize_patch;
+use crate::config::Config;
 use crate::policy::pod::Pods;
 
-const CALLS_A_SECOND: u64 = 5;
+/// Each lane has its own turns, so that a call for more memory waits for no other kind.
+#[derive(Clone, Copy)]
+enum Lane {
+    Rescue,
+    Resize,
+    Event,
+}
+
+impl Lane {
+    /// The least time between two calls.
+    fn interval(self) -> Duration {
+        Duration::from_millis(match self {
+            Self::Rescue => 20,
+            Self::Resize | Self::Event => 200,
+        })
+    }
+}
 
 /// How long any call but a watch may take.
 const CALL_TIME: Duration = Duration::from_secs(10);
@@ -40,16 +64,42 @@ pub struct Cluster {
     node: String,
     pods: Receiver<Arc<Pods>>,
     runtime: Handle,
+    /// By the pod's UID and the container's name.
+    first_sizes: Arc<parking_lot::Mutex<BTreeMap<(String, String), Size>>>,
+    /// By lane.
+    next_turns: Arc<[Mutex<Instant>; 3]>,
 }
 
 impl Cluster {
     /// Begins to follow `node` and its pods. The API server need not answer yet.
-    pub async fn join(node: String) -> Result<Self, JoinError> {
-        let client = ClientBuilder::try_from(kube::Config::infer().await?)?
-            .with_layer(&RateLimitLayer::new(CALLS_A_SECOND, Duration::from_secs(1)))
-            .build();
-        let pods = watch::start(&client, &node);
-        Ok(Self { client, node, pods, runtime: Handle::current() })
+    pub async fn join(node: String, config: Receiver<Arc<Config>>) -> Result<Self, JoinError> {
+        let mut settings = kube::Config::infer().await?;
+        // Its own retries would pass the lanes by.
+        settings.default_retry = false;
+        let client = kube::Client::try_from(settings)?;
+        let pods = watch::start(&client, &node, config);
+        let next_turns = Arc::new(std::array::from_fn(|_| Mutex::new(Instant::now())));
+        Ok(Self {
+            client,
+            node,
+            pods,
+            runtime: Handle::current(),
+            first_sizes: Arc::default(),
+            next_turns,
+        })
+    }
+
+    async fn call_in<T>(
+        &self,
+        lane: Lane,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, CallError> {
+        {
+            let mut next_turn = self.next_turns[lane as usize].lock().await;
+            sleep_until(*next_turn).await;
+            *next_turn = Instant::now() + lane.interval();
+        }
+        call(request).await
     }
 
     /// Changes whenever a pod does. While the API server is away, the last word stands.
@@ -95,6 +145,11 @@ impl CallError {
 
     pub fn is_unanswered(&self) -> bool {
         self.code.is_none()
+    }
+
+    /// Whether the API server has weighed the change, and admits no such thing.
+    fn is_denial(&self) -> bool {
+        matches!(self.code, Some(400 | 403 | 422))
     }
 
     /// Whether the same call may succeed later.

@@ -1,26 +1,23 @@
 //! Resizing a container through `pods/resize`. Accepted is not applied, so it is confirmed in the
-//! pod's status and in the cgroup.
+//! cgroups of the container and its pod, and in the pod's status.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cgwarden_common::model::{Amount, Limit, Resource, Resources, Size};
-use k8s_openapi::api::core::v1 as api;
-use kube::Api;
-use kube::api::{Patch, PatchParams};
+use cgwarden_common::model::{Bytes, Limit, Nanos, Resource, Size};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tokio::time::{sleep, timeout_at};
 
-use super::{CallError, Cluster, call};
+use super::{CallError, Cluster, Lane};
 use crate::kernel::cgroupfs::Control;
-use crate::policy::pod::{Container, Hitch, Kind, Pod, PodRefusal};
+use crate::policy::pod::{Container, Hitch, Pod, PodRefusal};
 
 /// How often the watch's copy of the pod, and the cgroup, are looked at.
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(2);
 
 /// The time at the end that is kept for taking a request back.
 const REVERT_TIME: Duration = Duration::from_secs(3);
@@ -36,21 +33,42 @@ pub struct PodChange {
     from: Size,
     to: Size,
     types: BTreeSet<Resource>,
+    #[serde(default)]
+    pub tolerance: Option<Nanos>,
+}
+
+/// The files that show a resize.
+pub struct Files {
+    /// Those of the types that it changes.
+    pub changed: Vec<(Resource, Control)>,
+    pub memory: Option<Control>,
+    pub pod_memory: Option<Control>,
+}
+
+impl Files {
+    /// Whether the container is held back by a brake, and so waits for a rescue.
+    fn is_braked(&self) -> bool {
+        let usage_and_brake = |it: &Control| Some((it.memory_usage().ok()?, it.high()?));
+        self.memory
+            .as_ref()
+            .and_then(usage_and_brake)
+            .is_some_and(|(usage, high)| usage > Bytes(high))
+    }
 }
 
 impl PodChange {
     pub fn plan(
-        cluster: &Cluster,
         uid: &str,
-        container: &str,
+        pod: &Pod,
+        container: Container,
         change: &Size,
     ) -> Result<Self, PodRefusal> {
-        let (pod, container) = find(cluster, uid, container)?;
         Ok(Self {
             uid: uid.to_owned(),
             from: pod.size_of(&container).clone(),
             to: pod.resized(&container, change)?,
             types: change.types(),
+            tolerance: container.tolerance,
             asked: container.size,
             container: container.name,
             running_id: container.running_id,
@@ -62,11 +80,41 @@ impl PodChange {
         self.to.only(&self.types)
     }
 
+    fn memory_limits(&self) -> [Option<Limit<u64>>; 2] {
+        [&self.from, &self.to].map(|it| it.limits.get(&Resource::Memory))
+    }
+
+    pub fn grows_memory(&self) -> bool {
+        let [from, to] = self.memory_limits();
+        to > from
+    }
+
+    pub fn changed_requests(&self) -> impl Iterator<Item = &Resource> {
+        self.types.iter().filter(|of| self.from.requests.get(of) != self.to.requests.get(of))
+    }
+
+    /// The memory limit that it leaves to the pod's own cgroup, if it moves that. Any other resize that
+    /// is under way counts as `pending` says.
+    pub fn pod_limit(&self, cluster: &Cluster, pending: fn(u64, u64) -> u64) -> Option<u64> {
+        let ([from, to], (pod, _)) =
+            (self.memory_limits(), find(cluster, &self.uid, &self.container).ok()?);
+        let with = |size: fn(&Container) -> &Size| {
+            let mut pod = Pod::clone(&pod);
+            for it in &mut pod.containers {
+                it.size =
+                    if it.name == self.container { self.to.clone() } else { size(it).clone() };
+            }
+            pod.memory_limit()
+        };
+        let actual = with(|it| it.actual.as_ref().unwrap_or(&it.size))?;
+        (from != to).then_some(pending(with(|it| &it.size)?, actual))
+    }
+
     /// Blocks until about `deadline`. A request that fails is taken back, unless that could kill.
     pub fn apply(
         &self,
         cluster: &Cluster,
-        controls: &[(Resource, Control)],
+        files: &Files,
         deadline: Instant,
     ) -> Result<(), PodRefusal> {
         let left = deadline.saturating_duration_since(Instant::now());
@@ -78,11 +126,10 @@ impl PodChange {
                 }
                 requested => requested?,
             }
-            let Err(refusal) = self.confirm(cluster, controls, confirm_by).await else {
+            let Err(refusal) = self.confirm(cluster, files, confirm_by).await else {
                 return Ok(());
             };
-            let [from, to] = [&self.from, &self.to].map(|it| it.limits.get(&Resource::Memory));
-            let may_have_grown = matches!(refusal, PodRefusal::Unapplied(_)) && to > from;
+            let may_have_grown = matches!(refusal, PodRefusal::Unapplied(_)) && self.grows_memory();
             let is_gone = matches!(refusal, PodRefusal::Overtaken | PodRefusal::Unknown);
             let is_undone = is_gone
                 || !may_have_grown
@@ -93,8 +140,7 @@ impl PodChange {
         cluster.block_on(attempt).unwrap_or_else(cut_short)
     }
 
-    /// Changes the spec, and waits until the watch shows that. The patch carries the pod's version,
-    /// so a decision on a spec that has since changed fails.
+    /// Changes the spec, and waits until the watch shows that.
     async fn request(
         &self,
         cluster: &Cluster,
@@ -104,6 +150,8 @@ impl PodChange {
     ) -> Result<(), PodRefusal> {
         let (mut delay, mut is_accepted, mut unanswered) = (FIRST_RETRY, false, 0);
         let mut failure = "it did not answer in time".to_owned();
+        let lane = if self.grows_memory() { Lane::Rescue } else { Lane::Resize };
+        let mut outdated = None;
         let attempts = async {
             loop {
                 let (pod, container) = find(cluster, &self.uid, &self.container)?;
@@ -111,20 +159,32 @@ impl PodChange {
                     return Ok(());
                 } else if container.size != *from {
                     return Err(PodRefusal::Overtaken);
-                } else if is_accepted {
+                } else if is_accepted || outdated.as_ref() == Some(&pod.resource_version) {
                     sleep(POLL_INTERVAL).await;
                     continue;
                 }
                 unanswered += 1;
-                let answer = self.patch(cluster, &pod, &container, to).await;
+                let first = cluster.first_size(&pod, &container);
+                let answer = cluster.resize(lane, (&pod, &container), to).await;
                 unanswered -= u32::from(!answer.as_ref().is_err_and(CallError::is_unanswered));
                 match answer {
-                    Ok(()) => is_accepted = true,
+                    Ok(()) => {
+                        is_accepted = true;
+                        cluster.note_first_size(&pod, &container, first);
+                    }
                     // The kubelet's reports change the version too.
-                    Err(error) if error.is_passing() || error.code == CallError::CONFLICT => {
+                    Err(error) if error.code == CallError::CONFLICT => {
+                        (failure, outdated) = (error.message, Some(pod.resource_version.clone()));
+                    }
+                    Err(error) if error.is_denial() => {
+                        return Err(cluster
+                            .explain_denial(lane, (&pod, &container), to, error.message)
+                            .await);
+                    }
+                    Err(error) if error.is_passing() => {
                         failure = error.message;
                         sleep(delay).await;
-                        delay *= 2;
+                        delay = LAST_RETRY.min(delay * 2);
                     }
                     Err(error) => return Err(PodRefusal::Api(error.message)),
                 }
@@ -138,45 +198,23 @@ impl PodChange {
         }
     }
 
-    async fn patch(
-        &self,
-        cluster: &Cluster,
-        pod: &Pod,
-        container: &Container,
-        to: &Size,
-    ) -> Result<(), CallError> {
-        let list = if container.kind == Kind::Sidecar { "initContainers" } else { "containers" };
-        let resources = json!({
-            "requests": differences(&container.size.requests, &to.requests),
-            "limits": differences(&container.size.limits, &to.limits),
-        });
-        let patch = Patch::Strategic(json!({
-            "metadata": { "resourceVersion": pod.resource_version },
-            "spec": { list: [{ "name": container.name, "resources": resources }] },
-        }));
-        let pods: Api<api::Pod> = Api::namespaced(cluster.client.clone(), &pod.namespace);
-        let params = PatchParams { field_manager: Some("cgwarden".into()), ..<_>::default() };
-        call(pods.patch_resize(&pod.name, &params, &patch)).await.map(drop)
-    }
-
     async fn confirm(
         &self,
         cluster: &Cluster,
-        controls: &[(Resource, Control)],
+        files: &Files,
         deadline: Instant,
     ) -> Result<(), PodRefusal> {
         loop {
             let (pod, container) = find(cluster, &self.uid, &self.container)?;
-            let is_reported = container.actual.as_ref() == Some(&self.to);
-            // The cgroup of an earlier run shows nothing any more.
-            let has_restarted = container.running_id != self.running_id;
-            if is_reported && (has_restarted || controls.iter().all(|(of, it)| self.holds(of, it)))
-            {
+            if self.is_applied(cluster, &container, files) {
                 return Ok(());
             }
             match pod.hitch.clone() {
                 _ if container.size != self.to => return Err(PodRefusal::Overtaken),
                 Some(Hitch::Infeasible(why)) => return Err(PodRefusal::Infeasible(why)),
+                Some(Hitch::Deferred(why)) if !self.grows_memory() && files.is_braked() => {
+                    return Err(PodRefusal::Deferred(why));
+                }
                 _ if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
                 Some(Hitch::Deferred(why)) => return Err(PodRefusal::Deferred(why)),
                 Some(Hitch::InProgress(why)) if !why.is_empty() => {
@@ -185,6 +223,34 @@ impl PodChange {
                 _ => return Err(PodRefusal::Unapplied(String::new())),
             }
         }
+    }
+
+    /// Only what was changed is compared, since the status may show more than the spec has.
+    fn is_applied(&self, cluster: &Cluster, container: &Container, files: &Files) -> bool {
+        let is_reported = container.actual.as_ref().is_some_and(|it| {
+            self.types.iter().all(|of| {
+                let wanted = self.to.limits.get(of);
+                it.requests.get(of) == self.to.requests.get(of)
+                    && (wanted.is_none() || it.limits.get(of) == wanted)
+            })
+        });
+        // The cgroup of an earlier run shows nothing any more.
+        if container.running_id != self.running_id {
+            return is_reported;
+        }
+        // The status comes a second or so after the files, which a workload that is held back would feel.
+        let files_tell_all = self.grows_memory()
+            && self.types.len() == 1
+            && self.changed_requests().next().is_none();
+        let pod_follows = || {
+            let wanted = self.pod_limit(cluster, u64::min).zip(files.pod_memory.as_ref());
+            wanted.is_none_or(|(it, pod)| {
+                pod.limit().is_ok_and(|found| found >= pod.rounded(Limit::At(it)))
+            })
+        };
+        (is_reported || files_tell_all)
+            && files.changed.iter().all(|(of, it)| self.holds(of, it))
+            && pod_follows()
     }
 
     /// systemd rounds a quota up to 10m, and a kubelet may be told to set none.
@@ -203,10 +269,4 @@ fn find(cluster: &Cluster, uid: &str, name: &str) -> Result<(Arc<Pod>, Container
     let pod = cluster.latest().by_uid.get(uid).filter(|pod| !pod.is_over).cloned();
     let container = pod.as_ref().and_then(|pod| pod.container(name).cloned());
     pod.zip(container).ok_or(PodRefusal::Unknown)
-}
-
-/// The quantities of `to` that are not those of `from`.
-fn differences<A: Amount + PartialEq>(from: &Resources<A>, to: &Resources<A>) -> Value {
-    let changed = to.iter().filter(|(of, amount)| from.get(of) != Some(*amount));
-    changed.map(|(of, amount)| (of.to_string(), amount.spell(&of))).collect()
 }

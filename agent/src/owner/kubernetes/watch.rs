@@ -1,7 +1,6 @@
 //! Follows the node's pods and its allocatable resources.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,8 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use tokio::sync::watch::{Receiver, Sender};
 
-use super::{call, convert};
+use super::{call, convert, namespaces};
+use crate::config::Config;
 use crate::policy::Backoff;
 use crate::policy::pod::{Pod, Pods};
 
@@ -22,23 +22,27 @@ const AFTERLIFE: Duration = Duration::from_secs(300);
 /// How many of a container's runs are remembered. The status tells of only two.
 const RUNS: usize = 8;
 
-/// How many pods are listed at once. A node may have thousands that have finished.
-const PAGE: u32 = 50;
+/// A watch that has died in silence is found out only at its end, and until then no pod is rescued.
+const WATCH_SECONDS: u32 = 60;
 
 /// A node's status changes all the time and its allocatable hardly ever, so it is not watched.
 const NODE_INTERVAL: Duration = Duration::from_secs(300);
 const AFTER_FAILURE: Backoff = Backoff::seconds(2, NODE_INTERVAL.as_secs());
 
-pub fn start(client: &Client, node: &str) -> Receiver<Arc<Pods>> {
+pub fn start(client: &Client, node: &str, config: Receiver<Arc<Config>>) -> Receiver<Arc<Pods>> {
     let publisher = Sender::new(Arc::default());
     tokio::spawn(follow_pods(Api::all(client.clone()), node.to_owned(), publisher.clone()));
     tokio::spawn(follow_node(Api::all(client.clone()), node.to_owned(), publisher.clone()));
+    tokio::spawn(namespaces::follow(Api::all(client.clone()), config, publisher.clone()));
     publisher.subscribe()
 }
 
 async fn follow_pods(pods: Api<api::Pod>, node: String, publisher: Sender<Arc<Pods>>) {
-    let own = watcher::Config::default().fields(&format!("spec.nodeName={node}")).page_size(PAGE);
-    let mut events = pin!(watcher::watcher(pods, own).default_backoff());
+    let own = watcher::Config::default().fields(&format!("spec.nodeName={node}"));
+    let own = own.timeout(WATCH_SECONDS);
+    let watch = |config| watcher::watcher(pods.clone(), config).default_backoff().boxed();
+    // A list in pages would walk all the cluster's pods, and a node may have thousands that have finished.
+    let mut events = watch(own.clone().streaming_lists());
     let (mut book, mut is_away) = (Bookkeeping::default(), false);
     while let Some(event) = events.next().await {
         match event {
@@ -46,6 +50,7 @@ async fn follow_pods(pods: Api<api::Pod>, node: String, publisher: Sender<Arc<Po
                 is_away &= matches!(event, Event::Init);
                 publisher.send_modify(|pods| book.enter(Arc::make_mut(pods), event));
             }
+            Err(error) if lacks_streaming(&error) => events = watch(own.clone().any_semantic()),
             Err(error) => {
                 publisher.send_modify(|it| Arc::make_mut(it).failed_at = Some(Instant::now()));
                 if !std::mem::replace(&mut is_away, true) {
@@ -53,6 +58,19 @@ async fn follow_pods(pods: Api<api::Pod>, node: String, publisher: Sender<Arc<Po
                 }
             }
         }
+    }
+}
+
+/// Lists are streamed by default only from Kubernetes 1.34.
+fn lacks_streaming(error: &watcher::Error) -> bool {
+    use watcher::Error::{WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => {
+            status.code == 422 || status.message.contains("RequestWatchProgress")
+        }
+        _ => false,
     }
 }
 

@@ -193,7 +193,8 @@ async fn terms_of(bus: &Bus, unit: &Unit) -> Result<Terms, BusError> {
         false => None,
     };
     let high = Some(bus.get(unit, "MemoryHigh").await?).filter(is_set).map(Bytes);
-    Ok(Terms { watchdog: watchdog.map(|micros| Nanos(micros.saturating_mul(1_000))), high })
+    // A service is to report at half its watchdog's time, which leaves the other half.
+    Ok(Terms { tolerance: watchdog.map(|micros| Nanos(micros.saturating_mul(1_000) / 2)), high })
 }
 
 fn amount(limit: Limit<u64>) -> u64 {

@@ -11,7 +11,7 @@ const BOUGHT_SECONDS: f64 = 2.0;
 /// An owner may have other changes to finish first, and on a busy node each takes seconds.
 const BOUGHT_SECONDS_WITH_OWNER: f64 = 8.0;
 const FREE_OVERAGE: f64 = 0.0125;
-const MAX_DELAY_SECONDS: f64 = 2.0;
+const MAX_DELAY_SECONDS: f64 = Brake::MAX_DELAY.0 as f64 / 1e9;
 /// Each CPU can fault one in before it is first delayed.
 const HUGE_PAGE: u64 = 2 << 20;
 const MIB: u64 = 1 << 20;
@@ -30,6 +30,9 @@ pub struct Brake {
 }
 
 impl Brake {
+    /// The longest that the kernel delays one charge.
+    pub const MAX_DELAY: Nanos = Nanos(2_000_000_000);
+
     pub const fn new(cpus: u64, page_size: u64) -> Self {
         Self { cpus, page_size, awaits_owner: false, longest_delay: None }
     }

@@ -4,6 +4,7 @@
 
 mod bounds;
 mod cpu;
+mod lasting;
 mod memory;
 mod slack;
 mod trend;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bounds::ScalingBounds;
 pub use self::cpu::CpuSample;
+pub use self::lasting::LastingNeed;
 pub use self::memory::{Brake, RescueMode};
 pub use self::slack::Slack;
 pub use self::trend::Trend;
@@ -120,6 +122,23 @@ pub fn rescaled(size: &Size, resource: &Resource, limit: u64) -> Size {
             .collect(),
         limits: [(resource.clone(), Limit::At(limit))].into_iter().collect(),
     }
+}
+
+/// The step in which people state amounts of a type.
+pub fn grain(resource: &Resource) -> u64 {
+    if *resource == Resource::Memory { 1 << 20 } else { 1 }
+}
+
+/// The same with a request that is rounded up to its grain, so that the ratio of limit to request,
+/// which a LimitRange may bound, never rises.
+pub fn rescaled_roundly(size: &Size, resource: &Resource, limit: u64) -> Size {
+    let old = size.limits.get(resource).and_then(Limit::amount).unwrap_or(limit).max(1);
+    let request = size.requests.get(resource).map(|request| {
+        let scaled = (u128::from(request) * u128::from(limit)).div_ceil(u128::from(old));
+        let round = scaled.next_multiple_of(grain(resource).into());
+        (resource.clone(), u64::try_from(round).map_or(limit, |it| it.min(limit)))
+    });
+    Size { requests: request.into_iter().collect(), ..rescaled(size, resource, limit) }
 }
 
 #[cfg(test)]

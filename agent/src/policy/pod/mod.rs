@@ -1,5 +1,6 @@
 //! The pods of this node as the API server describes them, and what follows from that.
 
+mod first_size;
 mod opt_in;
 mod resize;
 #[cfg(test)]
@@ -9,9 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use cgwarden_common::model::{Identity, PodNames, Resource, Resources, Size};
+use cgwarden_common::model::{Identity, Nanos, PodNames, Resource, Resources, Role, Size};
 
-pub use self::opt_in::{ANNOTATION_PREFIX, PodPolicy};
+pub use self::first_size::FirstSize;
+pub use self::opt_in::{ANNOTATION_PREFIX, Annotations, OptIn, PodPolicy};
 pub use self::resize::PodRefusal;
 use super::vector::Vector;
 
@@ -25,6 +27,8 @@ pub struct Pods {
     /// When the watch last failed.
     pub failed_at: Option<Instant>,
     pub allocatable: Resources,
+    /// The annotations of the namespaces that have any. Absent until those have been listed.
+    pub namespaces: Option<BTreeMap<String, Annotations>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,13 +43,17 @@ pub struct Pod {
     pub is_static: bool,
     /// Whether it has ended or been deleted, and so holds nothing.
     pub is_over: bool,
+    pub is_ready: bool,
     pub has_vpa: bool,
-    /// Ours, without their prefix.
-    pub annotations: BTreeMap<String, String>,
+    /// Whether kube-startup-cpu-boost moves its CPU.
+    pub has_cpu_boost: bool,
+    /// What made it, as in `deployment/web`.
+    pub workload: Option<String>,
+    pub annotations: Annotations,
     /// What its runtime class adds to its requests.
     pub overhead: Resources,
-    /// The requests that it states for all its containers together.
-    pub shared_requests: Resources,
+    /// What it states for all its containers together.
+    pub shared: Size,
     /// Init containers come first, in their order.
     pub containers: Vec<Container>,
     pub hitch: Option<Hitch>,
@@ -77,6 +85,8 @@ pub struct Container {
     pub actual: Option<Size>,
     /// The types that cannot change without a restart.
     pub restarts_on: BTreeSet<Resource>,
+    /// The longest stall that none of its probes would take for a failure.
+    pub tolerance: Option<Nanos>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,9 +111,17 @@ impl Pods {
             container: container.map(|it| it.name.clone()),
             image: container.map(|it| it.image.clone()),
         };
-        let is_news = identity.names.as_ref().is_none_or(|old| old.container < names.container);
+        let requests = match identity.role {
+            Role::Pod if !pod.is_over => Some(pod.requests()),
+            Role::Container => container.map(|it| pod.size_of(it).requests.clone()),
+            _ => None,
+        };
+        let requests = requests.filter(|it| !it.is_empty());
+        let is_news = identity.names.as_ref().is_none_or(|old| old.container < names.container)
+            || requests.is_some() && requests != identity.requests;
         is_news.then(|| {
             let mut named = identity.clone();
+            (named.workload, named.requests) = (pod.workload.clone(), requests);
             // A sandbox has no name, so it keeps the end of the one that its path gave it.
             named.name = match identity.name.rsplit_once('/') {
                 Some((_, id)) if container.is_none() && identity.container_id.is_some() => {
@@ -130,22 +148,49 @@ impl Pod {
 
     /// What the scheduler counts for it. During a resize that is the greater of the two sizes.
     pub fn requests(&self) -> Resources {
-        let sum = |one: &Resources, other: &Resources| {
-            one.checked_add(other).unwrap_or_else(|| one.join(other))
-        };
-        let (mut running, mut starting) = (Resources::default(), Resources::default());
-        for container in &self.containers {
-            let actual = container.actual.as_ref().unwrap_or(&container.size);
-            let requests = self.size_of(container).requests.join(&actual.requests);
-            let requests = requests.join(&container.devices);
-            match container.kind {
-                Kind::Init => starting = starting.join(&sum(&running, &requests)),
-                _ => running = sum(&running, &requests),
-            }
-        }
         if self.is_over {
             return Resources::default();
         }
-        sum(&running.join(&starting).join(&self.shared_requests), &self.overhead)
+        let most = self.most_at_once(|container| {
+            let actual = container.actual.as_ref().unwrap_or(&container.size);
+            self.size_of(container).requests.join(&actual.requests).join(&container.devices)
+        });
+        sum(&most.join(&self.shared.requests), &self.overhead)
     }
+
+    /// The memory limit that the kubelet gives to its own cgroup, by its spec.
+    pub fn memory_limit(&self) -> Option<u64> {
+        let of = Resource::Memory;
+        let limit = |size: &Size| size.limits.get(&of)?.amount();
+        let of_containers = || {
+            let mut counted = self.containers.iter().filter(|it| it.kind != Kind::Ephemeral);
+            let limits = |it: &Container| limit(&it.size).map(|it| (of.clone(), it));
+            let most = self.most_at_once(|it| limits(it).into_iter().collect());
+            counted.all(|it| limits(it).is_some()).then(|| most.amount(&of))
+        };
+        Some(limit(&self.shared).or_else(of_containers)?.saturating_add(self.overhead.amount(&of)))
+    }
+
+    /// The sum over those that run together, or over an init container and the sidecars before it.
+    fn most_at_once(&self, amounts: impl Fn(&Container) -> Resources) -> Resources {
+        let (mut running, mut starting) = (Resources::default(), Resources::default());
+        for container in &self.containers {
+            let together = sum(&running, &amounts(container));
+            match container.kind {
+                Kind::Init => starting = starting.join(&together),
+                _ => running = together,
+            }
+        }
+        running.join(&starting)
+    }
+
+    /// Whether the kubelet has reported each container to have what the spec says.
+    pub fn is_settled(&self) -> bool {
+        let has_it = |it: &Container| it.actual.as_ref().is_none_or(|actual| *actual == it.size);
+        self.hitch.is_none() && self.containers.iter().all(has_it)
+    }
+}
+
+fn sum(one: &Resources, other: &Resources) -> Resources {
+    one.checked_add(other).unwrap_or_else(|| one.join(other))
 }

@@ -13,9 +13,15 @@ pub enum PodRefusal {
     Unknown,
     #[error("its pod is static. Change the pod's manifest")]
     Static,
-    #[error("the Vertical Pod Autoscaler manages its pod")]
+    #[error("its namespace is not among the chart's `namespaces`, or kubernetes.namespaces")]
+    Namespace,
+    #[error("the Vertical Pod Autoscaler manages its pod's requests")]
     Vpa,
-    #[error("Kubernetes resizes no init or ephemeral container")]
+    #[error("the Horizontal Pod Autoscaler {0} measures its use against that request")]
+    Hpa(String),
+    #[error("its pod states resources for all its containers together")]
+    Shared,
+    #[error("an init or ephemeral container keeps its size")]
     Kind,
     #[error("Kubernetes resizes only cpu and memory, not {0}")]
     Type(Resource),
@@ -42,11 +48,17 @@ pub enum PodRefusal {
     Overtaken,
     #[error("the API server did not take the change: {0}")]
     Api(String),
+    #[error(
+        "the API server admits at most {resource}={}{}: {why}",
+        resource.spell(*most),
+        if *needs_request { " without a higher request" } else { "" }
+    )]
+    Disallowed { resource: Resource, most: u64, needs_request: bool, why: String },
     #[error("the API server has not said whether it took the change: {0}. Check the pod's spec")]
     Unanswered(String),
     #[error("the kubelet finds it infeasible: {0}")]
     Infeasible(String),
-    #[error("the kubelet deferred it for longer than node.confirm_timeout: {0}")]
+    #[error("the kubelet deferred it for longer than it could wait: {0}")]
     Deferred(String),
     #[error("the kubelet has not applied it within node.confirm_timeout{0}")]
     Unapplied(String),
@@ -56,12 +68,21 @@ pub enum PodRefusal {
 
 impl Pod {
     /// Checks that the agent may touch `container` at all.
-    pub fn check_resizable(&self, container: &Container) -> Result<(), PodRefusal> {
+    fn check_resizable(&self, container: &Container) -> Result<(), PodRefusal> {
         match container.kind {
             _ if self.is_static => Err(PodRefusal::Static),
-            _ if self.has_vpa => Err(PodRefusal::Vpa),
             Kind::Init | Kind::Ephemeral => Err(PodRefusal::Kind),
             Kind::Ordinary | Kind::Sidecar => Ok(()),
+        }
+    }
+
+    /// Checks that it can be left to the agent. The Vertical Pod Autoscaler leaves it only limits.
+    pub(super) fn check_manageable(&self, container: &Container) -> Result<(), PodRefusal> {
+        self.check_resizable(container)?;
+        match self.qos_with(container, &container.size) {
+            _ if !self.shared.is_empty() => Err(PodRefusal::Shared),
+            Qos::Guaranteed if self.has_vpa => Err(PodRefusal::Vpa),
+            _ => Ok(()),
         }
     }
 
@@ -82,15 +103,19 @@ impl Pod {
                 return Err(PodRefusal::Restart(resource));
             }
         }
+        if self.has_vpa && after.requests != before.requests {
+            return Err(PodRefusal::Vpa);
+        }
         let [from, to] = [before, &after].map(|size| self.qos_with(container, size));
         if from == to { Ok(after) } else { Err(PodRefusal::Qos { from, to }) }
     }
 
     /// Its class if `container` had `size`.
-    fn qos_with(&self, container: &Container, size: &Size) -> Qos {
+    pub(super) fn qos_with(&self, container: &Container, size: &Size) -> Qos {
         let counted = self.containers.iter().filter(|it| it.kind != Kind::Ephemeral);
         let sizes = counted.map(|it| if it.name == container.name { size } else { &it.size });
-        let amounts: Vec<_> = sizes
+        let sizes = if self.shared.is_empty() { sizes.collect() } else { vec![&self.shared] };
+        let amounts: Vec<_> = (sizes.into_iter())
             .flat_map(|size| [Resource::Cpu, Resource::Memory].map(|of| (size, of)))
             .map(|(size, of)| {
                 [size.requests.get(&of), size.limits.get(&of).and_then(Limit::amount)]

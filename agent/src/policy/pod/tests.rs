@@ -31,7 +31,7 @@ fn bounds(annotations: &[(&str, &str)]) -> Result<Option<String>, String> {
     let policy =
         PodPolicy { control: true, ceiling: "memory=1Gi".parse().unwrap(), ..<_>::default() };
     let app = &pod.containers[0];
-    let opt_in = policy.opt_in(&pod, app, &catalog, &Resources::default());
+    let opt_in = policy.opt_in((&pod, &Annotations::new()), app, &catalog, &Resources::default());
     let scaling = opt_in.and_then(|it| it.map_or(Ok(None), |it| it.scaling(app, &app.size)));
     scaling.map(|it| it.map(|it| format!("{} to {}", it.min, it.max))).map_err(|it| it.to_string())
 }
@@ -82,7 +82,9 @@ fn what_kubernetes_cannot_do_in_place_or_others_manage_is_refused() {
     assert_eq!(resized(&pod, "", "memory=2Gi"), Err(PodRefusal::Restart(Resource::Memory)));
     assert_eq!(resized(&pod, "", "cpu=max"), Err(PodRefusal::Removal(Resource::Cpu)));
     assert_eq!(resized(&pod, "", "pids=9"), Err(PodRefusal::Type(Resource::Pids)));
-    assert_eq!(resized(&Pod { has_vpa: true, ..pod.clone() }, "", "cpu=3"), Err(PodRefusal::Vpa));
+    let with_vpa = Pod { has_vpa: true, ..pod.clone() };
+    assert!(resized(&with_vpa, "", "cpu=3").is_ok());
+    assert_eq!(resized(&with_vpa, "cpu=1500m", "cpu=3"), Err(PodRefusal::Vpa));
     assert_eq!(resized(&Pod { is_static: true, ..pod }, "", "cpu=3"), Err(PodRefusal::Static));
 }
 
@@ -118,6 +120,32 @@ fn a_bad_annotation_is_named_with_its_flaw() {
         let refusal = bounds(&[annotation]).unwrap_err();
         assert!(refusal.contains(expected) && !refusal.contains('\x1b'), "{refusal}");
     }
+}
+
+#[test]
+fn a_pod_s_own_limit_is_what_can_run_at_once_and_needs_a_limit_in_each() {
+    let mut pod = pod("", "memory=100Mi");
+    pod.containers.insert(0, container("proxy", Kind::Sidecar, size("", "memory=20Mi")));
+    pod.containers.insert(0, container("setup", Kind::Init, size("", "memory=110Mi")));
+    assert_eq!(pod.memory_limit(), Some(120 << 20));
+    pod.containers[0].size = Size::default();
+    assert_eq!(pod.memory_limit(), None);
+}
+
+#[test]
+fn a_note_of_a_first_size_cannot_get_past_the_ceiling() {
+    let policy = PodPolicy { ceiling: "memory=1Gi".parse().unwrap(), ..<_>::default() };
+    let first = |note: String| {
+        let pod = Pod {
+            annotations: [("first-size.app".into(), note)].into(),
+            ..pod("memory=1Mi", "memory=200Mi")
+        };
+        policy.first_size(&pod, &pod.containers[0])
+    };
+    let noted = |limit| FirstSize(size("memory=1Mi", limit)).to_string();
+    assert_eq!(first(noted("memory=64Mi")), Some(size("memory=1Mi", "memory=64Mi")));
+    assert_eq!(first(noted("memory=64Gi")), Some(size("memory=1Mi", "memory=1Gi")));
+    assert_eq!(first("rubbish".into()), None);
 }
 
 #[test]

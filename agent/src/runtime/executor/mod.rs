@@ -26,9 +26,10 @@ use super::health::Health;
 use super::mailbox::Mailer;
 use super::store_writer::{self, StoreWriter};
 use super::watcher::Watcher;
-use super::{AgentError, Setup, oom_score, room};
-use crate::control::{CallerId, CgroupKey, ControlError, Decision, Effect, Input};
+use super::{AgentError, Setup, oom_score, room, starts};
+use crate::control::{CallerId, CgroupKey, ControlError, Decision, Effect, Input, Role};
 use crate::event::Event;
+use crate::kernel::cgroupfs::Controller;
 use crate::kernel::host;
 use crate::owner::Owners;
 
@@ -76,11 +77,17 @@ impl Executor {
             .name("log".into())
             .spawn(move || events.iter().for_each(|it| it.print()))?;
         let all = &setup.hierarchies;
+        let guardian = Guardian::new(all, mailer.clone(), Arc::clone(health));
+        let brakes_pods = brake_pods(&setup, &guardian, mailer.clone()).unwrap_or_else(|error| {
+            tracing::warn!("pods have no brakes, so only steady growth is rescued: {error}");
+            false
+        });
+        let cluster = setup.cluster.clone();
         Ok(Self {
-            owners: Arc::new(Owners::new(all.clone(), setup.cluster.clone(), setup.config.clone())),
+            owners: Arc::new(Owners::new(all.clone(), cluster, brakes_pods, setup.config.clone())),
             writer,
             watcher: Watcher::new(all.clone()),
-            guardian: Guardian::new(all, mailer.clone(), Arc::clone(health)),
+            guardian,
             scanner: Arc::default(),
             urgent: Pool::new("urgent", URGENT, mailer.clone(), Arc::clone(health))?,
             blocking: Pool::new("blocking", 0, mailer.clone(), Arc::clone(health))?,
@@ -208,4 +215,24 @@ impl Executor {
             Reading::Limits(cgroup) => Some(self.watcher.inspect(cgroup)),
         }
     }
+}
+
+/// Says whether pods can have brakes, and gets ready to set one before a container's first instruction.
+fn brake_pods(setup: &Setup, guardian: &Guardian, mailer: Mailer) -> io::Result<bool> {
+    let all = &setup.hierarchies;
+    let Some(memory) =
+        all.with(Controller::Memory).filter(|_| all.can_brake() && setup.cluster.is_some())
+    else {
+        return Ok(false);
+    };
+    if setup.role == Role::Daemon && setup.config.borrow().pods.control {
+        guardian.start()?;
+    }
+    let config = setup.config.clone();
+    starts::follow(memory.clone(), move |cgroup, limit| {
+        if config.borrow().pods.control {
+            mailer.input(Input::Started(cgroup, limit));
+        }
+    })?;
+    Ok(true)
 }

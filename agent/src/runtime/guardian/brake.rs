@@ -43,14 +43,14 @@ impl BrakeFile {
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let mut words = bytes.splitn(3, |it| *it == b' ');
         let mut number = || str::from_utf8(words.next()?).ok()?.parse().ok();
-        let terms = Terms { watchdog: number().map(Nanos), high: number().map(Bytes) };
+        let terms = Terms { tolerance: number().map(Nanos), high: number().map(Bytes) };
         Some(Self::new(Path::new(OsStr::from_bytes(words.next()?)), terms))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Terms { watchdog, high } = self.terms;
+        let Terms { tolerance, high } = self.terms;
         let word = |number: Option<u64>| number.map(|it| it.to_string()).unwrap_or_default();
-        let terms = format!("{} {} ", word(watchdog.map(|it| it.0)), word(high.map(|it| it.0)));
+        let terms = format!("{} {} ", word(tolerance.map(|it| it.0)), word(high.map(|it| it.0)));
         [terms.as_bytes(), self.dir.as_os_str().as_bytes()].concat()
     }
 

@@ -172,15 +172,25 @@ impl Guardian {
         self.0.health.unresponsive_for() > file.patience(HEARTBEAT_INTERVAL)
     }
 
-    fn announce(&self, cgroup: &CgroupPath, file: &BrakeFile) -> io::Result<()> {
-        let mut link = self.0.link.lock();
+    /// Starts the second process ahead of the first brake.
+    pub(super) fn start(&self) -> io::Result<()> {
+        self.start_once(&mut self.0.link.lock())
+    }
+
+    fn start_once(&self, link: &mut Link) -> io::Result<()> {
         if link.process.is_none() {
-            self.spawn(&mut link)?;
+            self.spawn(link)?;
             let guardian = self.clone();
             let beat = move || guardian.0.health.vital(|| guardian.beat());
             link.heartbeat =
                 Some(thread::Builder::new().name("heartbeat".into()).spawn(beat)?.thread().clone());
         }
+        Ok(())
+    }
+
+    fn announce(&self, cgroup: &CgroupPath, file: &BrakeFile) -> io::Result<()> {
+        let mut link = self.0.link.lock();
+        self.start_once(&mut link)?;
         link.unlifted.remove(cgroup);
         if link.brakes.get(cgroup).is_none_or(|(known, _)| known != file) {
             let set = message(SET, &file.to_bytes());

@@ -157,12 +157,14 @@ impl Checker {
                 .controller
                 .state_of(path)
                 .is_some_and(|it| it.spec.policy.autoscale.is_some());
+            let is_starting =
+                world.controller.pods.starts.deadline(path).is_some_and(|it| world.now < it);
             let has_elastic = world
                 .controller
                 .below(path)
                 .any(|(_, it)| it.spec().policy.enforcement.mode() == Mode::Elastic);
             assert!(
-                (is_scaled || has_elastic) && !world.controller.is_paused(),
+                (is_scaled || has_elastic || is_starting) && !world.controller.is_paused(),
                 "5: {path} has a brake and no owner"
             );
             let short = self.short_since.get(&CgroupKey { path: path.clone(), id: cgroup.id });
@@ -170,8 +172,9 @@ impl Checker {
                 short.filter(|(_, limit)| *limit == cgroup.limit(&Resource::Memory))
             {
                 let container = &world.controller.containers[path];
-                let has_owner =
-                    !capabilities(path).instant_raise && container.operation().is_some();
+                let has_owner = !capabilities(path).instant_raise
+                    && container.operation().is_some()
+                    || capabilities(path).keeps_size && !world.controller.pods.are_known();
                 let most = match has_owner || container.spec().opening.is_some() {
                     true => MAX_STALL_SECONDS_WITH_OWNER,
                     false => MAX_STALL_SECONDS,

@@ -5,6 +5,7 @@ mod disks;
 mod enforcement;
 mod need;
 mod opening;
+mod pod_rescues;
 mod pods;
 mod queues;
 mod resizing;

@@ -95,7 +95,7 @@ fn no_cpu_resize_is_sent_while_only_the_brake_holds_a_burst() {
 #[test]
 fn a_watchdog_shortens_the_stall_and_narrows_the_gap() {
     let mut world = scaled("/plain/other", "");
-    world.kernel.create(&path(UNIT)).terms.watchdog = Some(seconds(2));
+    world.kernel.create(&path(UNIT)).terms.tolerance = Some(seconds(1));
     world.wait(1);
     assert_eq!(brake(&mut world), Some(44));
     world.kernel.taken = Kernel::MEMORY - 100 * MIB;

@@ -37,6 +37,7 @@ fn tell(world: &mut World, mib: u64, annotations: &[(&str, &str)]) {
         by_uid,
         is_listed: true,
         allocatable,
+        namespaces: Some([].into()),
         ..Pods::default()
     })));
     world.drain();

@@ -1,0 +1,454 @@
+//! Rescues in pods, with a kubelet that does as it is asked and reports it.
+
+use std::sync::Arc;
+
+use cgwarden_common::model::{Bytes, Limit, Nanos, OomKill, Resource, Size};
+use jiff::Timestamp;
+
+use super::*;
+use crate::identity;
+use crate::policy::pod::{Annotations, Container, Pod, PodRefusal, Pods};
+
+const MEMORY: Resource = Resource::Memory;
+const CPU: Resource = Resource::Cpu;
+
+/// A node with one pod, of the Deployment `web`.
+struct Node {
+    world: World,
+    pod: Pod,
+    namespace: Annotations,
+    class: &'static str,
+    runs: u8,
+    /// Whether the kubelet keeps the pod's own limit in line.
+    follows_pod: bool,
+}
+
+fn size(requests: &str, limits: &str) -> Size {
+    Size { requests: requests.parse().unwrap(), limits: limits.parse().unwrap() }
+}
+
+fn annotations(all: &[(&str, &str)]) -> Annotations {
+    all.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+}
+
+impl Node {
+    fn with(class: &'static str, size: Size, more: &[(&str, &str)]) -> Self {
+        let mut world = World::daemon("kubernetes.control = true\nnode.reserve = '64Mi'");
+        world.kernel.has_rates = true;
+        world.kernel.create(&path("/kubepods")).set_limit(&MEMORY, Limit::At(2_148 * MIB));
+        let pod = Pod {
+            namespace: "shop".into(),
+            workload: Some("deployment/web".into()),
+            is_ready: true,
+            annotations: annotations(&[&[("autoscale-max", "memory=1Gi")], more].concat()),
+            containers: vec![Container { name: "app".into(), size, ..Container::default() }],
+            ..Pod::default()
+        };
+        let mut node =
+            Self { world, pod, namespace: Annotations::new(), class, runs: 0, follows_pod: true };
+        node.new_pod();
+        node
+    }
+
+    fn burstable(more: &[(&str, &str)]) -> Self {
+        Self::with("/burstable", size("cpu=10m,memory=32Mi", "cpu=100m,memory=128Mi"), more)
+    }
+
+    fn new_pod(&mut self) {
+        self.pod.uid = format!("{:08}-3f4d-4c2a-9e8b-1a2b3c4d5e6f", self.runs);
+        let limit = self.pod.containers[0].size.limits.get(&MEMORY).unwrap();
+        let own = path(&self.pod_cgroup());
+        self.world.kernel.create(&own).set_limit(&MEMORY, limit);
+        self.wait(1);
+    }
+
+    fn pod_cgroup(&self) -> String {
+        format!("/kubepods{}/pod{}", self.class, self.pod.uid)
+    }
+
+    fn app(&self) -> String {
+        format!("{}/{:064}", self.pod_cgroup(), self.runs)
+    }
+
+    /// Makes its cgroup, as the runtime does.
+    fn start(&mut self) {
+        self.runs += 1;
+        let (app, Size { requests, limits }) =
+            (path(&self.app()), self.pod.containers[0].size.clone());
+        let limit = Bytes(limits.get(&MEMORY).and_then(Limit::amount).unwrap());
+        let cgroup = self.world.kernel.create(&app);
+        (cgroup.identity, cgroup.requests, cgroup.limits) =
+            (identity::of(&app).map(Arc::new), requests, limits);
+        self.world.step(Input::Started(app, limit));
+        self.world.drain();
+    }
+
+    fn report_start(&mut self) {
+        let (id, app) = (format!("{:064}", self.runs), &mut self.pod.containers[0]);
+        (app.running_id, app.ids) = (Some(id.clone()), vec![id]);
+        self.wait(1);
+    }
+
+    fn running(mut self) -> Self {
+        self.start();
+        self.report_start();
+        self
+    }
+
+    fn end(&mut self) {
+        self.pod.containers[0].running_id = None;
+        self.world.remove(&self.app());
+        self.wait(1);
+    }
+
+    fn report(&mut self) {
+        if let Some(cgroup) = self.world.kernel.cgroups.get(&path(&self.app())) {
+            let size = Size { requests: cgroup.requests.clone(), limits: cgroup.limits.clone() };
+            if std::mem::replace(&mut self.pod.containers[0].size, size.clone()) != size
+                && self.follows_pod
+            {
+                self.world
+                    .cgroup(&self.pod_cgroup())
+                    .set_limit(&MEMORY, size.limits.get(&MEMORY).unwrap());
+            }
+        }
+        self.world.step(Input::Pods(Arc::new(Pods {
+            by_uid: [(self.pod.uid.clone(), self.pod.clone().into())].into(),
+            is_listed: true,
+            allocatable: "cpu=4,memory=2Gi".parse().unwrap(),
+            namespaces: Some([("shop".into(), self.namespace.clone())].into()),
+            ..Pods::default()
+        })));
+        self.world.drain();
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.report();
+            self.world.wait(1);
+        }
+    }
+
+    /// Takes memory up to each brake, and stops at one that does not move or at its limit.
+    fn burst(&mut self, mib: u64) {
+        for _ in 0..100 {
+            let (brake, limit) = (self.brake(), self.world.memory(&self.app()).unwrap());
+            self.world.hold(&self.app(), mib.min(brake.unwrap_or(limit)));
+            self.world.advance(Nanos(1_000_000), World::drain);
+            self.report();
+            if self.brake() == brake || self.world.cgroup(&self.app()).need == mib * MIB {
+                return;
+            }
+        }
+        panic!("its brake never comes to rest, after {:?}", self.world.log.last());
+    }
+
+    fn brake(&mut self) -> Option<u64> {
+        self.world.cgroup(&self.app()).brake.map(|it| it.0 / MIB)
+    }
+
+    /// In the API, in MiB.
+    fn request_and_limit(&self) -> (u64, u64) {
+        let Size { requests, limits } = &self.pod.containers[0].size;
+        let limit = limits.get(&MEMORY).and_then(Limit::amount);
+        (requests.get(&MEMORY).unwrap() / MIB, limit.unwrap() / MIB)
+    }
+
+    fn kill(&mut self, pid: u32) {
+        let limit = Some(Bytes(self.world.memory(&self.pod_cgroup()).unwrap() * MIB));
+        let (cgroup, limiting_cgroup) = (path(&self.app()), Some(path(&self.pod_cgroup())));
+        let kill = OomKill {
+            at: Timestamp::UNIX_EPOCH,
+            cgroup,
+            pid,
+            command: "app".into(),
+            limiting_cgroup,
+            limit,
+        };
+        self.world.step(Input::OomKill(kill));
+    }
+}
+
+#[test]
+fn a_burst_at_the_start_is_held_until_it_can_be_opened_and_only_the_limit_moves() {
+    let mut node = Node::burstable(&[]);
+    node.start();
+    assert_eq!(node.brake(), Some(113));
+    node.burst(250);
+
+    node.report_start();
+    node.burst(250);
+    assert_eq!(node.request_and_limit(), (32, 1_024));
+    assert!(node.brake().is_some_and(|it| (250..500).contains(&it)));
+
+    node.wait(32);
+    assert_eq!(node.request_and_limit(), (32, 288));
+}
+
+#[test]
+fn a_start_s_brake_ends_within_the_probes_time_or_at_a_pause_and_no_other_pod_gets_one() {
+    let mut node = Node::burstable(&[]);
+    node.pod.containers[0].tolerance = Some(seconds(10));
+    node.report();
+    node.start();
+    node.wait(3);
+    assert!(node.brake().is_some());
+    node.wait(1);
+    assert_eq!(node.brake(), None);
+
+    node.start();
+    node.world.reconfigure(config("kubernetes = { control = true, paused = true }"));
+    node.world.drain();
+    assert_eq!(
+        (node.brake(), node.world.set_paused(false)),
+        (None, Err(ControlError::PauseConfigured))
+    );
+
+    node.world.reconfigure(config("kubernetes.control = true"));
+    node.pod.annotations.clear();
+    node.report();
+    node.start();
+    assert_eq!(node.brake(), None);
+}
+
+#[test]
+fn a_namespace_opts_its_pods_in_unless_they_or_the_operator_say_otherwise() {
+    let mut node = Node::burstable(&[]);
+    node.namespace = std::mem::take(&mut node.pod.annotations);
+    let mut node = node.running();
+    assert!(node.brake().is_some());
+
+    node.pod.annotations = annotations(&[("autoscale-max", "")]);
+    node.wait(1);
+    assert_eq!(node.brake(), None);
+
+    node.world.reconfigure(config("kubernetes = { control = true, namespaces = ['batch'] }"));
+    node.pod.annotations.clear();
+    node.wait(1);
+    assert_eq!((node.brake(), node.world.logged("cannot manage")), (None, 0));
+}
+
+#[test]
+fn one_that_is_let_go_while_it_is_open_is_closed_first() {
+    let mut node = Node::burstable(&[("autoscale-open", "True")]).running();
+    node.wait(1);
+    assert_eq!(node.request_and_limit(), (32, 1_024));
+
+    node.pod.annotations.clear();
+    node.wait(35);
+
+    assert_eq!((node.request_and_limit(), node.brake()), ((32, 128), None));
+}
+
+#[test]
+fn a_guaranteed_pod_doubles_as_far_as_the_ledger_goes() {
+    let size = size("cpu=1,memory=128Mi", "cpu=1,memory=128Mi");
+    let mut node = Node::with("", size, &[]).running();
+    node.pod.overhead = "memory=1500Mi".parse().unwrap();
+    node.world.cgroup(&node.pod_cgroup()).set_limit(&MEMORY, Limit::Unlimited);
+    node.follows_pod = false;
+    node.wait(1);
+
+    node.burst(900);
+
+    assert_eq!((node.request_and_limit(), node.world.logged("resized")), ((548, 548), 3));
+}
+
+#[test]
+fn it_takes_all_that_the_api_server_admits_and_says_why_it_has_no_more() {
+    let mut node = Node::burstable(&[]).running();
+    node.world.cgroup(&node.app()).admission = Some(|size| {
+        let (resource, most, why) = (MEMORY, 200 * MIB, "exceeded quota".into());
+        let refusal = PodRefusal::Disallowed { resource, most, needs_request: false, why };
+        if size.limits.get(&MEMORY) > Some(Limit::At(most)) { Err(refusal) } else { Ok(()) }
+    });
+
+    node.burst(172);
+    assert_eq!((node.request_and_limit(), node.world.logged("cannot")), ((32, 200), 0));
+
+    node.burst(300);
+    node.kill(1);
+    assert_eq!(node.world.logged("not rescued at a limit of 200Mi: Kubernetes admits no more"), 1);
+}
+
+#[test]
+fn under_a_bound_on_the_ratio_the_request_moves_along() {
+    let mut node = Node::burstable(&[]).running();
+    node.world.cgroup(&node.app()).admission = Some(|size| {
+        let (resource, most, why) = (MEMORY, 128 * MIB, "ratio".into());
+        let refusal = PodRefusal::Disallowed { resource, most, needs_request: true, why };
+        if size.requests.get(&MEMORY).is_none() { Err(refusal) } else { Ok(()) }
+    });
+
+    node.burst(150);
+
+    assert_eq!(node.request_and_limit(), (48, 192));
+}
+
+#[test]
+fn a_leak_is_stopped_short_of_where_the_kubelet_would_evict() {
+    let mut node = Node::burstable(&[]).running();
+    node.world.kernel.create(&path("/kubepods/besteffort")).need = 1_500 * MIB;
+    node.wait(1);
+
+    node.burst(1_000);
+    node.wait(6);
+
+    assert_eq!((node.request_and_limit(), node.brake()), ((32, 2_048 - 1_500 - 64), None));
+    assert_eq!(node.world.logged("would soon evict"), 1);
+}
+
+#[test]
+fn what_an_earlier_run_left_in_the_pod_lowers_the_brake_and_counts_as_need() {
+    let mut node = Node::burstable(&[]);
+    node.world.cgroup(&node.pod_cgroup()).need = 60 * MIB;
+    node.wait(1);
+    node.start();
+    assert!(node.brake().is_some_and(|it| it + 60 < 120));
+
+    node.report_start();
+    node.wait(1);
+    assert_eq!(node.brake(), Some(113 - 60));
+    node.burst(100);
+    node.wait(32);
+
+    assert!(node.request_and_limit().1 > 180);
+}
+
+#[test]
+fn a_pod_s_limit_that_the_kubelet_has_left_behind_is_mended_by_a_resize() {
+    let mut node = Node::burstable(&[]);
+    node.pod.containers[0].size = size("cpu=10m,memory=32Mi", "cpu=100m,memory=1Gi");
+    node.report();
+    node.start();
+    assert_eq!(node.brake(), Some(113));
+
+    node.report_start();
+    node.wait(3);
+
+    assert_eq!(
+        (node.world.memory(&node.pod_cgroup()), node.world.logged("too low")),
+        (Some(1_023), 1)
+    );
+}
+
+#[test]
+fn a_kill_at_the_pod_s_limit_is_explained_once_and_the_next_start_has_more() {
+    let mut node = Node::burstable(&[]);
+    node.start();
+    node.kill(1);
+    node.kill(2);
+    assert_eq!(node.world.logged("not rescued at a limit of 128Mi: the kubelet had not yet"), 1);
+    node.end();
+
+    let mut node = node.running();
+    node.wait(32);
+
+    assert_eq!(node.request_and_limit(), (32, 192));
+}
+
+#[test]
+fn the_next_pod_begins_with_what_the_last_needed_and_a_run_that_was_open_is_still_metered() {
+    let mut node = Node::burstable(&[]).running();
+    let first = node.pod.containers[0].size.clone();
+    node.burst(250);
+    node.end();
+
+    let mut node = node.running();
+    assert!(node.request_and_limit() == (32, 1_024) && node.brake().is_some_and(|it| it < 288));
+    node.end();
+
+    node.pod.containers[0].size = first;
+    node.new_pod();
+    let mut node = node.running();
+    node.wait(32);
+    assert_eq!(node.request_and_limit(), (32, 288));
+}
+
+#[test]
+fn a_request_follows_lasting_need_unless_something_else_goes_by_it() {
+    let requests = |more, admission| {
+        let mut node = Node::burstable(&[("autoscale-window", "1m"), more]).running();
+        node.world.cgroup(&node.app()).admission = admission;
+        node.burst(90);
+        node.wait(250);
+        (node.request_and_limit().0, node.world.logged("cannot"))
+    };
+    assert_eq!(requests(("autoscale-requests", "true"), None), (90, 0));
+    assert_eq!(requests(("autoscale-requests", "false"), None), (32, 0));
+    assert_eq!(
+        requests(("autoscale-requests", ""), Some(|_| Err(PodRefusal::Hpa("web".into())))),
+        (32, 1)
+    );
+}
+
+#[test]
+fn a_start_that_is_throttled_has_the_ceiling_until_it_is_ready() {
+    let mut node = Node::burstable(&[("autoscale-max", "cpu=2")]);
+    node.pod.is_ready = false;
+    node.start();
+    node.world.cgroup(&node.app()).demand = 1_000;
+    node.report_start();
+    let cpu = |node: &Node| node.pod.containers[0].size.only(&[CPU].into()).to_string();
+
+    node.wait(2);
+    assert_eq!(cpu(&node), "cpu=2 (requests cpu=10m)");
+    node.world.cgroup(&node.app()).demand = 20;
+    node.wait(90);
+    assert_eq!(cpu(&node), "cpu=2 (requests cpu=10m)");
+
+    node.pod.is_ready = true;
+    node.wait(3);
+    assert_eq!(cpu(&node), "cpu=100m (requests cpu=10m)");
+}
+
+#[test]
+fn a_limit_that_someone_else_raises_is_its_own_also_after_a_restart_of_the_daemon() {
+    let mut node = Node::burstable(&[("autoscale-window", "30s")]).running();
+    let note = "requests cpu=10m,memory=32Mi; limits cpu=100m,memory=128Mi";
+    node.pod.annotations.insert("first-size.app".into(), note.into());
+
+    node.world.cgroup(&node.app()).set_limit(&MEMORY, Limit::At(1_500 * MIB));
+    node.wait(100);
+    node.world.restart();
+    node.wait(100);
+
+    assert_eq!(node.request_and_limit(), (32, 1_500));
+}
+
+#[test]
+fn another_s_change_of_the_request_leaves_it_open_and_metered() {
+    let mut node = Node::burstable(&[("autoscale-open", "true")]).running();
+    node.wait(1);
+
+    node.world.cgroup(&node.app()).set_request(&MEMORY, 50 * MIB);
+    node.wait(2);
+
+    assert_eq!((node.request_and_limit(), node.brake()), ((50, 1_024), Some(113)));
+}
+
+#[test]
+fn a_slip_in_an_annotation_leaves_it_in_care_and_tight_probes_keep_it_closed() {
+    let mut node = Node::burstable(&[]);
+    node.pod.containers[0].tolerance = Some(seconds(7));
+    let mut node = node.running();
+
+    node.pod.annotations.insert("autoscale-windw".into(), "1m".into());
+    node.wait(1);
+    node.burst(150);
+
+    assert_eq!((node.request_and_limit(), node.world.logged("no such key")), ((32, 192), 1));
+}
+
+#[test]
+fn with_the_api_server_away_as_the_daemon_starts_no_stall_outlasts_its_deadline() {
+    let mut node = Node::burstable(&[]).running();
+    node.world.restart();
+
+    node.world.hold(&node.app(), 120);
+    node.world.wait(19);
+    assert!(node.brake().is_some());
+    node.world.wait(1);
+
+    assert_eq!(node.brake(), None);
+}
