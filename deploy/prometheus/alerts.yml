@@ -1,28 +1,28 @@
 # Alerts on cgwarden's metrics. CgwardenDown expects the scrape job to be named `cgwarden`.
 # Readings cover descendants, so slices, pods and the usual parents of containers are left out: their
-# members raise the alert.
+# members raise the alert. So is the child in which crun repeats a container.
 groups:
   - name: cgwarden-workloads
     rules:
       # The second half sees a cgroup that was killed before its first scrape.
       - alert: CgwardenOOMKill
         expr: |
-          increase(cgwarden_oom_kills_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)"}[10m]) > 0
-          or (cgwarden_oom_kills_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)"} > 0
+          increase(cgwarden_oom_kills_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)|.*[0-9a-f]{64}.scope/container"}[10m]) > 0
+          or (cgwarden_oom_kills_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)|.*[0-9a-f]{64}.scope/container"} > 0
             unless last_over_time(cgwarden_oom_kills_total[5m] offset 10m))
         labels: { severity: warning }
         annotations:
           summary: The OOM killer struck. `cgwarden history --oom` names the victim and the limit.
 
       - alert: CgwardenMemoryNearLimit
-        expr: cgwarden_memory_working_set_bytes{role!="pod"} / cgwarden_memory_limit_bytes > 0.9
+        expr: cgwarden_memory_working_set_bytes{role!="pod", cgroup!~".*[0-9a-f]{64}.scope/container"} / cgwarden_memory_limit_bytes > 0.9
         for: 15m
         labels: { severity: info }
         annotations:
           summary: The working set is {{ $value | humanizePercentage }} of the memory limit.
 
       - alert: CgwardenMemoryStalled
-        expr: rate(cgwarden_memory_stalled_seconds_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)"}[5m]) > 0.1
+        expr: rate(cgwarden_memory_stalled_seconds_total{role!~"slice|pod", cgroup!~"/(cgwarden|docker|kubepods(/burstable|/besteffort)?)|.*[0-9a-f]{64}.scope/container"}[5m]) > 0.1
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -30,7 +30,7 @@ groups:
 
       - alert: CgwardenCPUThrottled
         expr: |
-          rate(cgwarden_cpu_throttled_periods_total{role!="pod"}[5m])
+          rate(cgwarden_cpu_throttled_periods_total{role!="pod", cgroup!~".*[0-9a-f]{64}.scope/container"}[5m])
           / rate(cgwarden_cpu_periods_total[5m]) > 0.25
         for: 15m
         labels: { severity: info }

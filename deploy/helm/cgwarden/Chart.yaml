@@ -4,4 +4,4 @@ description: Accounts every container in eBPF, and resizes the pods that ask for
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.34.0-0"
+kubeVersion: ">=1.30.0-0"

@@ -7,8 +7,14 @@ image:
 imagePullSecrets: []
 
 # Let the agent resize the pods of its own node: those that opt in by annotation, and those that
-# `cgwarden resize` names. Without this it only observes.
+# `cgwarden resize` names. Without this it only observes. It needs Kubernetes 1.34.
 control: false
+
+# Stop all control on every node, as `cgwarden pause` does on one. No agent is restarted for it.
+paused: false
+
+# The only namespaces whose pods may be resized. With none, that is all.
+namespaces: []
 
 # The most that an annotation can get for one container.
 ceiling:
@@ -18,8 +24,24 @@ ceiling:
 # Queues by namespace, such as `shop: online`. Define the queues in `config`.
 namespaceQueues: {}
 
-# With false, the agent gets a few capabilities in place of all.
+# With false, the agent gets a few capabilities in place of all, and may be unable to brake a burst.
 privileged: true
+
+# Merged over the agent's own securityContext.
+securityContext: {}
+
+# For OpenShift: grants the agents the SecurityContextConstraints `privileged`, and lets it choose the
+# extender's user. With `auto`, that is done where its API is found.
+openshift: auto
+
+# GKE admits a system priority class in another namespace than its own only under a ResourceQuota.
+priorityClassQuota: true
+
+# Lets only these reach the agents' port, besides the extender and the node's own probes. They are
+# written as a NetworkPolicy's `from`.
+networkPolicy:
+  enabled: false
+  from: []
 
 # Serve cAdvisor's names for CPU and memory too.
 cadvisorNames: false
@@ -34,8 +56,8 @@ config: ""
 # The folder on each node that keeps records, events and sizes.
 stateDir: /var/lib/cgwarden
 
-# Where metrics and health are served. Write "[::]" for pods with IPv6.
-listenAddress: 0.0.0.0
+# Where metrics and health are served. This is every address, of IPv4 and IPv6.
+listenAddress: "[::]"
 
 logFormat: text
 
@@ -52,6 +74,8 @@ podMonitor:
   enabled: false
   interval: 30s
   labels: {}
+  # Label cAdvisor's names as the kubelet's own, which is how kube-prometheus selects them.
+  asKubelet: false
 
 # Scores nodes by their headroom, behind a Service, for a kube-scheduler of your own.
 extender:
@@ -83,5 +107,13 @@ priorityClassName: system-node-critical
 podAnnotations: {}
 nodeSelector:
   kubernetes.io/os: linux
+# A virtual node runs no DaemonSet.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - { key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate] }
+            - { key: type, operator: NotIn, values: [virtual-kubelet] }
 tolerations:
   - operator: Exists

@@ -36,11 +36,42 @@ max_cgroups = {{ int .Values.maxCgroups }}
 
 [kubernetes]
 control = {{ .Values.control }}
+{{- with .Values.namespaces }}
+namespaces = {{ toJson . }}
+{{- end }}
 
 [kubernetes.ceiling]
 {{ toToml .Values.ceiling }}
 [kubernetes.queues]
 {{ toToml .Values.namespaceQueues }}
+{{- end }}
+
+{{/* The same with what the agents follow as they run. */}}
+{{- define "cgwarden.liveConfig" -}}
+{{- $paused := .Values.paused | toString | lower | eq "true" | ternary "\npaused = true" "" }}
+{{- include "cgwarden.config" . | replace "\n[kubernetes]\n" (print "\n[kubernetes]" $paused "\n") }}
+{{- end }}
+
+{{- define "cgwarden.isOpenShift" -}}
+{{- $choice := .Values.openshift | toString | lower }}
+{{- if or (eq $choice "true") (and (eq $choice "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end }}
+{{- end }}
+
+{{- define "cgwarden.securityContext" -}}
+runAsUser: 0
+readOnlyRootFilesystem: true
+{{- if .Values.privileged }}
+privileged: true
+{{- else }}
+allowPrivilegeEscalation: false
+seccompProfile: { type: RuntimeDefault }
+# A container's usual confinement forbids reading the others' processes, and the host's folders.
+appArmorProfile: { type: Unconfined }
+seLinuxOptions: { type: spc_t }
+capabilities:
+  drop: [ALL]
+  add: [BPF, PERFMON, SYS_PTRACE, SYS_RESOURCE, IPC_LOCK, SYS_NICE]
+{{- end }}
 {{- end }}
 
 {{- define "cgwarden.extender" -}}

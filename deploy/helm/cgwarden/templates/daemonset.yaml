@@ -1,3 +1,6 @@
+{{- if and .Values.control (semverCompare "<1.34.0-0" .Capabilities.KubeVersion.Version) }}
+{{- fail "control needs Kubernetes 1.34, before which a memory limit cannot be lowered again" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -25,6 +28,7 @@ spec:
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
+      affinity: {{ toJson .Values.affinity }}
       tolerations: {{ toJson .Values.tolerations }}
       # The numbers are checked against every process of the node.
       hostPID: true
@@ -34,7 +38,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - daemon
-            - --listen={{ .Values.listenAddress }}:9747
+            - {{ print "--listen=" .Values.listenAddress ":9747" | quote }}
             - --log-format={{ .Values.logFormat }}
           env:
             - name: CGWARDEN_NODE
@@ -57,22 +61,9 @@ spec:
             httpGet: { path: /readyz, port: metrics }
             timeoutSeconds: 10
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            runAsUser: 0
-            readOnlyRootFilesystem: true
-            {{- if .Values.privileged }}
-            privileged: true
-            {{- else }}
-            allowPrivilegeEscalation: false
-            seccompProfile: { type: RuntimeDefault }
-            # The runtime's profile forbids reading other containers' processes.
-            appArmorProfile: { type: Unconfined }
-            capabilities:
-              drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, SYS_RESOURCE, IPC_LOCK, SYS_NICE]
-            {{- end }}
+          securityContext: {{ mergeOverwrite (include "cgwarden.securityContext" . | fromYaml) (.Values.securityContext | default dict) | toJson }}
           volumeMounts:
-            # Control writes nothing there but memory.reclaim, ahead of a shrink.
+            # Control writes no limit there: only brakes, and memory.reclaim ahead of a shrink.
             - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: {{ not .Values.control }} }
             - { name: config, mountPath: /etc/cgwarden, readOnly: true }
             - { name: state, mountPath: /var/lib/cgwarden }

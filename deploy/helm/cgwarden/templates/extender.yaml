@@ -21,9 +21,12 @@ spec:
       serviceAccountName: {{ $name }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: { kubernetes.io/os: linux }
+      affinity: {{ toJson .Values.affinity }}
       securityContext:
         runAsNonRoot: true
+        {{- if not (include "cgwarden.isOpenShift" .) }}
         runAsUser: 65532
+        {{- end }}
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: extender
@@ -31,7 +34,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - extender
-            - --listen={{ .Values.extender.enabled | ternary .Values.listenAddress "127.0.0.1" }}:9748
+            - {{ print "--listen=" (.Values.extender.enabled | ternary .Values.listenAddress "127.0.0.1") ":9748" | quote }}
             - --log-format={{ .Values.logFormat }}
           {{- if .Values.extender.enabled }}
           ports:

@@ -16,6 +16,16 @@ rules:
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create] }
   {{- if .Values.control }}
   - { apiGroups: [""], resources: [pods/resize], verbs: [patch] }
+  # For the note of a first size. The admission policy allows no other change.
+  - { apiGroups: [""], resources: [pods], verbs: [patch] }
+  - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
+  - { apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list] }
+  {{- end }}
+  {{- if include "cgwarden.isOpenShift" . }}
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
