@@ -30,11 +30,16 @@ pub fn file(name: &str) -> PathBuf {
 pub fn patiently<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
     let (patience, pause) = (Duration::from_secs(300), Duration::from_secs(1));
     let Some(found) = poll_for(patience, pause, probe) else {
-        let state = kubectl("get pods,events --all-namespaces").stdout;
-        let log = kubectl(&format!("logs -n {RELEASE} daemonset/{RELEASE} --tail=60")).stdout;
-        panic!("waited {patience:?} in vain until {what}\n{state}--- the agent's log\n{log}")
+        panic!("waited {patience:?} in vain until {what}\n{}", account_of_itself())
     };
     found
+}
+
+/// The pods, their Events and the agent's log, for a test that has failed.
+pub fn account_of_itself() -> String {
+    let state = kubectl("get pods,events --all-namespaces").stdout;
+    let log = kubectl(&format!("logs -n {RELEASE} daemonset/{RELEASE} --tail=60")).stdout;
+    format!("{state}--- the agent's log\n{log}")
 }
 
 /// Runs `kubectl` as the administrator.

@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -39,11 +40,13 @@ impl Cluster {
         let dir = folder.path().to_owned();
         let join = include_str!("../cluster/join.sh");
         fs::write(dir.join("join.sh"), format!("driver={driver}\n{join}"))?;
-        std::os::unix::fs::symlink(disk, dir.join("disk"))?;
+        symlink(disk, dir.join("disk"))?;
+        symlink(setup::RootDisk::Programs.image()?, dir.join("programs.ext4"))?;
 
         let mut qemu = tools.machine(3072);
         qemu.args(["-drive", "id=root,file=disk/root.ext4,format=raw,if=none,snapshot=on"])
             .args(["-device", "nvme,drive=root,serial=root"])
+            .args(["-drive", "file=programs.ext4,format=raw,if=virtio,snapshot=on"])
             .args(["-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci"])
             .args(["-kernel", "disk/vmlinuz", "-append"])
             .arg(format!(

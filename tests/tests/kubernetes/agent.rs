@@ -17,7 +17,7 @@ impl Agent {
         json!({
             "control": true,
             "cadvisorNames": true,
-            "ceiling": { "memory": "400Mi" },
+            "ceiling": { "memory": "600Mi" },
             "namespaceQueues": { "default": "online" },
             "config": "node = { capacity.cpu = 64, confirm_timeout = '80s' }\n\
                        profile.roomy = { memory = '96Mi' }\n\

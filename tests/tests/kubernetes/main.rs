@@ -6,9 +6,13 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod agent;
+mod bounds;
+mod bursts;
 mod chart;
 mod names;
+mod operating;
 mod outages;
 mod placement;
 mod pod;
+mod programs;
 mod resizing;

@@ -86,8 +86,7 @@ fn an_oom_killed_container_has_its_event_and_its_count() {
     pod.wait_for_event("OOMKilled", "killed workload");
     let record = patiently("it has a record", || agent.records("default/hog/app").pop());
     let kills = number(&record, "oom_kills");
-    // Under `memory.oom.group` the kernel may count its first victim twice.
-    assert!(matches!(kills, 1 | 2) && pod.events("OOMKilled").len() == 1, "{record}");
+    assert!(kills == 1 && pod.events("OOMKilled").len() == 1, "{record}");
     patiently("the count has outlived the container", || {
         let counts = series(&agent.metrics()?.0, "cgwarden_oom_kills_total", "hog");
         let own = counts.iter().filter(|(labels, _)| labels.contains_key("container"));

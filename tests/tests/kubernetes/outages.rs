@@ -4,7 +4,7 @@ use cgwarden_tests::cluster::{Outage, on_node, patiently, pid_on_node};
 use serde_json::json;
 
 use crate::agent::Agent;
-use crate::pod::{Pod, container, manifest};
+use crate::pod::{AWAIT_SIGNAL, Pod, container, manifest};
 
 const STATIC_POD: &str = "/etc/kubernetes/manifests/static.json";
 
@@ -57,4 +57,28 @@ fn no_record_is_lost_and_no_counter_doubled_and_a_late_name_reaches_its_record()
     for pod in [&seen, &unseen] {
         assert_eq!(agent.records(&format!("default/{}/app", pod.0)).len(), 1, "{}", pod.0);
     }
+}
+
+#[test]
+fn with_the_api_server_away_a_stall_ends_before_the_probes_fail() {
+    let _agent = Agent::in_control();
+    let script = format!("{AWAIT_SIGNAL} workload hold --mib 58");
+    let pod = Pod::scaled("patient", &script, |pod| {
+        let probe = json!({ "exec": { "command": ["busybox", "true"] }, "timeoutSeconds": 5 });
+        pod["spec"]["containers"][0]["livenessProbe"] = probe;
+    });
+    pod.wait_for_brake();
+    let dir = pod.dir();
+    let read = |file| on_node(&format!("cat '{dir}/{file}'")).trim().to_owned();
+
+    let outage = Outage::begin();
+    on_node(&format!("kill -USR1 $(head -n 1 '{dir}/cgroup.procs')"));
+    patiently("its brake has been lifted", || (read("memory.high") == "max").then_some(()));
+    assert!(!read("memory.events").contains("high 0"));
+    drop(outage);
+
+    pod.survives_until("ready");
+    patiently("it is rescued after all", || {
+        (read("memory.max") != (64 << 20).to_string()).then_some(())
+    });
 }

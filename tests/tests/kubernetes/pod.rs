@@ -3,6 +3,9 @@
 use cgwarden_tests::cluster::{self, get, kubectl, on_node, patiently};
 use serde_json::{Value, json};
 
+/// The start of a script that waits for [`Pod::signal`].
+pub const AWAIT_SIGNAL: &str = "trap : USR1; busybox sleep 9999 & wait;";
+
 /// It is deleted when dropped.
 pub struct Pod(pub &'static str);
 
@@ -31,7 +34,61 @@ pub fn manifest(name: &str, workload: &str, memory: &str) -> Value {
     })
 }
 
+/// A container that runs `script` in a shell.
+pub fn scripted(name: &str, script: &str, memory: &str) -> Value {
+    let mut container = container(name, "", memory);
+    container["command"] = json!(["busybox", "sh", "-c", script]);
+    container
+}
+
+/// A pod that may grow to the chart's ceiling.
+pub fn opt_in(pod: &mut Value) {
+    pod["metadata"]["annotations"]["cgwarden/autoscale-max"] = json!("memory=1Gi");
+}
+
 impl Pod {
+    /// Runs `script` from a memory limit of 64 MiB, of which it requests 32.
+    pub fn scaled(name: &'static str, script: &str, amend: impl FnOnce(&mut Value)) -> Self {
+        Self::create_with(name, "", "", |pod| {
+            pod["spec"]["containers"][0] = scripted("app", script, "64Mi");
+            pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = json!("32Mi");
+            opt_in(pod);
+            amend(pod);
+        })
+    }
+
+    /// Waits until its workload has printed `text`, which it must live to do.
+    #[track_caller]
+    pub fn survives_until(&self, text: &str) {
+        patiently(&format!("{} prints {text:?}", self.0), || {
+            let status = self.status();
+            let is_alive = status["state"]["terminated"].is_null()
+                && status["restartCount"].as_u64() < Some(1);
+            assert!(is_alive, "{status}\n{}", cluster::account_of_itself());
+            kubectl(&format!("logs {} -c app", self.0)).stdout.contains(text).then_some(())
+        });
+    }
+
+    /// What its spec says.
+    pub fn resources(&self) -> Value {
+        self.get()["spec"]["containers"][0]["resources"].take()
+    }
+
+    /// Lets a script go on that has begun with [`AWAIT_SIGNAL`].
+    pub fn signal(&self) {
+        on_node(&format!("kill -USR1 $(head -n 1 '{}/cgroup.procs')", self.dir()));
+    }
+
+    pub fn wait_for_brake(&self) {
+        self.wait_for_event("Adopted", "is managed");
+        patiently("it has a brake", || (self.read("memory.high") != "max").then_some(()));
+    }
+
+    /// Waits until its name and its memory are free again.
+    pub fn remove(self) {
+        kubectl(&format!("delete pod {}", self.0)).succeeds();
+    }
+
     pub fn create(name: &'static str, workload: &str, memory: &str) -> Self {
         Self::create_with(name, workload, memory, |_| {})
     }
@@ -58,7 +115,7 @@ impl Pod {
 
     /// Waits until its workload has printed `text`.
     pub fn wait_for(&self, text: &str) {
-        let has_printed = || kubectl(&format!("logs {}", self.0)).stdout.contains(text);
+        let has_printed = || kubectl(&format!("logs {} -c app", self.0)).stdout.contains(text);
         patiently(&format!("{} prints {text:?}", self.0), || has_printed().then_some(()));
         patiently("its status says so", || self.status()["containerID"].as_str().map(drop));
     }
@@ -93,6 +150,6 @@ impl Pod {
 
 impl Drop for Pod {
     fn drop(&mut self) {
-        kubectl(&format!("delete pod {} --wait=false", self.0));
+        kubectl(&format!("delete pod {} --wait=false --ignore-not-found", self.0));
     }
 }

@@ -23,10 +23,10 @@ fn an_annotated_pod_that_grows_steadily_is_resized_in_place_and_another_is_untou
         pod["metadata"]["annotations"] = json!({ "cgwarden/autoscale-max": "memory=1Gi" });
     });
 
-    pod.wait_for_event("Adopted", "from memory=96Mi to memory=400Mi");
+    pod.wait_for_event("Adopted", "from memory=96Mi to memory=600Mi");
     pod.wait_for("ready");
 
-    pod.wait_for_event("Resized", "growing");
+    pod.wait_for_event("Resized", "closing, as it has settled");
     patiently("its status has the size that its cgroup has", || {
         let limit: u64 = pod.read("memory.max").parse().unwrap();
         let shown = pod.status()["resources"]["limits"]["memory"].take();
@@ -108,7 +108,7 @@ fn what_does_not_fit_is_reported_by_the_ledger_first_and_else_by_the_kubelet() {
 }
 
 #[test]
-fn the_agent_s_token_resizes_no_pod_of_another_node() {
+fn the_agent_s_token_changes_only_sizes_and_only_on_its_own_node() {
     let agent = Agent::in_control();
     let secrets = "var/run/secrets/kubernetes.io/serviceaccount";
     let token = on_node(&format!("cat /proc/{}/root/{secrets}/token", agent.pid()));
@@ -119,17 +119,24 @@ fn the_agent_s_token_resizes_no_pod_of_another_node() {
         { "name": "app", "resources": { "limits": { "memory": "64Mi" } } },
     ] } });
     // kubectl would first read the pod, which the agent's account may not do.
-    let resize = |pod: &Pod| {
+    let send = |path: &str, patch: &serde_json::Value| {
         run(&format!(
             "curl --silent --fail-with-body --cacert {} --oauth2-bearer {token} --request PATCH \
              --header Content-Type:application/strategic-merge-patch+json --data '{patch}' \
-             https://10.96.0.1/api/v1/namespaces/default/pods/{}/resize",
+             https://10.96.0.1/api/v1/namespaces/default/pods/{path}",
             cluster::file("ca.crt").display(),
-            pod.0
         ))
     };
+    let resize = |pod: &Pod| send(&format!("{}/resize", pod.0), &patch);
 
     resize(&foreign).exits(22).prints("only the pods of its own node");
     own.wait_for("ready");
     resize(&own).succeeds();
+    for other in [
+        json!({ "spec": { "containers": [{ "name": "app", "image": "other" }] } }),
+        json!({ "metadata": { "labels": { "app": "other" } } }),
+        json!({ "metadata": { "annotations": { "cgwarden/autoscale-max": "memory=1Gi" } } }),
+    ] {
+        send(own.0, &other).exits(22).prints("nothing in a pod but its size");
+    }
 }

@@ -15,6 +15,7 @@ const MARK: &str = "CGWARDEN_TEST_NATIVE=1";
 
 /// A test's deadline covers booting the node and installing the chart.
 const CLUSTER_DEADLINE: &str = "15m";
+const FULL_CLUSTER_DEADLINE: &str = "40m";
 
 /// Runs each of `tests` in a process of its own.
 pub fn run(tests: &[String], binaries: &Binaries, options: &Options, tally: &Tally) -> Result<()> {
@@ -46,7 +47,12 @@ pub fn in_cluster(
         cluster.offer_images(binaries)?;
         for test in tests {
             let mut command = cluster.enter(&[MARK, options.setting()], binaries)?;
-            command.args(["timeout", CLUSTER_DEADLINE]).arg(binaries.get("kubernetes")?);
+            command
+                .args([
+                    "timeout",
+                    if options.full { FULL_CLUSTER_DEADLINE } else { CLUSTER_DEADLINE },
+                ])
+                .arg(binaries.get("kubernetes")?);
             let started = Some(Instant::now());
             tally.record(&format!("[{label}] {test}"), started, one(command, test, options));
         }

@@ -7,6 +7,10 @@ use anyhow::{Result, ensure};
 use super::{Options, fixtures};
 use crate::guest::{GUESTS, Guest};
 
+/// The tests of Kubernetes that vary a behaviour which another covers. Each takes a minute or more.
+const ONLY_IN_FULL: [&str; 4] =
+    ["programs::", "bursts::one_survives_", "bursts::a_guaranteed_", "bounds::a_leak_on_a_full_"];
+
 /// Where a test can run.
 #[derive(Clone, Copy)]
 pub enum Place {
@@ -90,10 +94,13 @@ impl Plan {
                 guests.push((guest, tests));
             }
         }
-        let [native, kubernetes] = [("native", native_tests), ("kubernetes", kubernetes_tests)]
+        let [native, mut kubernetes] = [("native", native_tests), ("kubernetes", kubernetes_tests)]
             .map(|(name, tests)| {
                 matching(if wanted(name) && kernel.is_none() { tests } else { &[] })
             });
+        if !full && filters.is_empty() {
+            kubernetes.retain(|test| !ONLY_IN_FULL.iter().any(|it| test.starts_with(it)));
+        }
         let selected = guests.len() + native.len() + kubernetes.len();
         ensure!(selected > 0, "no test matches on the chosen guests");
         Ok(Self { native, kubernetes, guests })

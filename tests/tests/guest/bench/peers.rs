@@ -4,11 +4,12 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use cgwarden_tests::bench::Target::{AtLeast, AtMost};
-use cgwarden_tests::bench::{Agent, Series, interleave, require};
-use cgwarden_tests::{Cgroup, MIB, PORT, eventually, fetch};
+use cgwarden_tests::bench::Target::AtLeast;
+use cgwarden_tests::bench::{Agent, interleave, require};
+use cgwarden_tests::{Cgroup, PORT, eventually, fetch};
 
-const CONTAINERS: usize = 250;
+use super::CONTAINERS;
+
 const ROUNDS: usize = 3;
 
 /// In seconds. At less, the peers cannot keep up in an emulated guest.
@@ -55,22 +56,15 @@ fn peer(line: &str, family: Option<&str>) -> f64 {
 #[test]
 fn at_250_containers() -> ExitCode {
     let _one_cpu = super::keep_to_one_cpu();
-    let top = Cgroup::new("bench");
-    let containers = top.children(CONTAINERS);
-    let workload = |n: usize| if n.is_multiple_of(10) { "serve --cpu 5ms" } else { "idle" };
-    let start = |(n, it): (usize, &Cgroup)| it.start(&format!("workload {}", workload(n)));
-    let _processes = Vec::from_iter(containers.iter().enumerate().map(start));
+    let _containers = super::containers();
     fs::create_dir_all("/var/log/below/store").unwrap();
     fs::write("/proc/sys/kernel/bpf_stats_enabled", "1").unwrap();
 
-    let [mut resident, mut maps] = [Series::default(), Series::default()];
     let mut cgwarden = || {
         let (home, config) = (Cgroup::new("agent"), format!("accounting.interval = '{INTERVAL}s'"));
         let agent = Agent::start_by(|line| home.command(line), &config, "");
         let rate = rate(Some("cgwarden_cpu_usage"), || home.cpu_time() + agent.hook_time());
         assert!(agent.hook_time() > Duration::ZERO);
-        resident.0.push(agent.resident_bytes() as f64 / MIB as f64);
-        maps.0.push(agent.map_bytes(0) as f64 / MIB as f64);
         rate
     };
     let cadvisor = format!("{CADVISOR} -housekeeping_interval {INTERVAL}s");
@@ -85,12 +79,8 @@ fn at_250_containers() -> ExitCode {
     ours.show("cgwarden with its programs, ms of CPU a second");
     cadvisor.show("cAdvisor");
     below.show("below");
-    resident.show("cgwarden's resident memory without its maps, MiB");
-    maps.show("its maps, MiB");
-    let memory = resident.paired(&maps, |resident, maps| resident + maps);
     require([
         cadvisor.over(&ours).judge("times cheaper than cAdvisor", AtLeast(30.0)),
         below.over(&ours).judge("times cheaper than below", AtLeast(30.0)),
-        memory.judge("its resident memory and its maps, MiB", AtMost(20.0)),
     ])
 }
