@@ -16,7 +16,7 @@ fn docker() -> Owner {
 
 fn a_size_sticks(owner: Owner) {
     // On v1 crun's child keeps a CPU limit from going down.
-    let cpus = if owner == Owner::Podman && machine().layout != Layout::V2 { 0.25 } else { 1.0 };
+    let cpus = if owner == Owner::Podman && machine().layout != Layout::V2 { 0.5 } else { 1.0 };
     let container = Owned::start(
         owner.start(),
         "web",
