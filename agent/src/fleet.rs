@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use futures_util::{Stream, StreamExt};
 use hyper::{Request, Response};
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::ListParams;
+use k8s_openapi::api::core::v1::{Container, Node, Pod, PodSpec, PodStatus};
+use kube::api::{ListParams, ObjectMeta};
 use kube::client::Body;
 use kube::config::{InferConfigError, KubeConfigOptions, KubeconfigError};
 use kube::runtime::reflector::{self, Store};
@@ -75,6 +75,19 @@ impl Agent {
             ip: pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
             port: port.container_port.try_into().ok()?,
         })
+    }
+
+    /// Drops the bulk of what [`Self::of`] does not read. The extender holds a pod for each node.
+    fn strip(pod: &mut Pod) {
+        let Pod { metadata, spec, status } = std::mem::take(pod);
+        let ports = |it: Container| Container { ports: it.ports, ..Container::default() };
+        pod.metadata = ObjectMeta { managed_fields: None, annotations: None, ..metadata };
+        pod.spec = spec.map(|it| PodSpec {
+            node_name: it.node_name,
+            containers: it.containers.into_iter().map(ports).collect(),
+            ..PodSpec::default()
+        });
+        pod.status = status.map(|it| PodStatus { pod_ip: it.pod_ip, ..PodStatus::default() });
     }
 
     /// Its address as a URL has it, once it has one.
@@ -160,7 +173,7 @@ impl Fleet {
     pub fn watch_agents(&self) -> (Store<Pod>, impl Future<Output = ()> + use<>) {
         let (store, writer) = reflector::store();
         let events = watcher(self.pods(), watcher::Config::default().labels(AGENT_LABELS));
-        let events = events.modify(|pod| pod.metadata.managed_fields = None).reflect(writer);
+        let events = events.modify(Agent::strip).reflect(writer);
         (store, despite_errors(events, "the agents").for_each(async |_| {}))
     }
 

@@ -11,10 +11,12 @@ use axum::http::StatusCode;
 use axum::middleware::map_request_with_state;
 use axum::serve::Listener;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
@@ -35,7 +37,7 @@ pub struct Allowance {
     pub body_bytes: usize,
     /// For how long a request's head may be in coming, and then its body.
     pub read_timeout: Duration,
-    /// For how long a connection may last, the response included. It then carries one request.
+    /// For how long a connection lasts from its latest request, the response included.
     pub lifetime: Option<Duration>,
 }
 
@@ -44,7 +46,7 @@ impl Allowance {
     pub const PUBLIC: Self = Self {
         connections: 32,
         body_bytes: 1 << 10,
-        read_timeout: Duration::from_secs(5),
+        read_timeout: Duration::from_secs(20),
         lifetime: Some(Duration::from_secs(30)),
     };
 
@@ -87,8 +89,7 @@ pub async fn serve(mut listener: impl Listener<Addr: Peer>, router: Router, allo
     http.timer(TokioTimer::new())
         .header_read_timeout(allowance.read_timeout)
         .max_header_size(HEAD_BYTES)
-        .max_buf_size(BUFFER_BYTES)
-        .keep_alive(allowance.lifetime.is_none());
+        .max_buf_size(BUFFER_BYTES);
     let permits = Arc::new(Semaphore::new(allowance.connections));
     let mut open = Vec::new();
     loop {
@@ -98,11 +99,21 @@ pub async fn serve(mut listener: impl Listener<Addr: Peer>, router: Router, allo
             end_one(&mut open);
         }
         let Ok(permit) = Arc::clone(&permits).acquire_owned().await else { return };
-        let connection =
-            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        let (requested, service) =
+            (Arc::new(Notify::new()), TowerToHyperService::new(router.clone()));
+        let noted = Arc::clone(&requested);
+        let service = service_fn(move |request: Request<Incoming>| {
+            noted.notify_one();
+            service.call(request)
+        });
+        let connection = http.serve_connection(TokioIo::new(stream), service);
         let task = tokio::spawn(async move {
-            // How a connection ends is the client's affair, and would let it fill the log.
-            let _ = timeout(allowance.lifetime.unwrap_or(Duration::MAX), connection).await;
+            let lifetime = allowance.lifetime.unwrap_or(Duration::MAX);
+            tokio::select! {
+                // How a connection ends is the client's affair, and would let it fill the log.
+                _ = connection => {}
+                () = async { while timeout(lifetime, requested.notified()).await.is_ok() {} } => {}
+            }
             drop(permit);
         });
         open.extend(peer.host().map(|host| (host, task.abort_handle())));
@@ -198,7 +209,7 @@ mod tests {
         let address = start(Allowance::PUBLIC).await;
         for (route, status) in [("/nowhere", " 404 "), ("/echo", " 405 ")] {
             let answer =
-                answer(send(address, &format!("GET {route} HTTP/1.1\r\n\r\n")).await).await;
+                answer(send(address, &format!("GET {route} HTTP/1.0\r\n\r\n")).await).await;
             assert!(answer.contains(status) && answer.contains(r#"{"error":"#), "{answer}");
         }
     }
@@ -216,6 +227,18 @@ mod tests {
     async fn a_connection_ends_with_its_lifetime() {
         let address = start(Allowance { lifetime: Some(SHORT_TIMEOUT), ..LONG_TIMEOUTS }).await;
         assert_eq!(answer(send(address, "GET /never HTTP/1.1\r\n\r\n").await).await, "");
+    }
+
+    /// A new one for each report would fill the connection tracking of a large cluster.
+    #[tokio::test]
+    async fn a_public_connection_serves_one_request_after_another() {
+        let mut stream =
+            send(start(Allowance::PUBLIC).await, "GET /nowhere HTTP/1.1\r\n\r\n").await;
+        stream.readable().await.unwrap();
+
+        stream.write_all(echo("\r\n").as_bytes()).await.unwrap();
+
+        assert!(answer(stream).await.contains(" 200 "));
     }
 
     #[tokio::test]
