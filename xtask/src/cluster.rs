@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 use crate::guest::{KERNEL_OPTIONS, Tools};
 use crate::image::Image;
+use crate::setup::KUBERNETES;
 use crate::workspace::{self, Binaries, as_root};
 use crate::{announce, setup};
 
@@ -30,12 +31,12 @@ pub struct Running {
 
 impl Cluster {
     /// Starts the control plane. The node will have the cgroup `driver`, once a test asks for it.
-    pub fn start(driver: &str) -> Result<(Self, Running)> {
-        let (tools, disk) = (Tools::get()?, setup::node_disk()?);
+    pub fn start(release: &str, driver: &str) -> Result<(Self, Running)> {
+        let (tools, disk) = (Tools::get()?, setup::node_disk(release)?);
         setup::require("curl", &["curl"])?;
         setup::require("ip", &["iproute2"])?;
         setup::require("openssl", &["openssl"])?;
-        announce(format!("Starting Kubernetes, with the {driver} cgroup driver"));
+        announce(format!("Starting Kubernetes {release}, with the {driver} cgroup driver"));
         let folder = tempfile::Builder::new().prefix("cgwarden-cluster-").tempdir()?;
         let dir = folder.path().to_owned();
         let join = include_str!("../cluster/join.sh");
@@ -53,7 +54,7 @@ impl Cluster {
                 "{KERNEL_OPTIONS} root=/dev/nvme0n1 rootwait rw init=/usr/lib/systemd/systemd \
                  systemd.unit=node.service"
             ));
-        let script = as_root(&[&search_path(None)?], "unshare")
+        let script = as_root(&[&search_path(release, None)?], "unshare")
             .args(["--net", "--pid", "--fork", "--kill-child", "sh", "-c"])
             .args([include_str!("../cluster/up.sh"), "up.sh"])
             .arg(qemu.get_program())
@@ -78,7 +79,8 @@ impl Cluster {
     pub fn offer_images(&self, binaries: &Binaries) -> Result<()> {
         let agent = Image::agent(binaries.get("cgwarden")?)?;
         let workload = Image::workload(binaries.get("workload")?, &Tools::get()?.busybox)?;
-        let scheduler = Image::scheduler(&setup::kubernetes_programs()?.join("kube-scheduler"))?;
+        let scheduler =
+            Image::scheduler(&setup::kubernetes_programs(KUBERNETES)?.join("kube-scheduler"))?;
         for name in ["cgwarden", "workload"] {
             fs::copy(binaries.get(name)?, self.0.join(name))?;
         }
@@ -98,7 +100,7 @@ impl Cluster {
         let pid = fs::read_to_string(self.0.join(PID))
             .with_context(|| format!("no cluster is running in {dir}"))?;
         let own = [
-            search_path(Some(binaries.search_path()?))?,
+            search_path(KUBERNETES, Some(binaries.search_path()?))?,
             format!("CGWARDEN_CLUSTER={dir}"),
             format!("KUBECONFIG={dir}/admin.kubeconfig"),
             format!("KUBECACHEDIR={dir}/cache"),
@@ -113,8 +115,9 @@ impl Cluster {
     }
 }
 
-fn search_path(first: Option<String>) -> Result<String> {
-    let (kubernetes, usual) = (setup::kubernetes_programs()?, workspace::shell()?.var("PATH")?);
+fn search_path(release: &str, first: Option<String>) -> Result<String> {
+    let (kubernetes, usual) =
+        (setup::kubernetes_programs(release)?, workspace::shell()?.var("PATH")?);
     let first = first.map(|folders| folders + ":").unwrap_or_default();
     Ok(format!("PATH={first}{}:{usual}", kubernetes.display()))
 }

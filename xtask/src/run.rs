@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::announce;
 use crate::cluster::Cluster;
 use crate::guest::{self, Boot, Ending, Event, Guest, Job};
+use crate::setup::KUBERNETES;
 use crate::workspace::{Binaries, as_root};
 
 const SCRIPT_DEADLINE: Duration = Duration::from_secs(900);
@@ -84,7 +85,7 @@ fn observe(cgwarden: &Path) -> Result<()> {
 
 /// The shell is outside the cluster's network, so that cargo can still download.
 fn at_cluster() -> Result<ExitCode> {
-    let (Cluster(folder), _running) = Cluster::start("systemd")?;
+    let (Cluster(folder), _running) = Cluster::start(KUBERNETES, "systemd")?;
     announce(format!(
         "The cluster lasts until this shell ends. Its logs are in {}",
         folder.display()

@@ -59,6 +59,19 @@ fn a_pod_gets_all_that_a_limit_range_or_a_quota_allows() {
 }
 
 #[test]
+fn a_rescue_leaves_a_quota_that_would_admit_the_ceiling_to_the_next_pod() {
+    let _agent = Agent::in_control();
+    kubectl("delete pods --all").succeeds();
+    let _bound = Bound::new("ResourceQuota", &json!({ "hard": { "limits.memory": "700Mi" } }));
+    let pod = Pod::scaled("thrifty", "workload hold --mib 100", |_| {});
+
+    pod.survives_until("ready");
+
+    Pod::create("next", "idle", "400Mi").remove();
+    pod.remove();
+}
+
+#[test]
 fn a_leak_is_killed_at_its_ceiling_and_that_is_said_once() {
     let agent = Agent::in_control();
     let pod = Pod::scaled("leak", "exec workload hog", |_| {});

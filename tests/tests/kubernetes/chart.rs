@@ -1,6 +1,8 @@
 //! The chart's profiles.
 
-use cgwarden_tests::cluster::{RELEASE, kubectl, on_node};
+use std::fs;
+
+use cgwarden_tests::cluster::{self, RELEASE, kubectl, on_node};
 use cgwarden_tests::{number, run};
 use serde_json::json;
 
@@ -8,7 +10,7 @@ use crate::agent::Agent;
 use crate::pod::Pod;
 
 /// Checks the numbers from within the agent's pod, and that this fits its memory limit.
-fn assert_counts_right(agent: &Agent) {
+pub fn assert_counts_right(agent: &Agent) {
     let own = agent.exec("stat --count 1 --json").succeeds().json();
     let own = own.iter().find(|row| row["pod"] == agent.name() && row["container"] == "agent");
     let own = own.unwrap();
@@ -33,6 +35,8 @@ fn by_default_the_agent_observes_under_its_own_account() {
 
     assert_eq!(agent.0["spec"]["serviceAccountName"], RELEASE);
     assert_counts_right(&agent);
+    let over_ipv6 = "busybox wget -qO- http://[::1]:9747/healthz";
+    assert_eq!(on_node(&format!("busybox nsenter -n -t {} {over_ipv6}", agent.pid())), "ok\n");
     agent.exec("resize default/observed/app --set memory=64Mi").exits(1).complains("only observes");
     let account = format!("--as system:serviceaccount:{RELEASE}:{RELEASE}");
     kubectl(&format!("auth can-i patch pods --subresource resize {account}")).exits(1).prints("no");
@@ -53,4 +57,26 @@ fn helm_finds_no_fault_with_it() {
                    --set podMonitor.enabled=true,extender.enabled=true";
     run(&format!("helm lint --strict {options}")).succeeds();
     run(&format!("helm template {options}")).succeeds().prints("kind: PodMonitor");
+}
+
+/// The node's network plugin enforces no policy, and nothing here is OpenShift or GKE.
+#[test]
+fn the_api_server_takes_what_other_platforms_need() {
+    let (values, objects) = (cluster::file("platforms.json"), cluster::file("platforms.yaml"));
+    let from = json!([{ "namespaceSelector": { "matchLabels": { "team": "monitoring" } } }]);
+    let all = json!({
+        "control": true,
+        "privileged": false,
+        "openshift": true,
+        "extender": { "enabled": true },
+        "networkPolicy": { "enabled": true, "from": from },
+    });
+    fs::write(&values, all.to_string()).unwrap();
+    let render =
+        format!("helm template trial deploy/helm/cgwarden --kube-version 1.34.0 -f {values:?}");
+    fs::write(&objects, run(&render).succeeds().stdout).unwrap();
+
+    let taken = kubectl(&format!("create --dry-run=server --validate=strict -f {objects:?}"));
+
+    taken.succeeds().prints("networkpolicy").prints("resourcequota");
 }

@@ -8,7 +8,10 @@ use xshell::cmd;
 use super::cache;
 use crate::{announce, workspace};
 
-const KUBERNETES: &str = "1.34";
+/// The release of Kubernetes that is tested.
+pub const KUBERNETES: &str = "1.34";
+/// One on which the agent only observes.
+pub const OLDER_KUBERNETES: &str = "1.33";
 
 /// Unpacks `packages` into `prefix`, without their dependencies.
 pub fn install(prefix: &Path, packages: &[&str]) -> Result<()> {
@@ -18,11 +21,11 @@ pub fn install(prefix: &Path, packages: &[&str]) -> Result<()> {
 }
 
 /// The folder of Kubernetes' programs, with etcd and Helm.
-pub fn kubernetes_programs() -> Result<PathBuf> {
-    let prefix = cache::entry(&format!("kubernetes-{KUBERNETES}"), |prefix| {
-        announce(format!("Installing Kubernetes {KUBERNETES}, etcd and Helm from conda-forge"));
+pub fn kubernetes_programs(release: &str) -> Result<PathBuf> {
+    let prefix = cache::entry(&format!("kubernetes-{release}"), |prefix| {
+        announce(format!("Installing Kubernetes {release}, etcd and Helm from conda-forge"));
         let [server, node, client] =
-            ["server", "node", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
+            ["server", "node", "client"].map(|part| format!("kubernetes-{part}={release}"));
         install(prefix, &[&server, &node, &client, "etcd", "kubernetes-helm"])
             .context("cannot install Kubernetes; put micromamba on the PATH")
     })?;

@@ -40,8 +40,8 @@ impl RootDisk {
 }
 
 /// A folder with the image of a Kubernetes node, and its `vmlinuz`.
-pub fn node_disk() -> Result<PathBuf> {
-    let kubelet = kubernetes_programs()?.join("kubelet");
+pub fn node_disk(release: &str) -> Result<PathBuf> {
+    let kubelet = kubernetes_programs(release)?.join("kubelet");
     disk("node", include_str!("../../cluster/node-disk.sh"), Some(&kubelet))
 }
 

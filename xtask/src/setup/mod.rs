@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 pub use self::apt::require;
-pub use self::conda::kubernetes_programs;
+pub use self::conda::{KUBERNETES, OLDER_KUBERNETES, kubernetes_programs};
 pub use self::disks::{RootDisk, node_disk};
 pub use self::kernel::Kernel;
 pub use self::release::release;
@@ -43,7 +43,7 @@ pub fn everything() -> Result<()> {
         guest.kernel.image()?;
         guest.root.map(RootDisk::image).transpose()?;
     }
-    node_disk()?;
+    node_disk(KUBERNETES)?;
     prometheus()?;
     announce(format!("Everything is installed; downloads are in {}", cache::dir()?.display()));
     Ok(())

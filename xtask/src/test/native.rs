@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{ONE_TEST, Options, Tally, fixtures};
 use crate::cluster::Cluster;
+use crate::setup::{KUBERNETES, OLDER_KUBERNETES};
 use crate::workspace::{Binaries, as_root};
 
 const MARK: &str = "CGWARDEN_TEST_NATIVE=1";
@@ -16,6 +17,9 @@ const MARK: &str = "CGWARDEN_TEST_NATIVE=1";
 /// A test's deadline covers booting the node and installing the chart.
 const CLUSTER_DEADLINE: &str = "15m";
 const FULL_CLUSTER_DEADLINE: &str = "40m";
+
+/// The module whose tests get a cluster of the older release.
+const OLDER: &str = "older::";
 
 /// Runs each of `tests` in a process of its own.
 pub fn run(tests: &[String], binaries: &Binaries, options: &Options, tally: &Tally) -> Result<()> {
@@ -43,7 +47,7 @@ pub fn in_cluster(
     options: &Options,
     tally: &Tally,
 ) -> Result<()> {
-    let run_in = |cluster: Cluster, label: &str| {
+    let run_in = |cluster: Cluster, label: &str, tests: &[&String]| {
         cluster.offer_images(binaries)?;
         for test in tests {
             let mut command = cluster.enter(&[MARK, options.setting()], binaries)?;
@@ -56,16 +60,21 @@ pub fn in_cluster(
             let started = Some(Instant::now());
             tally.record(&format!("[{label}] {test}"), started, one(command, test, options));
         }
-        Ok(())
+        anyhow::Ok(())
     };
-    if let Some(folder) = env::var_os("CGWARDEN_CLUSTER") {
-        return run_in(Cluster(folder.into()), "kubernetes");
-    }
+    let (older, usual): (Vec<_>, Vec<_>) = tests.iter().partition(|it| it.starts_with(OLDER));
     let drivers: &[_] = if options.full { &["systemd", "cgroupfs"] } else { &["systemd"] };
-    drivers.iter().try_for_each(|driver| {
-        let (cluster, _running) = Cluster::start(driver)?;
-        run_in(cluster, &format!("kubernetes, {driver}"))
-    })
+    let mut clusters = Vec::from_iter(drivers.iter().map(|driver| (KUBERNETES, *driver, &usual)));
+    if let Some(folder) = env::var_os("CGWARDEN_CLUSTER") {
+        clusters.clear();
+        run_in(Cluster(folder.into()), "kubernetes", &usual)?;
+    }
+    clusters.push((OLDER_KUBERNETES, "systemd", &older));
+    for (release, driver, tests) in clusters.into_iter().filter(|it| !it.2.is_empty()) {
+        let (cluster, _running) = Cluster::start(release, driver)?;
+        run_in(cluster, &format!("kubernetes {release}, {driver}"), tests)?;
+    }
+    Ok(())
 }
 
 fn one(mut suite: Command, test: &str, options: &Options) -> Result<()> {

@@ -8,8 +8,15 @@ use super::{Options, fixtures};
 use crate::guest::{GUESTS, Guest};
 
 /// The tests of Kubernetes that vary a behaviour which another covers. Each takes a minute or more.
-const ONLY_IN_FULL: [&str; 4] =
-    ["programs::", "bursts::one_survives_", "bursts::a_guaranteed_", "bounds::a_leak_on_a_full_"];
+const ONLY_IN_FULL: [&str; 7] = [
+    "bounds::a_leak_on_a_full_",
+    "bounds::a_rescue_leaves_",
+    "bursts::a_guaranteed_",
+    "bursts::one_survives_",
+    "older::",
+    "programs::",
+    "surroundings::",
+];
 
 /// Where a test can run.
 #[derive(Clone, Copy)]
