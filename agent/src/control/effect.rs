@@ -84,6 +84,8 @@ pub struct Manner {
     pub restores: bool,
     /// The memory limit is a ceiling, below which a brake holds the container.
     pub opens: bool,
+    /// A limit goes to its ceiling only to save time. Steps would do.
+    pub is_jump: bool,
     /// The memory limit comes down to what has been granted, whatever is in use beyond that.
     pub is_stop: bool,
 }

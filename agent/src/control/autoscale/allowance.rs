@@ -23,6 +23,8 @@ pub struct Allowance {
     tied_from: BTreeMap<Resource, u64>,
     /// Until when each request is not the agent's to move.
     fixed_requests: BTreeMap<Resource, Nanos>,
+    /// Until when each limit is to grow in steps, as a quota cannot spare its ceiling.
+    in_steps: BTreeMap<Resource, Nanos>,
     /// The last size that was asked for and not confirmed. It may yet land.
     pub unconfirmed: Option<Spec>,
 }
@@ -51,6 +53,14 @@ impl Allowance {
 }
 
 impl Controller {
+    /// Whether a limit may go to its ceiling at once. That must leave a quota for other pods.
+    pub(super) fn may_jump(&self, cgroup: &CgroupPath, of: &Resource) -> bool {
+        self.autoscaler.scaled.get(cgroup).is_some_and(|it| {
+            it.caps.get(of).is_none()
+                && it.allowance.in_steps.get(of).is_none_or(|until| *until <= self.now)
+        })
+    }
+
     /// Whether a limit moves and leaves its request as it is. No scheduler has a say in that.
     pub(super) fn moves_limit_alone(&self, cgroup: &CgroupPath, of: &Resource) -> bool {
         let capabilities = self.capabilities(cgroup);
@@ -96,6 +106,10 @@ impl Controller {
                 let is_first = !has_more && !allowance.most.contains_key(resource);
                 let lasts = if is_first { FIRST_DENIAL_LASTS } else { DENIAL_LASTS };
                 allowance.most.insert(resource.clone(), (*most, now + lasts));
+            }
+            PodRefusal::Quota(of) => {
+                allowance.in_steps.insert(of.clone(), now + DENIAL_LASTS);
+                has_more = true;
             }
             PodRefusal::Infeasible(_) | PodRefusal::Hpa(_) | PodRefusal::Vpa => {
                 for of in &target.types {

@@ -70,8 +70,8 @@ impl Controller {
         cpu.last = Some(counters);
 
         let interval = counters.since(earlier);
-        cpu.slack.observe(self.now, interval.needed(cpu.limit).0);
         let (needed, is_boosted) = (interval.needed(cpu.limit), cpu.boost == Boost::Asked);
+        cpu.slack.observe(self.now, needed.0);
         let Some(wanted) = interval.grown(cpu.limit) else {
             if is_boosted && self.pods.pod_of(cgroup).is_some_and(|it| it.is_ready) {
                 return self.end_boost(cgroup, needed);
@@ -92,17 +92,15 @@ impl Controller {
 
     fn boost(&mut self, cgroup: &CgroupPath) -> Option<()> {
         self.containers.get(cgroup).filter(|it| it.is_idle())?;
+        let of = Resource::Cpu;
+        let is_jump = self.may_jump(cgroup, &of);
         let scaled = self.autoscaler.scaled.get_mut(cgroup)?;
-        let (of, cpu) = (Resource::Cpu, scaled.cpu.as_mut()?);
+        let cpu = scaled.cpu.as_mut()?;
         cpu.boost = Boost::Asked;
-        // All that is left of a quota would keep the next pod from being made.
-        let wanted = if scaled.caps.get(&of).is_some() {
-            2 * cpu.limit.0
-        } else {
-            scaled.scaling.max.get(&of)?
-        };
+        let wanted = if is_jump { scaled.scaling.max.get(&of)? } else { 2 * cpu.limit.0 };
         let cause = "autoscaling, as it is throttled while it starts";
-        let request = self.grow(cgroup, &of, wanted, None, cause.to_owned())?;
+        let mut request = self.grow(cgroup, &of, wanted, None, cause.to_owned())?;
+        request.manner.is_jump = is_jump;
         self.touch(cgroup)?.push_request(request);
         Some(())
     }

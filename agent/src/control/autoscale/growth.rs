@@ -8,7 +8,7 @@ use serde_json::json;
 use super::cpu::kept_cpu_request;
 use crate::control::container::Container;
 use crate::control::request::{Request, WhenFull};
-use crate::control::{Controller, Origin};
+use crate::control::{Controller, Manner, Origin};
 use crate::event::EventKind;
 use crate::policy::Change;
 use crate::policy::autoscale::{Scaling, Slack, grain, rescaled, rescaled_roundly};
@@ -157,14 +157,8 @@ impl Controller {
         let container = self.containers.get(cgroup)?;
         let is_growth = Some(limit) > container.limit(resource);
         let kind = (resource.clone(), is_growth);
-        if self
-            .autoscaler
-            .scaled
-            .get(cgroup)?
-            .retries
-            .get(&kind)
-            .is_some_and(|it| !it.is_due(self.now))
-        {
+        let scaled = self.autoscaler.scaled.get(cgroup)?;
+        if scaled.retries.get(&kind).is_some_and(|it| !it.is_due(self.now)) {
             return None;
         }
         let opens = (*resource == Resource::Memory && is_growth && self.opens_to_grow(cgroup))
@@ -173,7 +167,9 @@ impl Controller {
             overrides: self.with_limit((cgroup, container), resource, limit),
             ..Change::default()
         };
-        Some(Request { opens, ..Request::new(Origin::Autoscale, cause, change) })
+        let is_jump = opens.is_some() && container.spec().opening.is_none() && !scaled.scaling.open;
+        let manner = Manner { is_jump, ..Manner::default() };
+        Some(Request { opens, manner, ..Request::new(Origin::Autoscale, cause, change) })
     }
 
     /// The change that gives a container `limit`, and the request that goes with that.
@@ -208,9 +204,11 @@ impl Controller {
         let (of, cause) = (Resource::Memory, "starting it with what its workload has needed");
         let limit = limit.min(self.grantable_limit(cgroup, &of, &[]));
         let request = self.limit_request(cgroup, &of, limit, cause.to_owned())?;
-        self.touch(cgroup)
-            .filter(|it| it.limit(&of) < Some(limit))?
-            .push_request(Request { opens: None, ..request });
+        self.touch(cgroup).filter(|it| it.limit(&of) < Some(limit))?.push_request(Request {
+            opens: None,
+            manner: Manner::default(),
+            ..request
+        });
         Some(())
     }
 

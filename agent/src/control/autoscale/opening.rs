@@ -31,11 +31,9 @@ impl Controller {
                 && (!self.capabilities(cgroup).keeps_size || self.may_open_in_pod(cgroup))
     }
 
-    /// Where less than the ceiling is admitted, an opening would leave nothing of a quota for other pods.
     fn may_open_in_pod(&self, cgroup: &CgroupPath) -> bool {
-        let (of, scaled) = (Resource::Memory, self.autoscaler.scaled.get(cgroup));
-        self.moves_limit_alone(cgroup, &of)
-            && scaled.is_some_and(|it| it.caps.get(&of).is_none())
+        self.moves_limit_alone(cgroup, &Resource::Memory)
+            && self.may_jump(cgroup, &Resource::Memory)
             && self.bearable(cgroup, TIME_TO_CLOSE) == TIME_TO_CLOSE
     }
 

@@ -13,6 +13,7 @@ use crate::policy::Refusal;
 use crate::policy::enforcement::Mode;
 use crate::policy::enforcement::in_force::InForce;
 use crate::policy::enforcement::poll::{Scan, Tally};
+use crate::policy::pod::PodRefusal;
 
 impl World {
     pub fn carry_out(
@@ -24,6 +25,17 @@ impl World {
         let injected =
             || if fault == Fault::None { Ok(()) } else { Err("an injected fault".to_owned()) };
         Some(match effect {
+            Effect::Plan { operation, size, manner, .. }
+                if manner.is_jump
+                    && self
+                        .kernel
+                        .cgroups
+                        .get(&operation.cgroup)
+                        .is_some_and(|it| it.has_tight_quota) =>
+            {
+                let refusal = PodRefusal::Quota(size.types().pop_first()?);
+                Input::Planned(operation, Err(Refusal::from(refusal).into()))
+            }
             Effect::Plan { operation, cgroup_id, size, manner, .. } => {
                 let plan = owners::plan(
                     &mut self.kernel,

@@ -39,6 +39,7 @@ pub struct Cgroup {
     pub terms: Terms,
     /// What its owner makes of a change.
     pub admission: Option<Admission>,
+    pub has_tight_quota: bool,
     pub brake: Option<Bytes>,
     pub threshold: Option<Threshold>,
     pub lacks_memory_controller: bool,

@@ -1,6 +1,6 @@
 //! The real controller, run against a fake kernel, owners, store and clock.
 //!
-//! `schedules` lets proptest choose what happens and in which order, `scenarios` tells one story for
+//! `schedules` and `pod_schedules` let proptest choose what happens and in which order, `scenarios` tells one story for
 //! each behaviour, `mixes` runs random loads on a small node that kills, and `bench` replays a week of
 //! load. [`Checker`] watches every step of all but the last.
 
@@ -9,8 +9,10 @@ mod checker;
 mod commands;
 mod executor;
 mod kernel;
+mod kubelet;
 mod mixes;
 mod owners;
+mod pod_schedules;
 mod scenarios;
 mod schedules;
 mod store;

@@ -209,8 +209,13 @@ fn devices(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
 
 /// The CPU and memory among `quantities`.
 fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
+    amounts_after("", quantities)
+}
+
+/// Those whose names have this prefix.
+pub fn amounts_after(prefix: &str, quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
     let amount = |of: Resource| {
-        let Quantity(text) = quantities?.get(&of.to_string())?;
+        let Quantity(text) = quantities?.get(&format!("{prefix}{of}"))?;
         let amount = match (&of, text.strip_suffix('m')) {
             // This is how the API server spells 1.2Gi.
             (Resource::Memory, Some(thousandths)) => {

@@ -7,6 +7,7 @@ mod hpa;
 mod namespaces;
 mod owner;
 mod patch;
+mod quota;
 mod resize;
 mod watch;
 

@@ -79,6 +79,9 @@ impl Owner for Kubernetes {
         self.config.borrow().pods.check_namespace(&pod)?;
         let change = PodChange::plan(&uid, &pod, container, size)?;
         checks::controls(all, cgroup, size, Control::find)?;
+        if manner.is_jump {
+            cluster.block_on(cluster.check_quotas(&pod, &change.rise())).transpose()?;
+        }
         // A life is worth more than a replica.
         for of in
             change.changed_requests().filter(|_| manner.is_autoscaled && !change.grows_memory())

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cgwarden_common::model::{Bytes, Limit, Nanos, Resource, Size};
+use cgwarden_common::model::{Bytes, Limit, Nanos, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout_at};
 
@@ -87,6 +87,15 @@ impl PodChange {
     pub fn grows_memory(&self) -> bool {
         let [from, to] = self.memory_limits();
         to > from
+    }
+
+    /// By how much its limits rise.
+    pub fn rise(&self) -> Resources {
+        let rise = |of: &Resource| {
+            let [from, to] = [&self.from, &self.to].map(|it| it.limits.get(of)?.amount());
+            Some((of.clone(), to?.checked_sub(from?)?))
+        };
+        self.types.iter().filter_map(rise).collect()
     }
 
     pub fn changed_requests(&self) -> impl Iterator<Item = &Resource> {

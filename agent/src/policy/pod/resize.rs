@@ -54,6 +54,8 @@ pub enum PodRefusal {
         if *needs_request { " without a higher request" } else { "" }
     )]
     Disallowed { resource: Resource, most: u64, needs_request: bool, why: String },
+    #[error("a ResourceQuota cannot spare the ceiling of {0}")]
+    Quota(Resource),
     #[error("the API server has not said whether it took the change: {0}. Check the pod's spec")]
     Unanswered(String),
     #[error("the kubelet finds it infeasible: {0}")]

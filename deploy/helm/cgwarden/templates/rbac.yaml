@@ -19,6 +19,7 @@ rules:
   # For the note of a first size. The admission policy allows no other change.
   - { apiGroups: [""], resources: [pods], verbs: [patch] }
   - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [resourcequotas], verbs: [list] }
   - { apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list] }
   {{- end }}
   {{- if include "cgwarden.isOpenShift" . }}
