@@ -1,5 +1,5 @@
 //! The bytes that cross between the kernel programs and the agent. The two are built and shipped
-//! together, so nothing here is a stable interface.
+//! together, so only what [`PINNED_FORMAT`] covers is a stable interface.
 
 /// Declares structs that both sides may read as plain bytes. Deriving `Pod` proves that they have
 /// no padding, which the verifier would refuse to copy out of the kernel.
@@ -20,6 +20,16 @@ pub const MAX_DEPTH: u32 = 32;
 
 /// The most cgroups that one run of the sweep visits. It runs with preemption off.
 pub const SWEEP_CHUNK: u32 = 512;
+
+/// The version of [`Account`], [`Ending`], [`Victim`] and [`loss`], which one daemon leaves pinned for
+/// the next. A release that changes one of them must go on reading the older.
+pub const PINNED_FORMAT: u32 = 1;
+
+/// How many removed cgroups can wait for their records to be stored.
+pub const MAX_ENDINGS: u32 = 4096;
+
+/// How many OOM kills can.
+pub const MAX_KILLS: u32 = 256;
 
 /// The room for a cgroup's name, which is `NAME_MAX` and a terminator.
 pub const NAME_BYTES: usize = 256;
@@ -60,6 +70,19 @@ plain! {
         pub cgroup_root: u32,
         pub cgroup_memory: u32,
         pub cgroup_cpu: u32,
+        pub cgroup_cpuacct: u32,
+        /// The CPU time that has been flushed into it, or [`ABSENT`] with all that the totals need.
+        pub cgroup_time: u32,
+        /// The part of that which its parent has.
+        pub cgroup_time_passed_on: u32,
+        /// Its per-CPU statistics.
+        pub cgroup_rstat: u32,
+        pub rstat_time: u32,
+        pub rstat_time_flushed: u32,
+        pub cpuacct_usage: u32,
+        /// Where a CPU's system time lies, on kernels that keep it apart.
+        pub cpuacct_system_time: u32,
+        pub array_pptrs: u32,
         pub root_hierarchy_id: u32,
         pub root_cgrp: u32,
         pub kernfs_id: u32,
@@ -102,6 +125,8 @@ plain! {
         pub memory_slot: u32,
         /// The slot of the hierarchy that has the `cpu` controller.
         pub cpu_slot: u32,
+        /// How many CPUs are possible.
+        pub cpus: u32,
     }
 
     /// How many processes have joined a cgroup, by way of joining.
@@ -127,6 +152,17 @@ plain! {
         pub reclaim_reported_ns: u64,
         /// The OOM kills in this very cgroup that have been reported or predate the account.
         pub oom_kills_reported: u64,
+        /// Where the cgroup is, for a sweep that starts at it.
+        pub address: u64,
+    }
+
+    /// What the CPU hook has done on one CPU.
+    #[derive(Default)]
+    pub struct HookWork {
+        /// How often it has run.
+        pub runs: u64,
+        /// The time that it has spent on samples of memory.
+        pub sampling_ns: u64,
     }
 
     /// One look at a cgroup.
@@ -141,11 +177,13 @@ plain! {
         pub born_ns: u64,
         /// As in the [`Account`].
         pub arrivals: Arrivals,
+        /// The kernel's own total of CPU time, which may be behind, or zero if it was not read.
+        pub total_ns: u64,
         /// The memcg's page counter.
         pub usage_pages: u64,
         /// The counter's highest value ever.
         pub watermark_pages: u64,
-        /// The highest value that the CPU hook saw since the last sweep.
+        /// The highest value that was sampled since the last sweep.
         pub peak_pages: u64,
         /// The memory limit.
         pub max_pages: u64,
@@ -171,6 +209,16 @@ plain! {
         pub reading: Reading,
         /// The last segment of the cgroup's path, terminated by NUL.
         pub name: [u8; NAME_BYTES],
+    }
+
+    /// A removed cgroup, which is kept until its record has been stored.
+    pub struct Ending {
+        /// When it was removed.
+        pub at_ns: u64,
+        /// Where its CPU time is counted, unless that has been freed.
+        pub css: u64,
+        /// Its last reading. The total goes on rising while its last tasks end.
+        pub last: Introduction,
     }
 
     /// Opens every record in the event ring.
@@ -254,18 +302,23 @@ pub mod loss {
     pub const ACCOUNTS: u32 = 1;
     /// New cgroups whose parent had no account. Before the first sweep, none has.
     pub const ORPHANS: u32 = 2;
+    /// Removals and OOM kills for which there was no room to keep them.
+    pub const UNKEPT: u32 = 3;
     /// How many counters there are.
-    pub const KINDS: u32 = 3;
+    pub const KINDS: u32 = 4;
 }
 
-/// The arguments and results of a run of the sweep.
+/// The results of a run of the sweep, and its flags. Its arguments are the slot, the flags, the key of the
+/// top or [`Key::NONE`] for the root, and the most steps to take.
 pub mod sweep {
-    /// In the flags, which follow the slot: start at the root, not where the last run stopped.
+    /// Start at the top, not where the last run stopped.
     pub const RESTART: u64 = 1 << 0;
-    /// In the flags: write [`Introduction`](super::Introduction)s, not bare readings.
+    /// Write [`Introduction`](super::Introduction)s, not bare readings.
     pub const NAMES: u64 = 1 << 1;
+    /// Read v1's totals of CPU time too, which takes a read for each CPU.
+    pub const V1_TOTALS: u64 = 1 << 2;
 
-    /// The whole hierarchy has been visited.
+    /// All has been visited.
     pub const DONE: u32 = 0;
     /// There is more to visit.
     pub const MORE: u32 = 1;
@@ -282,6 +335,11 @@ impl Key {
     /// The cgroup with this id in the hierarchy of this slot.
     pub const fn new(slot: u32, id: u64) -> Self {
         Self(((slot as u64) << Self::ID_BITS) | id)
+    }
+
+    /// The key with these bits.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
     }
 
     /// The slot of its hierarchy.

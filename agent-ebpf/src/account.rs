@@ -29,7 +29,12 @@ pub fn find(key: Key) -> Option<&'static mut Account> {
 /// Opens an account, unless the maps are full or were for its parent. So time can always be rolled
 /// up along accounts, whatever events are lost.
 #[inline(always)]
-fn open(key: Key, parent: Key, memcg: Option<Memcg>) -> Option<&'static mut Account> {
+fn open(
+    cgroup: Cgroup,
+    key: Key,
+    parent: Key,
+    memcg: Option<Memcg>,
+) -> Option<&'static mut Account> {
     if parent != key {
         find(parent)?;
     }
@@ -41,6 +46,7 @@ fn open(key: Key, parent: Key, memcg: Option<Memcg>) -> Option<&'static mut Acco
         peak_pages: 0,
         reclaim_reported_ns: 0,
         oom_kills_reported,
+        address: cgroup.0.0,
     };
     // The sweep and `cgroup_mkdir` may race to insert, so only the look-ups tell.
     let _ = ACCOUNTS.insert(key, account, BPF_NOEXIST.into());
@@ -53,7 +59,7 @@ fn open(key: Key, parent: Key, memcg: Option<Memcg>) -> Option<&'static mut Acco
     Some(account)
 }
 
-/// Fills in `reading`, opens the cgroup's account if it has none, and starts a new peak.
+/// Fills in `reading` but for its total, opens the cgroup's account if it has none, and starts a new peak.
 #[inline(never)]
 pub fn read(cgroup: Cgroup, slot: u32, reading: &mut Reading) {
     let (memcg, task_group) = cgroup.controllers();
@@ -62,7 +68,7 @@ pub fn read(cgroup: Cgroup, slot: u32, reading: &mut Reading) {
     let mut account = find(reading.key);
     if account.is_none() {
         reading.parent = cgroup.parent().unwrap_or(cgroup).key(slot);
-        account = open(reading.key, reading.parent, memcg);
+        account = open(cgroup, reading.key, reading.parent, memcg);
     }
     // Zeroing neighbouring fields becomes a `memset` of single bytes, so the usual path does none.
     if let Some(account) = account {

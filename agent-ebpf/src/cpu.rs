@@ -4,19 +4,24 @@
 //! It often fires on another CPU than the task's, so everything is found from the argument, never
 //! from the current task. Interrupts are off, so a per-CPU counter needs no atomics.
 
-use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::BtfTracePointContext;
-use cgwarden_common::maps::{ABSENT, Key, MAX_DEPTH};
+use cgwarden_common::maps::{ABSENT, HookWork, Key, MAX_DEPTH};
 
 use crate::account::CPU_TIME;
 use crate::address::Address;
 use crate::kernel::{Cgroup, Task};
 use crate::settings::{layout, setting};
-use crate::watch;
+use crate::{events, watch};
 
 /// Memory is sampled whenever a counter passes a multiple of 2^18 ns, about a quarter of a
 /// millisecond. Little can be allocated in less, and a storm of context switches costs nothing more.
 const SAMPLE_SHIFT: u32 = 18;
+
+/// From this the agent tells what the hook costs.
+#[map]
+static HOOK_WORK: PerCpuArray<HookWork> = PerCpuArray::with_max_entries(1, 0);
 
 #[btf_tracepoint(function = "sched_stat_runtime")]
 pub fn sched_stat_runtime(ctx: BtfTracePointContext) -> i32 {
@@ -34,8 +39,14 @@ pub fn sched_stat_runtime(ctx: BtfTracePointContext) -> i32 {
         let cpuacct = memberships.follow_typed(layout!(css_set_cpuacct));
         sample_due |= charge(cpuacct.follow_typed(layout!(css_cgroup)), slot, delta_ns);
     }
+    let Some(work) = HOOK_WORK.get_ptr_mut(0) else { return 0 };
+    // SAFETY: the value is this CPU's own, and this program cannot interrupt itself.
+    let work = unsafe { &mut *work };
+    work.runs += 1;
     if sample_due && setting!(memory_slot) != ABSENT {
+        let began_ns = events::now_ns();
         watch::sample(task.memcg());
+        work.sampling_ns += events::now_ns().wrapping_sub(began_ns);
     }
     0
 }

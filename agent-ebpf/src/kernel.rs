@@ -19,7 +19,7 @@ impl Task {
 
     /// Its `struct css_set`.
     #[inline(always)]
-    fn memberships(self) -> Address {
+    pub fn memberships(self) -> Address {
         self.0.follow(layout!(task_cgroups))
     }
 

@@ -3,7 +3,9 @@
 //! | Program | Tracepoint | Job |
 //! |---|---|---|
 //! | [`cpu`] | `sched_stat_runtime` | count CPU time, sample memory for [`watch`] |
+//! | [`tick`] | `hrtimer_expire_entry` | sample memory for [`watch`], in place of [`cpu`] |
 //! | [`lifecycle`] | `cgroup_mkdir`, `cgroup_rmdir`, `cgroup_rename` | open accounts, take last readings |
+//! | [`endings`] | `cgroup_release`, `sched_process_free` | keep removed cgroups, with their last [`totals`] |
 //! | [`arrivals`] | `sched_process_fork`, `cgroup_attach_task` | count the processes that join |
 //! | [`reclaim`] | `mm_vmscan_memcg_reclaim_begin` | report memory pressure, sample memory for [`watch`] |
 //! | [`oom`] | `mark_victim`, `signal_generate` | report OOM kills |
@@ -22,6 +24,7 @@ mod account;
 mod address;
 mod arrivals;
 mod cpu;
+mod endings;
 mod events;
 mod kernel;
 mod lifecycle;
@@ -30,6 +33,8 @@ mod reclaim;
 mod settings;
 mod split;
 mod sweep;
+mod tick;
+mod totals;
 mod watch;
 
 #[unsafe(link_section = "license")]

@@ -7,7 +7,7 @@ use cgwarden_common::maps::{Introduction, Reading, event, has, loss};
 
 use crate::address::Address;
 use crate::kernel::Cgroup;
-use crate::{account, events};
+use crate::{account, endings, events};
 
 /// Opens the account before any task can join, so that not a nanosecond is missed.
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
@@ -57,6 +57,9 @@ pub extern "C" fn announce(kind: u64, cgroup: u64) -> u32 {
     {
         account.born_ns = events::now_ns();
         reading.born_ns = account.born_ns;
+    }
+    if kind == event::REMOVED {
+        endings::keep(cgroup, slot, &mut reading);
     }
     events::send(kind, |event: &mut Introduction| {
         event.reading = reading;

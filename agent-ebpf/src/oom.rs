@@ -1,10 +1,11 @@
 //! OOM kills: who died, and whose limit was hit.
 
+use aya_ebpf::bindings::BPF_ANY;
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::maps::{HashMap, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
-use cgwarden_common::maps::{Key, MAX_DEPTH, Victim, event};
+use cgwarden_common::maps::{Key, MAX_DEPTH, MAX_KILLS, Victim, event, loss};
 
 use crate::address::Address;
 use crate::kernel::{Memcg, Task};
@@ -12,6 +13,10 @@ use crate::settings::layout;
 use crate::{account, events};
 
 const SIGKILL: i32 = 9;
+
+/// By their time, until the agent has stored them.
+#[map]
+static KILLS: HashMap<u64, Victim> = HashMap::with_max_entries(MAX_KILLS, 0);
 
 /// The task that this CPU last sent SIGKILL to.
 #[map]
@@ -40,15 +45,17 @@ pub fn mark_victim(ctx: RawTracePointContext) -> i32 {
     }
     let pid: u32 = task.0.read(layout!(task_tgid));
     let limiting = exhausted(memcg);
-    let sent = events::send(event::VICTIM, |event| {
-        *event = Victim {
-            key,
-            limiting: limiting.map_or(Key::NONE, Memcg::key),
-            limit_pages: limiting.map_or(0, Memcg::max_pages),
-            pid: pid.into(),
-            comm: task.0.read(layout!(task_comm)),
-        };
-    });
+    let victim = Victim {
+        key,
+        limiting: limiting.map_or(Key::NONE, Memcg::key),
+        limit_pages: limiting.map_or(0, Memcg::max_pages),
+        pid: pid.into(),
+        comm: task.0.read(layout!(task_comm)),
+    };
+    if KILLS.insert(events::now_ns(), victim, BPF_ANY.into()).is_err() {
+        events::count(loss::UNKEPT);
+    }
+    let sent = events::send(event::VICTIM, |event| *event = victim);
     if !sent {
         warn!(
             &ctx,

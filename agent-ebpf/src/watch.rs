@@ -22,12 +22,21 @@ static ALARMS: RingBuf = RingBuf::with_byte_size(16 << 10, 0);
 
 /// Raises the recent peak of a memcg and of those above it, and checks their thresholds.
 #[inline(always)]
-pub fn sample(mut memcg: Memcg) {
+pub fn sample(memcg: Memcg) {
+    sample_all(memcg.0.0);
+}
+
+/// A global function, so that the verifier checks it once and not for each call.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn sample_all(memcg: u64) -> u32 {
+    let mut memcg = Memcg(Address(memcg));
     for _ in 0..MAX_DEPTH {
         let Some(parent) = memcg.parent() else { break };
         sample_one(memcg.0.0);
         memcg = parent;
     }
+    0
 }
 
 /// A global function, so that the verifier checks it once and not for each level.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cgwarden_common::maps::MAX_DEPTH;
 use cgwarden_common::model::{
-    Bytes, Health, Millicores, Nanos, Printable, Readings, Record, Resource, Resources,
+    Bytes, Health, Hook, Millicores, Nanos, Printable, Readings, Record, Resource, Resources,
 };
 
 /// Rounded, unlike a vector's own spelling: shares are seldom round numbers.
@@ -60,6 +60,21 @@ pub fn warnings(health: &Health) -> Vec<String> {
     let full =
         counted(health.map_full, "cgroups found the BPF maps full. Raise accounting.map_capacity");
     [on_files, lost, full, unlisted(health)].into_iter().flatten().collect()
+}
+
+/// Where CPU time comes from, and what the hook costs.
+pub fn hook(hook: &Hook) -> String {
+    let (mode, verb) = match hook.attached {
+        true => ("the hook counts CPU time at each context switch", "takes"),
+        false => {
+            ("the hook is detached, and the sweep reads the kernel's own CPU time", "would take")
+        }
+    };
+    let cost = hook.cost.zip(hook.run_time).map(|(cost, run_time)| {
+        let percent = cost.0 as f64 / 1e7;
+        format!(". It {verb} {percent:.3}% of the busiest CPU, at {} ns a run", run_time.0)
+    });
+    format!("{mode}{}", cost.unwrap_or_default())
 }
 
 pub fn unlisted(health: &Health) -> Option<String> {

@@ -26,6 +26,6 @@ pub use readings::{
 };
 pub use resources::{Amount, Limits, Resource, ResourceError, Resources};
 pub use size::{Size, SizeError};
-pub use snapshot::{Health, Sample, SelfCheck, Snapshot};
+pub use snapshot::{Health, Hook, Sample, SelfCheck, Snapshot};
 pub use text::Printable;
 pub use units::{Bytes, Limit, Millicores, Nanos};

@@ -63,6 +63,27 @@ pub struct Health {
     pub cgroups_unlisted: u64,
     /// What `hybrid` has found by checking eBPF.
     pub self_check: Option<SelfCheck>,
+    /// The state of the program that runs at each context switch.
+    pub hook: Option<Hook>,
+    /// Why a daemon can leave no programs for the next, if it cannot.
+    pub unpinned: Option<String>,
+}
+
+/// The program that counts CPU time at each context switch.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Hook {
+    /// Without it, the sweep reads the kernel's own totals.
+    pub attached: bool,
+    /// How often that has changed.
+    pub changes: u64,
+    /// What one run takes on this node, once that has been measured.
+    #[serde(rename = "run_ns")]
+    pub run_time: Option<Nanos>,
+    /// What it takes of each second of the busiest CPU, or would take if it were attached.
+    #[serde(rename = "cost_ns")]
+    pub cost: Option<Nanos>,
 }
 
 /// The results of checking eBPF against the cgroup files and procfs.

@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::listing::Listing;
 use super::timer::Timer;
-use super::{Accounting, Calculator, CalculatorError, Observation, Pass, is_within_any};
+use super::{Accounting, Calculator, CalculatorError, Observation, Pass, is_within_any, only_part};
 use crate::kernel::cgroupfs::{Hierarchies, Hierarchy, Meter, ROOT_ID};
 
 pub struct Cgroupfs {
@@ -153,10 +153,9 @@ impl Calculator for Cgroupfs {
     }
 
     fn pass_for(&mut self, roots: &[CgroupPath]) -> Result<Pass, CalculatorError> {
-        match roots {
-            // One that is missing may have been renamed, which only a whole pass can tell.
-            [root] if self.hierarchies.contains(root) => self.final_pass(root),
-            _ => Ok(self.poll_all(roots)),
+        match only_part(&self.hierarchies, roots) {
+            Some(root) => self.final_pass(root),
+            None => Ok(self.poll_all(roots)),
         }
     }
 

@@ -4,9 +4,9 @@
 //! into snapshots, and writes the final record of each cgroup that has gone.
 
 mod cgroupfs;
-pub mod crossover;
 mod digest;
 mod ebpf;
+mod governor;
 mod hybrid;
 mod listing;
 pub mod procfs;
@@ -21,14 +21,15 @@ use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Health, Nanos, Notice, Readings};
 
 use self::cgroupfs::Cgroupfs;
-pub use self::ebpf::{Ebpf, REMOVAL_GRACE};
+pub use self::ebpf::{CpuTime, Ebpf, REMOVAL_GRACE};
+pub use self::governor::Governor;
 use self::hybrid::Hybrid;
 use self::procfs::Procfs;
 pub use self::tracker::{Births, CgroupTracker};
-use crate::kernel::bpf::{Alarms, BpfError};
+use crate::kernel::bpf::{Alarms, BpfError, Pins};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host::Moment;
-pub use crate::policy::accounting::{Accounting, Kind};
+pub use crate::policy::accounting::{Accounting, Budget, Kind};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CalculatorError {
@@ -51,6 +52,9 @@ pub trait Calculator: Send {
         self.pass_for(std::slice::from_ref(cgroup))
     }
 
+    /// Comes before each pass.
+    fn follow(&mut self, _: Orders) {}
+
     /// Thresholds on memory, once for each load of the programs. [`Self::wakeup`] is then new too.
     fn take_alarms(&mut self) -> Option<Alarms> {
         None
@@ -67,16 +71,32 @@ pub trait Calculator: Send {
     }
 }
 
+/// What a calculator is told while it runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Orders {
+    pub hook_budget: Budget,
+    /// The notices of all passes until then have been stored.
+    pub stored_until: Nanos,
+}
+
 pub fn open(
     hierarchies: &Hierarchies,
     accounting: &Accounting,
+    pins: Option<Pins>,
 ) -> Result<Box<dyn Calculator>, CalculatorError> {
     Ok(match accounting.calculator {
-        Kind::Hybrid => Box::new(Hybrid::new(hierarchies, accounting)),
-        Kind::Ebpf => Box::new(Ebpf::load(hierarchies, accounting)?),
+        Kind::Hybrid => Box::new(Hybrid::new(hierarchies, accounting, pins)),
+        Kind::Ebpf => Box::new(Ebpf::load(hierarchies, accounting, CpuTime::Hook, pins.as_ref())?),
         Kind::Cgroupfs => Box::new(Cgroupfs::new(hierarchies, accounting)),
         Kind::Procfs => Box::new(Procfs::new(hierarchies, accounting)),
     })
+}
+
+/// The one part of the tree that `roots` are, unless they are more. One that is missing may have been
+/// renamed, which only a whole pass can tell.
+fn only_part<'a>(hierarchies: &Hierarchies, roots: &'a [CgroupPath]) -> Option<&'a CgroupPath> {
+    let ([root], top) = (roots, hierarchies.subtree()) else { return None };
+    (root != top && root.is_within(top) && hierarchies.contains(root)).then_some(root)
 }
 
 fn is_within_any(cgroup: &CgroupPath, roots: &[CgroupPath]) -> bool {
@@ -91,6 +111,8 @@ pub struct Pass {
     /// If it covers only this cgroup and its descendants. It then says nothing of `health`.
     pub only: Option<CgroupPath>,
     pub notices: Vec<Notice>,
+    /// When an earlier daemon's programs saw these being made.
+    pub births: Vec<(Key, Nanos)>,
     pub health: Health,
     /// When the CPU times were read, if that was all at once and may be well before the pass ended.
     pub counted_at: Option<Moment>,

@@ -9,8 +9,10 @@ use tokio::sync::watch;
 use super::Status;
 use super::flags::{Globals, Measuring};
 use crate::api::{self, Allowance, Socket};
+use crate::calculator::Kind;
 use crate::config::Listen;
 use crate::control::Role;
+use crate::kernel::bpf::Pins;
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::{host, residency};
 use crate::owner::engine::EngineDirectory;
@@ -38,6 +40,9 @@ pub struct Args {
     /// The name of this Kubernetes node. With it, pods are named, charged and can be resized
     #[arg(long, env = "CGWARDEN_NODE", value_name = "NAME")]
     node: Option<String>,
+    /// The DaemonSet that runs it. Once that has gone, it leaves no programs loaded as it stops
+    #[arg(long, env = "CGWARDEN_DAEMONSET", value_name = "NAME")]
+    daemonset: Option<String>,
     #[command(flatten)]
     measuring: Measuring,
 }
@@ -90,7 +95,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         tokio::spawn(control.clone().retry_control());
     }
     let (births, pods) = (Recorder::births(&control).await, control.setup().pods());
-    let observer = Observer::resume(&hierarchies, &accounting, births, pods.clone(), engines)?;
+    let mut pins = Pins::of(&globals.state_dir).ok().filter(|_| role == Role::Daemon);
+    if !accounting.pin || ![Kind::Hybrid, Kind::Ebpf].contains(&accounting.calculator) {
+        unpin(pins.take());
+    }
+    let earlier = (births, pins.clone());
+    let observer = Observer::resume(&hierarchies, &accounting, earlier, pods.clone(), engines)?;
+    observer.latest().health.unpinned.iter().for_each(|why| tracing::warn!("{why}"));
     let (notices, following) = (observer.notices(), tokio::spawn(control.follow(observer.clone())));
     residency::trim_heap();
     residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));
@@ -105,11 +116,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     tokio::spawn(supervisor::report(agent.clone()));
     if role == Role::Daemon {
         tokio::spawn(control.clone().patrol());
-        if let Some(cluster) = cluster {
+        if let Some(cluster) = cluster.clone() {
             event_publisher::start(control.clone(), cluster)?;
         }
     }
-    tokio::spawn(reloader.run(hangups, configs, Arc::clone(&agent.is_config_refused)));
+    let is_refused = Arc::clone(&agent.is_config_refused);
+    tokio::spawn(reloader.run(hangups, configs, is_refused, agent.observer.clone()));
     if let Some(port) = port {
         tracing::info!("serving metrics on http://{}/metrics", port.local_addr()?);
         tokio::spawn(api::serve(port, api::public(agent.clone()), Allowance::PUBLIC));
@@ -118,16 +130,30 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         tracing::warn!("this is a dry run, so no cgroup will be changed");
     }
     tracing::info!(calculator = %accounting.calculator, socket = %globals.socket.display(), "started");
-    tokio::select! {
-        () = api::serve(socket, api::router(agent), Allowance::SOCKET) => {}
+    let is_interrupted = tokio::select! {
+        () = api::serve(socket, api::router(agent), Allowance::SOCKET) => false,
         _ = following => bail!(ObserverError::Stopped),
         death = control.death() => bail!(death),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+        _ = terminate.recv() => false,
+        _ = interrupt.recv() => true,
+    };
     control.stop().await;
     recording.finish().await;
     control.close_store();
+    // No daemon follows one that was tried in a terminal, or whose chart has been uninstalled.
+    let is_uninstalled = async || match cluster.zip(args.daemonset) {
+        Some((cluster, name)) => cluster.lacks_daemonset(&name).await,
+        None => false,
+    };
+    if is_interrupted || is_uninstalled().await {
+        unpin(pins);
+    }
     tracing::info!("stopped");
     Ok(Status::Yes)
+}
+
+fn unpin(pins: Option<Pins>) {
+    if let Some(Err(error)) = pins.map(|it| it.remove()) {
+        tracing::warn!("programs stay loaded until `cgwarden unload`: {error}");
+    }
 }

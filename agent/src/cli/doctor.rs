@@ -1,6 +1,9 @@
 //! `cgwarden doctor`.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use cgwarden_common::model::{Health, Hook};
 use serde::Serialize;
 
 use super::Status;
@@ -8,9 +11,13 @@ use super::flags::Globals;
 use super::output::Column::Text;
 use super::output::{self};
 use crate::api::{Client, ClientError};
-use crate::calculator::{Accounting, Calculator, Ebpf, crossover};
+use crate::calculator::{Accounting, Calculator, CpuTime, Ebpf, Governor};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, ROOT_ID, Version};
-use crate::kernel::{host, load, processes};
+use crate::kernel::{host, processes};
+use crate::runtime::About;
+use crate::words;
+
+const MEASURING_TIME: Duration = Duration::from_millis(500);
 
 /// Show what this kernel offers, what is missing, and how to mend it
 #[derive(clap::Args)]
@@ -46,15 +53,16 @@ fn either(name: &'static str, holds: bool, if_so: &str, if_not: &str) -> Check {
 
 pub async fn run(Args {}: Args, globals: &Globals) -> Result<Status> {
     let mut checks = vec![check("kernel", Finding::Ok, host::kernel_release())];
+    let (daemon, health) = daemon(globals).await;
     match Hierarchies::discover(&globals.scope()) {
         Ok(hierarchies) => {
             checks.extend(cgroups(&hierarchies));
             // A configuration with mistakes is for `config check` to explain.
             let config = globals.load_config().unwrap_or_default();
-            let accounting =
-                Accounting { interval: config.accounting.interval, ..Accounting::default() };
+            let Accounting { interval, hook_budget, .. } = config.accounting;
+            let accounting = Accounting { interval, hook_budget, ..Accounting::default() };
             checks.extend(
-                ebpf(&hierarchies, &accounting)
+                ebpf(&hierarchies, &accounting, health.as_ref().and_then(|it| it.hook))
                     .unwrap_or_else(|error| vec![check("ebpf", Finding::Fail, error)]),
             );
         }
@@ -66,7 +74,8 @@ pub async fn run(Args {}: Args, globals: &Globals) -> Result<Status> {
         "all are visible",
         "this pid namespace hides some from procfs. Use the host's (hostPID, --pid=host)",
     ));
-    checks.push(daemon(globals).await);
+    checks.extend(health.and_then(|it| it.unpinned).map(|why| check("pins", Finding::Note, why)));
+    checks.push(daemon);
 
     if globals.json {
         output::even_if_unread(output::json_lines(&checks))?;
@@ -133,12 +142,26 @@ fn cgroups(hierarchies: &Hierarchies) -> Vec<Check> {
     checks
 }
 
-/// Loads the programs and sweeps once, since only that proves that they work.
-fn ebpf(hierarchies: &Hierarchies, accounting: &Accounting) -> Result<Vec<Check>> {
-    let mut calculator = Ebpf::load(hierarchies, accounting)?;
-    let (pass, features) = (calculator.pass()?, calculator.features());
-    host::allow_many_files()?;
-    let crossover = crossover::switch_rate(&mut calculator, hierarchies, accounting)?;
+/// Loads the programs and sweeps, since only that proves that they work. Unless a daemon has a word on the
+/// hook's cost, that is measured for a moment.
+fn ebpf(
+    hierarchies: &Hierarchies,
+    accounting: &Accounting,
+    of_daemon: Option<Hook>,
+) -> Result<Vec<Check>> {
+    let mut calculator = Ebpf::load(hierarchies, accounting, CpuTime::HookAndTotals, None)?;
+    let (mut pass, features) = (calculator.pass()?, calculator.features());
+    let mut governor = Governor::new(accounting.hook_budget, accounting.interval);
+    let of_daemon = of_daemon.filter(|it| it.cost.is_some());
+    if of_daemon.is_none() {
+        governor.start(&mut calculator)?;
+        for wait in [Duration::ZERO, MEASURING_TIME] {
+            std::thread::sleep(wait);
+            pass = calculator.pass()?;
+            governor.turn(&mut calculator, hierarchies, &pass.observations)?;
+        }
+    }
+    let hook = words::hook(&of_daemon.unwrap_or(governor.state()));
     let checks = [
         check(
             "ebpf",
@@ -146,10 +169,20 @@ fn ebpf(hierarchies: &Hierarchies, accounting: &Accounting) -> Result<Vec<Check>
             format!("the programs load, and found {} cgroups", pass.observations.len()),
         ),
         either(
+            "cost",
+            features.totals,
+            &hook,
+            "the hook stays attached whatever it costs, as this kernel keeps its CPU time in a way that is not known",
+        ),
+        either(
             "real-time tasks",
-            host::traces_real_time(),
-            "counted",
-            "before Linux 5.16 the CPU time of SCHED_FIFO, SCHED_RR and SCHED_DEADLINE tasks is not traced. The hybrid calculator reads it from the files",
+            host::traces_real_time() || features.totals,
+            if host::traces_real_time() {
+                "counted"
+            } else {
+                "counted, but not by `--calculator ebpf`"
+            },
+            "before Linux 5.16 the CPU time of SCHED_FIFO, SCHED_RR and SCHED_DEADLINE tasks is not traced",
         ),
         either(
             "reclaim events",
@@ -164,28 +197,23 @@ fn ebpf(hierarchies: &Hierarchies, accounting: &Accounting) -> Result<Vec<Check>
             "absent, so the split into anon and file comes from memory.stat. Newer kernels have them",
         ),
     ];
-    Ok(checks.into_iter().chain(load::switch_rate().map(|rate| cost(rate, crossover))).collect())
+    Ok(checks.into())
 }
 
-fn cost(switches: u64, crossover: u64) -> Check {
-    let rates = format!(
-        "{switches} context switches a second since boot, and with these cgroups polling wins from \
-         about {crossover}"
-    );
-    either(
-        "cost",
-        switches < crossover,
-        &format!("eBPF is cheaper than polling: {rates}"),
-        &format!("`--calculator cgroupfs` is cheaper, but misses short jobs and spikes: {rates}"),
-    )
-}
-
-async fn daemon(globals: &Globals) -> Check {
-    let about = match Client::daemon(&globals.socket).await {
-        Ok(Some(client)) => client.about().await,
-        Ok(None) => return check("daemon", Finding::Ok, "not running; commands work without one"),
-        Err(error) => Err(error),
+async fn daemon(globals: &Globals) -> (Check, Option<Health>) {
+    let client = match Client::daemon(&globals.socket).await {
+        Ok(Some(client)) => client,
+        Ok(None) => {
+            return (check("daemon", Finding::Ok, "not running; commands work without one"), None);
+        }
+        Err(error) => return (judge(Err(error)), None),
     };
+    let about = client.about().await;
+    let snapshot = if about.is_ok() { client.latest().await.ok() } else { None };
+    (judge(about), snapshot.map(|it| it.health))
+}
+
+fn judge(about: Result<About, ClientError>) -> Check {
     match about {
         Ok(about) if !about.problems.is_empty() => {
             check("daemon", Finding::Fail, about.problems.join("; "))
@@ -200,17 +228,5 @@ async fn daemon(globals: &Globals) -> Check {
         ),
         Err(silent @ ClientError::Silent(_)) => check("daemon", Finding::Fail, silent),
         Err(error) => check("daemon", Finding::Note, error),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn polling_is_advised_from_the_crossover_on() {
-        let [below, above] = [999, 1_000].map(|switches| cost(switches, 1_000));
-        assert!(below.status == Finding::Ok && below.detail.starts_with("eBPF is cheaper"));
-        assert!(above.status == Finding::Note && above.detail.contains("--calculator cgroupfs"));
     }
 }

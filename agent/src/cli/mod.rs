@@ -31,6 +31,7 @@ mod session;
 mod sizing;
 mod stat;
 mod top;
+mod unload;
 mod values;
 
 use std::process::ExitCode;
@@ -85,6 +86,7 @@ enum Command {
     #[command(after_help = "Examples:
   cgwarden resume")]
     Resume,
+    Unload(unload::Args),
     Config(config::Args),
     Completions(completions::Args),
     #[command(hide = true)]
@@ -165,6 +167,7 @@ impl Command {
             Self::Extender(args) => extender::run(args, globals).await?.into(),
             Self::Pause => pause::run(true, globals).await?.into(),
             Self::Resume => pause::run(false, globals).await?.into(),
+            Self::Unload(args) => unload::run(&args, globals)?.into(),
             Self::Guardian => guardian::keep_watch().map(|()| Status::Yes)?.into(),
             Self::Config(args) => config::run(args, globals)?.into(),
             Self::Completions(args) => completions::run(&args)?.into(),

@@ -15,6 +15,8 @@ pub fn read(table: Entry) -> Accounting {
         map_capacity,
         ring_size,
         fresh_split,
+        hook_budget,
+        pin,
     ] = table.fields([
         "calculator",
         "interval",
@@ -24,6 +26,8 @@ pub fn read(table: Entry) -> Accounting {
         "map_capacity",
         "ring_size",
         "fresh_split",
+        "hook_budget",
+        "pin",
     ]);
     let usual = Accounting::default();
     let ring_bytes = ring_size.bounded(4096..=1 << 28, |text| Resource::Memory.parse_amount(text));
@@ -37,5 +41,7 @@ pub fn read(table: Entry) -> Accounting {
         map_capacity: map_capacity.bounded(1..=MOST_CGROUPS, str::parse),
         ring_bytes: ring_bytes.unwrap_or(usual.ring_bytes),
         fresh_split: patterns.into_iter().filter_map(|item| item.read(str::parse)).collect(),
+        hook_budget: hook_budget.read(str::parse).unwrap_or(usual.hook_budget),
+        pin: pin.flag().unwrap_or(usual.pin),
     }
 }

@@ -58,6 +58,9 @@ pub struct Report {
     pub cpu: Option<CpuAgainstFiles>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub procfs: Option<CpuAgainstProcfs>,
+    /// What the hook has counted by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook: Option<CpuAgainstFiles>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<MemoryAgainstFiles>,
 }
@@ -94,28 +97,39 @@ impl Report {
             }
             verdict => verdict.unwrap_or(Verdict::Inconclusive),
         };
-        Self { cgroup, cgroup_id, verdict, cpu, procfs, memory }
+        Self { cgroup, cgroup_id, verdict, cpu, procfs, hook: None, memory }
+    }
+
+    /// Adds the word of the hook. Where it is blind to real-time tasks, it can only say that it saw more.
+    pub fn hear_hook(&mut self, start: &Look, end: &Look, kernel: Kernel) {
+        let is_credible =
+            |it: &CpuAgainstFiles| kernel.traces_real_time || it.measured >= it.files_min;
+        self.hook = CpuAgainstFiles::judge(start, end, kernel).filter(is_credible);
+        if let Some((fault, cpu)) =
+            self.hook.as_ref().and_then(|it| it.fault.as_ref()).zip(self.cpu.as_mut())
+        {
+            cpu.fault.get_or_insert_with(|| format!("by the hook alone, {fault}"));
+            (cpu.verdict, self.verdict) = (Verdict::Disagree, Verdict::Disagree);
+        }
     }
 
     /// Faults the readings that came from eBPF `then` and come from the files `now`. While eBPF
     /// runs, `hybrid` moves one only when it has caught it wrong, and so hides it from a comparison.
-    pub fn fault_moves(&mut self, then: &Readings, now: &Readings, kernel: Kernel) {
+    pub fn fault_moves(&mut self, then: &Readings, now: &Readings) {
         let has_moved = |source: fn(&Readings) -> Option<Source>| {
             (source(then), source(now)) == (Some(Source::Ebpf), Some(Source::Cgroupfs))
         };
-        let fault = |what: &str, cause: &str| {
-            Some(format!(
-                "eBPF drifted from the cgroup files, so {what} is now read from them{cause}"
-            ))
+        let fault = |what: &str| {
+            Some(format!("eBPF drifted from the cgroup files, so {what} is now read from them"))
         };
         if let Some(cpu) = self.cpu.as_mut().filter(|_| has_moved(|it| Some(it.cpu?.source))) {
-            cpu.fault = fault("CPU time", kernel.cause_of_missed_time());
+            cpu.fault = fault("CPU time");
             (cpu.verdict, self.verdict) = (Verdict::Disagree, Verdict::Disagree);
         }
         if let Some(memory) =
             self.memory.as_mut().filter(|_| has_moved(|it| Some(it.memory?.source)))
         {
-            (memory.source, memory.fault) = (Source::Cgroupfs, fault("memory", ""));
+            (memory.source, memory.fault) = (Source::Cgroupfs, fault("memory"));
             (memory.verdict, self.verdict) = (Verdict::Disagree, Verdict::Disagree);
         }
     }

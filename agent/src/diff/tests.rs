@@ -60,6 +60,21 @@ fn judge(start: Look, end: Look) -> Report {
 }
 
 #[test]
+fn the_hook_can_fault_what_the_totals_hide_unless_it_may_be_blind() {
+    let verdict = |counted, traces_real_time| {
+        let mut report = judge(look(0, 0), look(9 * MS, 9 * MS));
+        report.hear_hook(
+            &look(0, 0),
+            &look(counted * MS, 9 * MS),
+            Kernel { traces_real_time, ..KERNEL },
+        );
+        report.verdict == Verdict::Agree
+    };
+    let cases = [(9, true), (7, true), (7, false), (11, false)];
+    assert_eq!(cases.map(|(counted, traces)| verdict(counted, traces)), [true, false, true, false]);
+}
+
+#[test]
 fn only_growth_is_judged_and_to_the_microsecond() {
     assert_eq!(judge(look(0, 9_000), look(5_999, 14_000)).verdict, Verdict::Agree);
     assert_eq!(judge(look(0, 9_000), look(5_000, 15_000)).verdict, Verdict::Disagree);
@@ -137,11 +152,11 @@ fn cpu_time_on_the_files_is_never_ok_and_its_move_there_is_a_fault() {
     let [then, now] = [&look(0, 0), &on_files].map(|look| look.brackets[0].subject);
     let mut report = judge(on_files.clone(), on_files);
 
-    report.fault_moves(&now, &now, KERNEL);
+    report.fault_moves(&now, &now);
     assert_eq!(report.verdict, Verdict::SameSource);
     assert_eq!(Vec::from_iter(report.unchecked()), ["CPU time"]);
 
-    report.fault_moves(&then, &now, KERNEL);
+    report.fault_moves(&then, &now);
     assert_eq!(report.verdict, Verdict::Disagree);
-    assert!(!report.is_doubtful() && report.faults().any(|fault| fault.contains("SCHED_FIFO")));
+    assert!(!report.is_doubtful() && report.faults().any(|fault| fault.contains("drifted")));
 }

@@ -44,6 +44,10 @@ pub fn own_cpu_time() -> Nanos {
     Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default().into()
 }
 
+pub fn thread_cpu_time() -> Nanos {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default().into()
+}
+
 pub fn own_resident_set() -> Option<Bytes> {
     Some(pages(procfs::process::Process::myself().ok()?.statm().ok()?.resident))
 }
@@ -68,12 +72,12 @@ impl Moment {
 }
 
 /// Whether `sched_stat_runtime` fires for real-time tasks. BTF cannot tell, so this goes by the
-/// version, and serves only to explain a gap that has been measured.
+/// version. To be wrong about a backport costs only a flush at each pass.
 pub fn traces_real_time() -> bool {
     procfs::KernelVersion::current().is_ok_and(|version| (version.major, version.minor) >= (5, 16))
 }
 
-/// Whether BPF maps count against `RLIMIT_MEMLOCK`. This too serves only to explain a failure.
+/// Whether BPF maps count against `RLIMIT_MEMLOCK`. This serves only to explain a failure.
 pub fn charges_maps_to_memlock() -> bool {
     procfs::KernelVersion::current().is_ok_and(|version| (version.major, version.minor) < (5, 11))
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use cgwarden_common::model::Bytes;
-use procfs::{Current, CurrentSI, KernelStats, Uptime};
 
+use super::cgroupfs::Keyed;
 use super::meminfo::Meminfo;
 
 /// How much of the machine's memory is in use.
@@ -24,9 +24,9 @@ pub fn memory_use() -> Option<MemoryUse> {
     })
 }
 
-/// The context switches a second on all CPUs, on average since boot.
-pub fn switch_rate() -> Option<u64> {
-    Some((KernelStats::current().ok()?.ctxt as f64 / Uptime::current().ok()?.uptime) as u64)
+/// The context switches on all CPUs since boot.
+pub fn switches() -> Option<u64> {
+    Keyed(&std::fs::read_to_string("/proc/stat").ok()?).get("ctxt")
 }
 
 /// The part of the last ten seconds in which some task stalled, from one of the kernel's pressure files.

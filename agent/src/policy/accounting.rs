@@ -1,6 +1,7 @@
 //! The operator's choices of how to measure.
 
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,26 @@ impl fmt::Display for Kind {
     }
 }
 
+/// The share of the busiest CPU that the hook may take.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget(pub f64);
+
+impl Budget {
+    pub const NEVER: Self = Self(0.0);
+    pub const ALWAYS: Self = Self(1.0);
+}
+
+impl FromStr for Budget {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text.strip_suffix('%').or((text == "0").then_some(text));
+        let percent = number.and_then(|it| it.trim().parse().ok());
+        let percent = percent.filter(|it: &f64| (0.0..=100.0).contains(it));
+        percent.map(|it| Self(it / 100.0)).ok_or("write a share from 0% to 100%, as in \"0.2%\"")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Accounting {
     pub calculator: Kind,
@@ -48,6 +69,9 @@ pub struct Accounting {
     pub ring_bytes: u32,
     /// The cgroups whose split into anon and file is followed through tracepoints.
     pub fresh_split: Vec<Pattern>,
+    pub hook_budget: Budget,
+    /// Whether a daemon leaves its programs for rare events loaded, for the next.
+    pub pin: bool,
 }
 
 impl Default for Accounting {
@@ -61,6 +85,20 @@ impl Default for Accounting {
             map_capacity: None,
             ring_bytes: 1 << 20,
             fresh_split: Vec::new(),
+            hook_budget: Budget(0.002),
+            pin: true,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_budget_is_a_percentage_since_a_bare_number_could_be_either() {
+        let read = ["0.5%", "100 %", "0", "0.2", "0,2%", "101%", "-1%", "NaN%"];
+        let shares = read.map(|it| it.parse().map(|Budget(share)| share).ok());
+        assert_eq!(shares, [Some(0.005), Some(1.0), Some(0.0), None, None, None, None, None]);
     }
 }

@@ -9,6 +9,8 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::Observer;
+use crate::calculator::Accounting;
 use crate::config::{Config, DEFAULT_PATH};
 
 /// Looking is one system call. Unlike inotify it also sees a link being swapped, which is how
@@ -48,6 +50,7 @@ impl Reloader {
         mut hangups: Signal,
         configs: watch::Sender<Arc<Config>>,
         is_refused: Arc<AtomicBool>,
+        observer: Observer,
     ) {
         let (mut last_seen, first) = (self.loaded, configs.borrow().clone());
         loop {
@@ -67,7 +70,9 @@ impl Reloader {
             match loaded {
                 Ok(config) => {
                     tracing::info!("reloaded the configuration {}", self.path.display());
-                    if config.accounting != first.accounting
+                    let hook_budget = config.accounting.hook_budget;
+                    observer.set_hook_budget(hook_budget);
+                    if config.accounting != (Accounting { hook_budget, ..first.accounting.clone() })
                         || config.metrics.listen != first.metrics.listen
                     {
                         tracing::warn!(

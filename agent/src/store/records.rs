@@ -1,6 +1,6 @@
 //! The final record of each cgroup that has ended.
 
-use cgwarden_common::model::{CgroupPath, Identity, Record};
+use cgwarden_common::model::{CgroupPath, Identity, Record, Sample};
 use jiff::Timestamp;
 use rusqlite::{named_params, params};
 use serde::{Deserialize, Serialize};
@@ -108,6 +108,12 @@ impl Store {
     pub fn keep(&self, mut record: Record) -> Result<(), StoreError> {
         let noted_start = self.strike_out(&record.boot_id, &record.last)?;
         record.last.started_at = record.last.started_at.or(noted_start);
+        if let Some(known) = self.incomplete(&record)? {
+            // The kernel has kept its end, but only a daemon knew its names and read its files.
+            record.last.readings.fill_from(&known.readings);
+            record.last.identity = known.identity.or(record.last.identity);
+            record.last.started_at = record.last.started_at.or(known.started_at);
+        }
         self.execute(
             "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?)
              ON CONFLICT DO UPDATE SET
@@ -124,6 +130,19 @@ impl Store {
                 Json(&record),
             ],
         )
+    }
+
+    /// What an incomplete record of the same cgroup says, if it can be read.
+    fn incomplete(
+        &self,
+        Record { boot_id, last, .. }: &Record,
+    ) -> Result<Option<Sample>, StoreError> {
+        let found = self.query(
+            "SELECT record FROM records WHERE (boot_id, cgroup_id, cgroup) = (?, ?, ?)",
+            params![boot_id, last.cgroup_id.cast_signed(), StoredPath(last.cgroup.clone())],
+            |row| Ok(row.get::<_, Json<Record>>(0).ok()),
+        )?;
+        Ok(found.into_iter().flatten().find(|it| it.0.incomplete).map(|it| it.0.last))
     }
 
     /// Gives the records of a pod the better identities that `name` finds for them.

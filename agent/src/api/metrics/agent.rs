@@ -97,6 +97,23 @@ fn health(sheet: &mut Sheet, health: &Health) -> fmt::Result {
         sheet.single(Family(name, help), value)?;
     }
 
+    let hook = health.hook;
+    sheet.single(
+        Family("cgwarden_agent_hook_attached", "Whether a program runs at each context switch."),
+        hook.map(|it| it.attached),
+    )?;
+    sheet.single(
+        Family("cgwarden_agent_hook_changes_total", "How often that has changed."),
+        hook.map(|it| it.changes),
+    )?;
+    sheet.single(
+        Family(
+            "cgwarden_agent_hook_cost_ratio",
+            "The share of the busiest CPU that it takes, or would.",
+        ),
+        hook.and_then(|it| it.cost),
+    )?;
+
     let checks = || {
         health.self_check.into_iter().flat_map(|it| {
             let SelfCheck { cgroupfs_checks, cgroupfs_drift, procfs_checks, procfs_drift, .. } = it;

@@ -36,7 +36,7 @@ fn cpu(entry: &TreeEntry) -> Option<Cpu> {
         arrivals: total
             .sees_all_arrivals
             .then_some(Arrivals { forks: total.forks, moves: total.moves }),
-        ..Cpu::new(seed + total.time, Source::Ebpf)
+        ..Cpu::new(seed + total.time + entry.caught_up, Source::Ebpf)
     })
 }
 

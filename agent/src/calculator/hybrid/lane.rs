@@ -6,8 +6,7 @@ use cgwarden_common::model::{
 
 use super::audit::{Audit, Evidence};
 use crate::calculator::{Life, Observation};
-use crate::kernel::cgroupfs::{Controller, Hierarchy, Meter, ROOT_ID};
-use crate::kernel::host;
+use crate::kernel::cgroupfs::{Controller, Hierarchy, Meter, ROOT_ID, Version};
 
 pub struct Lane {
     pub path: CgroupPath,
@@ -79,13 +78,8 @@ impl Lane {
         {
             self.distrusts_cpu = true;
             findings.cgroupfs_drift = findings.cgroupfs_drift.max(drift);
-            let cause = if host::traces_real_time() {
-                ""
-            } else {
-                " (this kernel does not trace real-time tasks)"
-            };
             format!(
-                "eBPF is {drift} off the CPU time in the cgroup files{cause}, so that is now read from them"
+                "eBPF is {drift} off the CPU time in the cgroup files, so that is now read from them"
             )
         } else if !self.distrusts_memory && self.audit.is_memory_wrong(before, seen.readings, after)
         {
@@ -106,7 +100,12 @@ impl Lane {
         let meter = || Meter::new(hierarchy, &self.path);
         let readings = &mut seen.readings;
         let counted = readings.cpu;
-        if self.distrusts_cpu || (counted.is_none() && hierarchy.has(Controller::CpuAcct)) {
+        // The kernel has no total for cgroup2's root. Its file counts by ticks, but outlasts a restart.
+        let lacks_total = seen.key.id() == ROOT_ID && hierarchy.version == Version::V2;
+        if self.distrusts_cpu
+            || lacks_total
+            || (counted.is_none() && hierarchy.has(Controller::CpuAcct))
+        {
             let arrivals = counted.and_then(|cpu| cpu.arrivals);
             let from_files = meter()
                 .cpu_time()
@@ -182,8 +181,9 @@ impl Lane {
 /// Whether the files stand in for eBPF.
 pub fn is_on_files(seen: &Observation) -> bool {
     let Readings { cpu, memory, .. } = seen.readings;
-    [cpu.map(|cpu| cpu.source), memory.map(|memory| memory.source)]
-        .contains(&Some(Source::Cgroupfs))
+    seen.key.id() != ROOT_ID
+        && [cpu.map(|cpu| cpu.source), memory.map(|memory| memory.source)]
+            .contains(&Some(Source::Cgroupfs))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
 use cgwarden_common::maps::Key;
-use cgwarden_common::model::{CgroupPath, Nanos, SelfCheck};
+use cgwarden_common::model::{CgroupPath, SelfCheck};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -26,10 +26,13 @@ use self::split::Splits;
 use self::spot_check::SpotCheck;
 use super::cgroupfs::Cgroupfs;
 use super::timer::Timer;
-use super::{Accounting, Calculator, CalculatorError, Ebpf, Life, Pass, is_within_any};
-use crate::kernel::bpf::{Alarms, BpfError};
+use super::{
+    Accounting, Calculator, CalculatorError, CpuTime, Ebpf, Governor, Life, Orders, Pass,
+    is_within_any, only_part,
+};
+use crate::kernel::bpf::{Alarms, BpfError, Pins};
 use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
-use crate::kernel::{host, residency};
+use crate::kernel::residency;
 
 /// How many cgroups each turn of the slow lane checks against their files.
 const AUDIT_SAMPLE: usize = 16;
@@ -40,6 +43,8 @@ pub struct Hybrid {
     hierarchies: Hierarchies,
     accounting: Accounting,
     ebpf: Option<Ebpf>,
+    pins: Option<Pins>,
+    governor: Governor,
     fallback: Fallback,
     carry: Carry,
     files: Cgroupfs,
@@ -54,11 +59,13 @@ pub struct Hybrid {
 }
 
 impl Hybrid {
-    pub fn new(hierarchies: &Hierarchies, accounting: &Accounting) -> Self {
+    pub fn new(hierarchies: &Hierarchies, accounting: &Accounting, pins: Option<Pins>) -> Self {
         let mut hybrid = Self {
             hierarchies: hierarchies.clone(),
             accounting: accounting.clone(),
             ebpf: None,
+            pins,
+            governor: Governor::new(accounting.hook_budget, accounting.interval),
             fallback: Fallback::default(),
             carry: Carry::default(),
             files: Cgroupfs::new(hierarchies, accounting),
@@ -74,7 +81,13 @@ impl Hybrid {
     }
 
     fn load(&mut self) {
-        match Ebpf::load(&self.hierarchies, &self.accounting) {
+        let loaded = Ebpf::load(
+            &self.hierarchies,
+            &self.accounting,
+            CpuTime::HookAndTotals,
+            self.pins.as_ref(),
+        );
+        match loaded.and_then(|mut ebpf| self.governor.start(&mut ebpf).map(|()| ebpf)) {
             Ok(ebpf) => {
                 self.ebpf = Some(ebpf);
                 // This closes the files, and forgets readings that would be stale at the next failure.
@@ -114,7 +127,6 @@ impl Hybrid {
         }
         let mut pass = with_files(&mut self.files)?;
         for seen in &mut pass.observations {
-            self.carry.shift_root(seen);
             self.lanes.entry(seen.key).or_insert_with(|| Lane::new(seen)).follow_files(seen);
         }
         pass.health.cgroups_on_files = pass.observations.len() as u64;
@@ -146,12 +158,9 @@ impl Hybrid {
         let mut keys = Vec::new();
         if is_slow {
             keys.extend(lanes().map(|(&key, _)| key));
-            // Where real-time tasks go untraced, any cgroup may be wrong at any time.
-            if host::traces_real_time() {
-                keys.sort_unstable_by_key(|&key| (key <= self.audited_up_to, key));
-                keys.truncate(AUDIT_SAMPLE);
-                self.audited_up_to = keys.last().copied().unwrap_or(Key::NONE);
-            }
+            keys.sort_unstable_by_key(|&key| (key <= self.audited_up_to, key));
+            keys.truncate(AUDIT_SAMPLE);
+            self.audited_up_to = keys.last().copied().unwrap_or(Key::NONE);
         }
         if !asked.is_empty() {
             let within = lanes().filter(|(_, lane)| is_within_any(&lane.path, asked));
@@ -183,7 +192,6 @@ impl Hybrid {
                 let after = Evidence::read(&mut Meter::new(hierarchy, &seen.path));
                 pass.notices.extend(lane.audit(*before, seen, after, &mut self.findings));
             }
-            self.carry.shift_root(seen);
             lane.complete(seen, hierarchy, is_slow || is_within_any(&seen.path, asked));
             pass.health.cgroups_on_files += u64::from(lane::is_on_files(seen));
         }
@@ -197,31 +205,20 @@ impl Hybrid {
         }
     }
 
-    fn root_files(&self) -> Vec<(Key, Nanos)> {
-        let root = CgroupPath::root();
-        let slots = (0..).zip(self.hierarchies.accounted());
-        slots
-            .filter_map(|(slot, it)| {
-                Some((Key::new(slot, ROOT_ID), Meter::new(it, &root).cpu_time()?))
-            })
-            .collect()
-    }
-
     fn whole_pass(&mut self, asked: &[CgroupPath]) -> Result<Option<Pass>, CalculatorError> {
         let is_slow = self.slow_lane.take();
         let audits = self.open_audits(asked, is_slow);
         let lower_bound = is_slow.then(|| self.spot_check.scan_again(&self.hierarchies)).flatten();
-        let Some(mut pass) = self.ebpf.as_mut().map(Ebpf::pass).transpose()? else {
-            return Ok(None);
-        };
-        let root_files = if is_slow { self.root_files() } else { Vec::new() };
-        let ended = self.complete(&mut pass, &audits, asked, is_slow);
-        for (root, file) in root_files {
-            let seen = pass.observations.iter().find(|seen| seen.key == root);
-            if let Some(cpu) = seen.and_then(|seen| seen.readings.cpu) {
-                self.carry.compare_root(root, cpu.usage, file);
-            }
+        let Some(ebpf) = &mut self.ebpf else { return Ok(None) };
+        if is_slow || !asked.is_empty() {
+            ebpf.want_totals();
         }
+        let mut pass = ebpf.pass()?;
+        if is_slow {
+            self.governor.turn(ebpf, &self.hierarchies, &pass.observations)?;
+        }
+        pass.health.hook = Some(self.governor.state());
+        let ended = self.complete(&mut pass, &audits, asked, is_slow);
         // By now the readings say which cgroups are on the files.
         if is_slow {
             let judge = |seen| self.spot_check.judge(seen, &pass.observations, &mut self.findings);
@@ -264,7 +261,15 @@ impl Calculator for Hybrid {
     }
 
     fn pass_for(&mut self, roots: &[CgroupPath]) -> Result<Pass, CalculatorError> {
-        self.measure(|hybrid| hybrid.whole_pass(roots), |files| files.pass_for(roots))
+        match only_part(&self.hierarchies, roots) {
+            Some(root) => self.final_pass(root),
+            None => self.measure(|hybrid| hybrid.whole_pass(roots), |files| files.pass_for(roots)),
+        }
+    }
+
+    fn follow(&mut self, orders: Orders) {
+        self.governor.budget = orders.hook_budget;
+        self.ebpf.iter_mut().for_each(|it| it.follow(orders));
     }
 
     fn final_pass(&mut self, cgroup: &CgroupPath) -> Result<Pass, CalculatorError> {

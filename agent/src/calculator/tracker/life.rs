@@ -65,7 +65,8 @@ impl Cgroup {
     pub fn is_twin_of(&self, other: &Observation) -> bool {
         let began_before = |born: Option<Nanos>, end: Option<Removal>| match (born, end) {
             (Some(born), Some(end)) => born <= end.at,
-            (None, Some(_)) => false,
+            // One that is older than the programs, and lives, was made after any that has ended.
+            (None, Some(_)) => other.life != Life::Live,
             (_, None) => true,
         };
         // A path may be remade in one hierarchy while it lives on in another.

@@ -83,7 +83,7 @@ impl CgroupTracker {
     /// Takes in a pass that ended at `now`. Returns what exists within the part that it covered, and
     /// what has happened.
     pub fn absorb(&mut self, pass: Pass, now: Moment) -> (Snapshot, Vec<Notice>) {
-        let Pass { observations, only, mut notices, health, .. } = pass;
+        let Pass { observations, only, mut notices, births, health, .. } = pass;
         if let Some(reason) = words::unlisted(&health)
             && self.unlisted_reports.take()
         {
@@ -108,6 +108,11 @@ impl CgroupTracker {
         }
         for observation in newcomers {
             self.admit(observation, now);
+        }
+        for (key, born) in births {
+            if let Some(&index) = self.by_key.get(&key) {
+                self.cgroups[index].started_at.get_or_insert(now.wall_at(born));
+            }
         }
         for notice in &notices {
             if let Notice::OomKill(kill) = notice {

@@ -19,9 +19,10 @@ const BETWEEN_BRACKETS: Duration = Duration::from_millis(2);
 
 const PROGRESS_STEP: Duration = Duration::from_millis(200);
 
-/// Reports on each cgroup that exists throughout, and on the accounting at the end.
+/// Reports on each cgroup that exists throughout, and on the accounting at the end. The `witness` counts
+/// by the hook alone.
 pub async fn compare(
-    session: &Session,
+    (session, witness): (&Session, Option<&Session>),
     roots: &[CgroupPath],
     activity: &'static str,
     duration: Duration,
@@ -29,29 +30,32 @@ pub async fn compare(
     // Measuring makes `hybrid` check itself, so only an older snapshot shows what that moves.
     let untouched = session.client.latest().await?;
     let subjects = session.client.measure(roots).await?;
-    let start = look(session, roots, &subjects).await?;
+    let look_by_witness = async || match witness {
+        Some(witness) => look(witness, roots, &subjects, false).await,
+        None => Ok(Vec::new()),
+    };
+    let witnessed_start = look_by_witness().await?;
+    let start = look(session, roots, &subjects, true).await?;
     wait(activity, duration).await?;
-    let end = look(session, roots, &subjects).await?;
+    let end = look(session, roots, &subjects, true).await?;
+    let witnessed_end = look_by_witness().await?;
     let health = session.client.latest().await?.health;
 
     let kernel = Kernel { tick: host::ticks(1), traces_real_time: host::traces_real_time() };
-    let reports =
-        subjects.cgroups.iter().zip(start.iter().zip(&end)).filter_map(|(sample, (start, end))| {
-            let (start, end) = (start.as_ref()?, end.as_ref()?);
-            let mut report =
-                Report::new(sample.cgroup.clone(), sample.cgroup_id, start, end, kernel);
-            if health.fallback.is_none() {
-                let first =
-                    untouched.get(&sample.cgroup).filter(|it| it.cgroup_id == sample.cgroup_id);
-                report.fault_moves(
-                    &first.unwrap_or(sample).readings,
-                    &end.brackets[1].subject,
-                    kernel,
-                );
-            }
-            (report.cpu.is_some() || report.memory.is_some())
-                .then(|| (sample.cgroup.clone(), report))
-        });
+    let reports = subjects.cgroups.iter().enumerate().filter_map(|(index, sample)| {
+        let [start, end, witnessed_start, witnessed_end] =
+            [&start, &end, &witnessed_start, &witnessed_end].map(|it| it.get(index)?.as_ref());
+        let (start, end) = (start?, end?);
+        let mut report = Report::new(sample.cgroup.clone(), sample.cgroup_id, start, end, kernel);
+        if let Some((start, end)) = witnessed_start.zip(witnessed_end) {
+            report.hear_hook(start, end, kernel);
+        }
+        if health.fallback.is_none() {
+            let first = untouched.get(&sample.cgroup).filter(|it| it.cgroup_id == sample.cgroup_id);
+            report.fault_moves(&first.unwrap_or(sample).readings, &end.brackets[1].subject);
+        }
+        (report.cpu.is_some() || report.memory.is_some()).then(|| (sample.cgroup.clone(), report))
+    });
     Ok((reports.collect(), health))
 }
 
@@ -60,11 +64,15 @@ async fn look(
     session: &Session,
     roots: &[CgroupPath],
     subjects: &Snapshot,
+    with_processes: bool,
 ) -> Result<Vec<Option<Look>>> {
     let first = bracket(session, roots, subjects).await?;
     let mut roster = Roster::new(&session.hierarchies);
-    let processes: Vec<_> =
-        subjects.cgroups.iter().map(|s| roster.processes(&s.cgroup, Controller::CpuAcct)).collect();
+    let processes: Vec<_> = subjects
+        .cgroups
+        .iter()
+        .map(|s| with_processes.then(|| roster.processes(&s.cgroup, Controller::CpuAcct))?)
+        .collect();
     sleep(BETWEEN_BRACKETS).await;
     let second = bracket(session, roots, subjects).await?;
     let looks = first.into_iter().zip(second).zip(processes);

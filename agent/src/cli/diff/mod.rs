@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use cgwarden_common::model::Health;
+use cgwarden_common::model::{CgroupPath, Health};
 
 use self::compare::compare;
 use super::flags::{Globals, Measuring};
@@ -16,6 +16,7 @@ use super::labels::Labels;
 use super::names::{self, Called};
 use super::session::Session;
 use super::{Status, output, values};
+use crate::calculator::Kind;
 use crate::diff::{Finding, Report, Verdict};
 use crate::words;
 
@@ -48,13 +49,15 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let cgroups = names::living(globals, &args.names).await?;
     let session = Session::observing(globals, &args.measuring, &cgroups).await?;
     let roots = session.roots(&cgroups);
-    let (mut reports, mut health) = compare(&session, &roots, "watching", args.duration).await?;
+    let witness = hook_as_witness(globals, &session, &cgroups).await?;
+    let sessions = (&session, witness.as_ref());
+    let (mut reports, mut health) = compare(sessions, &roots, "watching", args.duration).await?;
 
     // One that has gone by the second measurement did not exist throughout, and is left out.
     let doubtful: BTreeMap<_, _> = reports.extract_if(.., |_, r| r.is_doubtful()).collect();
     if !doubtful.is_empty() {
         let second;
-        (second, health) = compare(&session, &roots, "watching again", args.duration).await?;
+        (second, health) = compare(sessions, &roots, "watching again", args.duration).await?;
         reports.extend(second.into_iter().filter(|(cgroup, _)| doubtful.contains_key(cgroup)));
     }
 
@@ -83,6 +86,21 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         Verdict::Disagree => Status::No,
         Verdict::SameSource | Verdict::Inconclusive => Status::Unable,
     })
+}
+
+/// `hybrid` follows the very totals that the files print, so the hook is attached to count by itself.
+async fn hook_as_witness(
+    globals: &Globals,
+    session: &Session,
+    cgroups: &[CgroupPath],
+) -> Result<Option<Session>> {
+    if session.client.latest().await?.health.hook.is_none() {
+        return Ok(None);
+    }
+    let witness =
+        Session::observing(globals, &Measuring { calculator: Some(Kind::Ebpf) }, cgroups).await;
+    let warn = |error: &_| output::remark(format_args!("warning: the hook is no witness: {error}"));
+    Ok(witness.inspect_err(warn).ok())
 }
 
 fn warn(health: &Health, reports: &[Report]) {

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::io;
 
 use super::btf::BTF_PATH;
+use super::pins::ALL_PINS;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BpfError {
@@ -29,6 +30,11 @@ pub enum BpfError {
     LockedMemory,
     #[error("cannot {action}: {cause}")]
     Failed { action: String, cause: String },
+    #[error(
+        "what ends while no daemon runs gets no whole record, since nothing can be pinned in \
+         {ALL_PINS}: {0}. Mount bpffs at /sys/fs/bpf, writable"
+    )]
+    NoPins(String),
     #[error("cgroups are removed so fast that the sweep keeps losing its place")]
     SweepLost,
 }

@@ -2,6 +2,7 @@
 //!
 //! Stable kernels backport changes, so every shape is taken from BTF and none from the version.
 
+use bytemuck::Zeroable;
 use cgwarden_common::maps::{ABSENT, Layout, MAX_HIERARCHIES, Settings};
 
 use super::BpfError;
@@ -34,6 +35,8 @@ pub fn layout(types: &Types<'_>) -> Result<Layout, BpfError> {
         ABSENT => ABSENT,
         _ => types.element("cgroup.subsys", "cpu_cgrp_id")?,
     };
+
+    let totals = totals(types).unwrap_or(Layout { cgroup_time: ABSENT, ..Layout::zeroed() });
 
     Ok(Layout {
         task_cgroups: types.offset("task_struct.cgroups")?,
@@ -76,11 +79,34 @@ pub fn layout(types: &Types<'_>) -> Result<Layout, BpfError> {
         split_items: ["NR_ANON_MAPPED", "NR_FILE_PAGES", "NR_SHMEM", "MEMCG_SWAP"]
             .map(|item| types.constant(item).unwrap_or(ABSENT)),
         victim_task_argument: argument("mark_victim", "task_struct"),
+        ..totals
+    })
+}
+
+/// The part that the kernel's own totals of CPU time need.
+fn totals(types: &Types<'_>) -> Result<Layout, BpfError> {
+    let time = |path: &str| types.offset(&format!("{path}.cputime.sum_exec_runtime"));
+    let per_cpu =
+        if types.is_pointer("cgroup.rstat_base_cpu") { "rstat_base_cpu" } else { "rstat_cpu" };
+    // Without `cpuacct` there is no such hierarchy to account.
+    let cpuacct = types.element("cgroup.subsys", "cpuacct_cgrp_id");
+    Ok(Layout {
+        cgroup_time: time("cgroup.bstat")?,
+        cgroup_time_passed_on: time("cgroup.last_bstat")?,
+        cgroup_rstat: types.offset(&format!("cgroup.{per_cpu}"))?,
+        rstat_time: time(&format!("cgroup_{per_cpu}.bstat"))?,
+        rstat_time_flushed: time(&format!("cgroup_{per_cpu}.last_bstat"))?,
+        cpuacct_usage: if cpuacct.is_ok() { types.offset("cpuacct.cpuusage")? } else { ABSENT },
+        cgroup_cpuacct: cpuacct.unwrap_or(ABSENT),
+        cpuacct_system_time: (types.element("cpuacct_usage.usages", "CPUACCT_STAT_SYSTEM"))
+            .unwrap_or(ABSENT),
+        array_pptrs: types.offset("bpf_array.pptrs")?,
+        ..Layout::zeroed()
     })
 }
 
 /// Gives each of `accounted` the slot that is its index.
-pub fn settings(accounted: &[Hierarchy]) -> Settings {
+pub fn settings(accounted: &[Hierarchy], cpus: u32) -> Settings {
     let slot = |wanted: &dyn Fn(&Hierarchy) -> bool| {
         accounted.iter().position(wanted).map_or(ABSENT, |slot| slot as u32)
     };
@@ -92,5 +118,6 @@ pub fn settings(accounted: &[Hierarchy]) -> Settings {
         cpuacct_slot: slot(&|h| h.version == Version::V1 && h.has(Controller::CpuAcct)),
         memory_slot: slot(&|h| h.has(Controller::Memory)),
         cpu_slot: slot(&|h| h.has(Controller::Cpu)),
+        cpus,
     }
 }

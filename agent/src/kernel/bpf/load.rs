@@ -1,7 +1,8 @@
-//! Loads the embedded object into the running kernel and attaches its programs.
+//! Loads the embedded object into the running kernel.
 
 use aya::maps::MapType;
-use aya::programs::{BtfTracePoint, RawTracePoint};
+use aya::programs::links::FdLink;
+use aya::programs::{BtfTracePoint, Program, ProgramError, RawTracePoint};
 use aya::sys::is_map_supported;
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel, include_bytes_aligned};
 use cgwarden_common::maps::ABSENT;
@@ -10,6 +11,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::btf::{BTF_PATH, Types};
 use super::error::Attempt;
+use super::hook::{HOOK, TICK};
 use super::layout::{self, RECLAIM_TRACEPOINT};
 use super::{BpfError, Sizes};
 use crate::kernel::cgroupfs::Hierarchy;
@@ -24,17 +26,32 @@ pub struct Features {
     pub reclaim_names_memcg: bool,
     /// The kernel has `mod_memcg_state` and its siblings.
     pub memcg_tracepoints: bool,
+    /// Its own totals of CPU time are where the programs look for them.
+    pub totals: bool,
 }
 
-pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), BpfError> {
+/// A program, with its tracepoint.
+pub type Attachment = (&'static str, &'static str);
+
+/// The programs are loaded, but only those for a split are attached.
+pub struct Loaded {
+    pub ebpf: Ebpf,
+    pub features: Features,
+    /// Those for rare events, which may stay when the daemon goes.
+    pub lasting: Vec<Attachment>,
+    pub passing: Vec<Attachment>,
+}
+
+pub fn load(accounted: &[Hierarchy], sizes: Sizes, cpus: u32) -> Result<Loaded, BpfError> {
     require_capabilities()?;
     let raw = std::fs::read(BTF_PATH).map_err(BpfError::NoBtf)?;
     let types = Types::parse(&raw)?;
     let layout = layout::layout(&types)?;
-    let settings = layout::settings(accounted);
+    let settings = layout::settings(accounted, cpus);
     let features = Features {
         reclaim_names_memcg: layout.reclaim_memcg_argument != ABSENT,
         memcg_tracepoints: types.has_tracepoint("mod_memcg_lruvec_state"),
+        totals: layout.cgroup_time != ABSENT,
     };
     let btf =
         Btf::parse(&raw, Endianness::default()).map_err(|e| BpfError::BadBtf(e.to_string()))?;
@@ -55,54 +72,73 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<(Ebpf, Features), B
         .map_max_entries("WATCHES", sizes.cgroups)
         .map_max_entries("EVENTS", sizes.ring_bytes)
         .map_max_entries("SPLITS", sizes.splits.max(1))
+        .map_max_entries("CPU_OFFSETS", cpus)
         .load(OBJECT)
         .attempting("create the BPF maps")
         .map_err(UnlimitedMemlock::explain)?;
 
-    // Removals are watched before creations, so that no account is opened and never closed.
-    let mut hooks = vec![
-        ("cgroup_rmdir", "cgroup_rmdir"),
-        ("cgroup_mkdir", "cgroup_mkdir"),
-        ("cgroup_rename", "cgroup_rename"),
-        ("cgroup_attach_task", "cgroup_attach_task"),
-        ("sched_process_fork", "sched_process_fork"),
-    ];
-    if settings.memory_slot != ABSENT {
-        hooks.extend([("memcg_reclaim", RECLAIM_TRACEPOINT), ("mark_victim", "mark_victim")]);
-        if layout.victim_task_argument == ABSENT {
-            hooks.push(("signal_generate", "signal_generate"));
+    let has_memory = settings.memory_slot != ABSENT;
+    let wanted = |all: &[(&'static str, bool)]| {
+        Vec::from_iter(
+            all.iter().filter(|(_, is_wanted)| *is_wanted).map(|&(name, _)| (name, name)),
+        )
+    };
+    // Each stage of a life is watched before the one that leads to it, so that none is left half seen.
+    let lasting = wanted(&[
+        ("cgroup_release", features.totals && settings.unified_slot != ABSENT),
+        ("sched_process_free", features.totals && settings.cpuacct_slot != ABSENT),
+        ("cgroup_rmdir", true),
+        ("cgroup_mkdir", true),
+        ("signal_generate", has_memory && layout.victim_task_argument == ABSENT),
+        ("mark_victim", has_memory),
+    ]);
+    let mut passing = wanted(&[
+        ("cgroup_rename", true),
+        ("cgroup_attach_task", true),
+        ("sched_process_fork", true),
+    ]);
+    passing.extend(has_memory.then_some(("memcg_reclaim", RECLAIM_TRACEPOINT)));
+
+    let attached = lasting.iter().chain(&passing).map(|(name, _)| *name);
+    for name in attached.chain(["sweep", "complete_ending", "find_cpu_offset", TICK]) {
+        let action = &format!("load the program {name}");
+        program::<RawTracePoint>(&mut ebpf, name, action)?.load().attempting(action)?;
+        tracing::debug!("loaded {name}");
+    }
+    load_typed(&mut ebpf, HOOK, &btf)?;
+    if sizes.splits > 0 && features.memcg_tracepoints && has_memory {
+        for name in ["mod_memcg_lruvec_state", "mod_memcg_state"] {
+            load_typed(&mut ebpf, name, &btf)?.attach().attempting(&format!("attach to {name}"))?;
         }
     }
-    for (name, tracepoint) in hooks {
-        load_raw(&mut ebpf, name)?
-            .attach(tracepoint)
-            .attempting(&format!("attach to {tracepoint}"))?;
-    }
-    load_raw(&mut ebpf, "sweep")?;
-    attach_typed(&mut ebpf, "sched_stat_runtime", &btf)?;
-    if sizes.splits > 0 && features.memcg_tracepoints && settings.memory_slot != ABSENT {
-        attach_typed(&mut ebpf, "mod_memcg_lruvec_state", &btf)?;
-        attach_typed(&mut ebpf, "mod_memcg_state", &btf)?;
-    }
-    Ok((ebpf, features))
+    Ok(Loaded { ebpf, features, lasting, passing })
 }
 
-fn load_raw<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint, BpfError> {
+pub fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str, action: &str) -> Result<&'a mut P, BpfError>
+where
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    ebpf.program_mut(name).attempting(action)?.try_into().attempting(action)
+}
+
+/// It stays attached for as long as the link is held or pinned.
+pub fn attach(ebpf: &mut Ebpf, (name, tracepoint): Attachment) -> Result<FdLink, BpfError> {
+    let action = &format!("attach to {tracepoint}");
+    let program = program::<RawTracePoint>(ebpf, name, action)?;
+    let link = program.attach(tracepoint).and_then(|id| program.take_link(id));
+    link.map(FdLink::from).attempting(action)
+}
+
+/// Loads the BTF tracepoint program that is named after its tracepoint.
+fn load_typed<'a>(
+    ebpf: &'a mut Ebpf,
+    name: &str,
+    btf: &Btf,
+) -> Result<&'a mut BtfTracePoint, BpfError> {
     let action = &format!("load the program {name}");
-    let program: &mut RawTracePoint =
-        ebpf.program_mut(name).attempting(action)?.try_into().attempting(action)?;
-    program.load().attempting(action)?;
-    tracing::debug!("loaded {name}");
-    Ok(program)
-}
-
-/// Loads and attaches the BTF tracepoint program that is named after its tracepoint.
-fn attach_typed(ebpf: &mut Ebpf, name: &str, btf: &Btf) -> Result<(), BpfError> {
-    let action = &format!("attach to {name}");
-    let program: &mut BtfTracePoint =
-        ebpf.program_mut(name).attempting(action)?.try_into().attempting(action)?;
+    let program = program::<BtfTracePoint>(ebpf, name, action)?;
     program.load(name, btf).attempting(action)?;
-    program.attach().attempting(action).map(drop)
+    Ok(program)
 }
 
 /// Without them the kernel fails in ways that hide the cause, and only after the slow part.

@@ -1,36 +1,42 @@
 //! The kernel programs, loaded, and typed access to their maps.
 //!
-//! Nothing is pinned: when the process ends, however it ends, the kernel unloads everything.
+//! When the process ends, however it ends, the kernel unloads all but what [`Pins`] holds.
 
 mod alarms;
 mod batch;
 mod btf;
 mod error;
+mod hook;
+mod journal;
 mod layout;
 mod load;
+mod pins;
 mod record;
+mod sweep;
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use aya::maps::{
-    HashMap, IterableMap, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, PerCpuValues, RingBuf,
-};
-use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::maps::{IterableMap, Map, MapData, MapError, PerCpuHashMap, PerCpuValues, RingBuf};
+use aya::programs::links::FdLink;
 use aya::{Ebpf, util};
 use aya_log::EbpfLogger;
-use cgwarden_common::maps::{Account, Key, SPLIT_ITEMS, Split, loss, sweep};
+use cgwarden_common::maps::{Key, SPLIT_ITEMS, Split, loss};
 use cgwarden_common::model::Nanos;
 
 pub use self::alarms::Alarms;
 use self::batch::Batch;
 use self::error::Attempt;
 pub use self::error::BpfError;
+use self::hook::Hook;
+pub use self::journal::Journal;
 pub use self::load::Features;
+use self::load::{Attachment, Loaded};
+use self::pins::Pinned;
+pub use self::pins::Pins;
 pub use self::record::{Event, Row, until_nul};
+pub use self::sweep::Sweep;
 use super::cgroupfs::Hierarchy;
-
-/// How often a sweep starts over when the cgroup at which it paused is freed.
-const SWEEP_ATTEMPTS: u32 = 8;
 
 /// How much the maps hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,27 +63,45 @@ pub struct Programs {
     logger: EbpfLogger<&'static dyn log::Log>,
     events: RingBuf<MapData>,
     readings: RingBuf<MapData>,
-    accounts: HashMap<MapData, u64, [u8; size_of::<Account>()]>,
+    pub journal: Journal,
     cpu_time: PerCpuHashMap<MapData, u64, [u64; 1]>,
     cpu_batch: Batch<1>,
     splits: PerCpuHashMap<MapData, u64, Split>,
     split_batch: Batch<SPLIT_ITEMS>,
+    /// How many are possible, and those whose counters the programs can read.
     cpus: usize,
+    known_cpus: BTreeSet<u32>,
     alarms: Option<Alarms>,
-    losses: PerCpuArray<MapData, [u64; 1]>,
+    hook: Hook,
+    links: Vec<FdLink>,
+    /// Absent unless that was asked for.
+    pinned: Option<Result<Pinned, BpfError>>,
 }
 
 impl Programs {
-    /// Starts counting in `accounted`. A [`Key`]'s slot is an index into it.
-    pub fn load(accounted: &[Hierarchy], sizes: Sizes) -> Result<Self, BpfError> {
-        let (mut ebpf, features) = load::load(accounted, sizes)?;
+    /// Attaches all but the hook, for `accounted`. A [`Key`]'s slot is an index into that.
+    pub fn load(
+        accounted: &[Hierarchy],
+        sizes: Sizes,
+        pins: Option<&Pins>,
+    ) -> Result<Self, BpfError> {
         let cpus = util::nr_cpus().map_err(|(_, error)| error).attempting("count the CPUs")?;
-        Ok(Self {
+        let Loaded { mut ebpf, features, lasting, passing } =
+            load::load(accounted, sizes, cpus as u32)?;
+        let pinned = pins.map(|pins| Pinned::new(pins, accounted, &ebpf));
+        let named =
+            |name: &str| ebpf.take_map(name).ok_or(MapError::InvalidName { name: name.into() });
+        let journal = Journal::open(named).attempting("open the journal's maps")?;
+        let mut programs = Self {
+            journal,
+            known_cpus: BTreeSet::new(),
+            hook: Hook { work: take_map(&mut ebpf, "HOOK_WORK")?, link: None },
+            links: Vec::new(),
+            pinned,
             features,
             logger: EbpfLogger::init(&mut ebpf).attempting("open the programs' log")?,
             events: take_map(&mut ebpf, "EVENTS")?,
             readings: take_map(&mut ebpf, "READINGS")?,
-            accounts: take_map(&mut ebpf, "ACCOUNTS")?,
             cpu_time: take_map(&mut ebpf, "CPU_TIME")?,
             cpu_batch: Batch::new(cpus, sizes.cgroups as usize),
             splits: take_map(&mut ebpf, "SPLITS")?,
@@ -87,9 +111,45 @@ impl Programs {
                 ring: take_map(&mut ebpf, "ALARMS")?,
                 watches: take_map(&mut ebpf, "WATCHES")?,
             }),
-            losses: take_map(&mut ebpf, "LOSSES")?,
             ebpf,
-        })
+        };
+        programs.find_cpus();
+        programs.attach(&lasting, &passing)?;
+        Ok(programs)
+    }
+
+    fn attach(&mut self, lasting: &[Attachment], passing: &[Attachment]) -> Result<(), BpfError> {
+        if let Some(Ok(pinned)) = &mut self.pinned {
+            let keep = |&it: &Attachment| pinned.keep(it.0, load::attach(&mut self.ebpf, it)?);
+            if let Err(error) = lasting.iter().try_for_each(keep) {
+                self.pinned = Some(Err(error));
+            }
+        }
+        for &attachment in
+            lasting.iter().filter(|_| !matches!(self.pinned, Some(Ok(_)))).chain(passing)
+        {
+            self.links.push(load::attach(&mut self.ebpf, attachment)?);
+        }
+        Ok(())
+    }
+
+    /// Whether the journal outlasts this process, if that was asked for, or else why not.
+    pub fn pinning(&self) -> Option<Result<(), &BpfError>> {
+        Some(self.pinned.as_ref()?.as_ref().map(drop))
+    }
+
+    /// Takes over from the programs that earlier daemons have left, and ends those. Returns their journals,
+    /// and for how much in them there was no room here.
+    pub fn take_over(&mut self) -> (Vec<Journal>, u64) {
+        let Some(Ok(pinned)) = &self.pinned else { return <_>::default() };
+        let earlier = pinned.earlier_journals();
+        let mut copy = || earlier.iter().map(|it| self.journal.take_over(it)).sum::<u64>();
+        // A total that was completed during the first copy is in the second.
+        let lost = copy().max(copy());
+        if let Err(error) = pinned.replace_earlier() {
+            tracing::warn!("an earlier daemon's programs stay loaded: {error}");
+        }
+        (earlier, lost)
     }
 
     pub fn features(&self) -> Features {
@@ -112,36 +172,6 @@ impl Programs {
         std::iter::from_fn(|| self.events.next().map(|bytes| Event::decode(&bytes))).flatten()
     }
 
-    /// Gives `each` a row for every cgroup of a hierarchy, parents first, some perhaps twice.
-    pub fn sweep(
-        &mut self,
-        slot: usize,
-        names: bool,
-        mut each: impl FnMut(Row),
-    ) -> Result<(), BpfError> {
-        const ACTION: &str = "run the sweep";
-        let program: &RawTracePoint =
-            self.ebpf.program("sweep").attempting(ACTION)?.try_into().attempting(ACTION)?;
-        let names = if names { sweep::NAMES } else { 0 };
-        for _ in 0..SWEEP_ATTEMPTS {
-            let mut run = RawTracePointRunOptions::new().args;
-            [run[0], run[1]] = [slot as u64, names | sweep::RESTART];
-            loop {
-                let options = RawTracePointRunOptions { args: run, cpu: None };
-                let outcome = program.test_run(options).attempting(ACTION)?.return_value;
-                while let Some(bytes) = self.readings.next() {
-                    Row::decode(&bytes).map(&mut each);
-                }
-                match outcome {
-                    sweep::DONE => return Ok(()),
-                    sweep::MORE => run[1] = names,
-                    _ => break,
-                }
-            }
-        }
-        Err(BpfError::SweepLost)
-    }
-
     /// Gives `each` the CPU time of every account's own tasks.
     pub fn cpu_times(&mut self, mut each: impl FnMut(Key, Nanos)) -> Result<(), BpfError> {
         let map = self.cpu_time.map().fd().as_fd();
@@ -156,17 +186,13 @@ impl Programs {
         Some(Nanos(batch::sum(&per_cpu)[0]))
     }
 
-    pub fn account(&self, key: Key) -> Option<Account> {
-        self.accounts.get(&bytemuck::cast(key), 0).ok().map(bytemuck::cast)
-    }
-
     /// Deletes an account and returns its last CPU time. Later time goes to its parent.
     pub fn close(&mut self, key: Key) -> Option<Nanos> {
         let last = self.cpu_time(key);
         let key = bytemuck::cast(key);
         // Both fail only if there was no account.
         let _ = self.cpu_time.remove(&key);
-        let _ = self.accounts.remove(&key);
+        let _ = self.journal.accounts.remove(&key);
         last
     }
 
@@ -195,12 +221,7 @@ impl Programs {
     }
 
     pub fn losses(&self) -> Result<Losses, BpfError> {
-        let total = |kind| {
-            self.losses
-                .get(&kind, 0)
-                .map(|per_cpu| batch::sum(&per_cpu)[0])
-                .attempting("read the loss counters")
-        };
+        let total = |kind| self.journal.loss(kind).attempting("read the loss counters");
         Ok(Losses {
             events: total(loss::EVENTS)?,
             accounts: total(loss::ACCOUNTS)?,

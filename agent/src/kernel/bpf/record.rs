@@ -19,8 +19,13 @@ impl Row {
         if let Ok(reading) = decode(bytes) {
             return Some(Self { reading, name: None });
         }
-        let Introduction { reading, name } = decode(bytes).ok()?;
-        Some(Self { reading, name: Some(OsString::from_vec(until_nul(&name).to_vec())) })
+        decode::<Introduction>(bytes).ok().map(Self::from)
+    }
+}
+
+impl From<Introduction> for Row {
+    fn from(Introduction { reading, name }: Introduction) -> Self {
+        Self { reading, name: Some(OsString::from_vec(until_nul(&name).to_vec())) }
     }
 }
 

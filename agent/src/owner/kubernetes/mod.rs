@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cgwarden_common::model::Size;
+use k8s_openapi::api::apps::v1::DaemonSet;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 use tokio::sync::watch::Receiver;
@@ -49,6 +50,9 @@ impl Lane {
 
 /// How long any call but a watch may take.
 const CALL_TIME: Duration = Duration::from_secs(10);
+
+/// The next agent waits for this one to end.
+const LAST_CALL_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -101,6 +105,17 @@ impl Cluster {
             *next_turn = Instant::now() + lane.interval();
         }
         call(request).await
+    }
+
+    /// Whether a DaemonSet of the agent's own namespace has been deleted. An uninstall takes the right to
+    /// ask along with it.
+    pub async fn lacks_daemonset(&self, name: &str) -> bool {
+        let all = kube::Api::<DaemonSet>::default_namespaced(self.client.clone());
+        match tokio::time::timeout(LAST_CALL_TIME, call(all.get_metadata(name))).await {
+            Ok(Ok(found)) => found.metadata.deletion_timestamp.is_some(),
+            Ok(Err(error)) => matches!(error.code, Some(401 | 403 | 404)),
+            Err(_) => false,
+        }
     }
 
     /// Changes whenever a pod does. While the API server is away, the last word stands.

@@ -7,16 +7,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgwarden_common::model::{CgroupPath, Notice, Snapshot};
+use cgwarden_common::model::{CgroupPath, Nanos, Notice, Snapshot};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use self::worker::{Reply, Request, Worker, measure, want_names};
 use super::Notices;
-use crate::calculator::{self, Accounting, Births, CalculatorError, CgroupTracker};
+use crate::calculator::{self, Accounting, Births, Budget, CalculatorError, CgroupTracker, Orders};
 use crate::identity;
-use crate::kernel::bpf::Alarms;
+use crate::kernel::bpf::{Alarms, Pins};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host;
 use crate::kernel::wakeup::Wakeup;
@@ -48,6 +48,7 @@ pub struct Observer {
     snapshots: watch::Receiver<Arc<Snapshot>>,
     notices: broadcast::Sender<Arc<[Notice]>>,
     alarms: Arc<Mutex<Option<Alarms>>>,
+    orders: Arc<Mutex<Orders>>,
     interval: Duration,
     boot_id: Arc<str>,
 }
@@ -62,21 +63,21 @@ impl Observer {
         Self::resume(
             hierarchies,
             accounting,
-            Births::default(),
+            (Births::default(), None),
             watch::channel(Arc::default()).1,
             engines,
         )
     }
 
-    /// Starts with what an earlier agent knew, and names the cgroups of `pods` and of `engines`.
+    /// Starts with what an earlier agent knew and has left, and names the cgroups of `pods` and of `engines`.
     pub fn resume(
         hierarchies: &Hierarchies,
         accounting: &Accounting,
-        births: Births,
+        (births, pins): (Births, Option<Pins>),
         mut pods: watch::Receiver<Arc<Pods>>,
         engines: EngineDirectory,
     ) -> Result<Self, ObserverError> {
-        let mut calculator = calculator::open(hierarchies, accounting)?;
+        let mut calculator = calculator::open(hierarchies, accounting, pins)?;
         let boot_id = host::boot_id()?;
         let mut tracker = CgroupTracker::new(boot_id.clone(), accounting.peak_window)
             .knowing(identity::of, births);
@@ -84,6 +85,8 @@ impl Observer {
         want_names(&engines, &first.snapshot, &[]);
         let interval = accounting.interval;
         let alarms = Arc::new(Mutex::new(calculator.take_alarms()));
+        let orders = Orders { hook_budget: accounting.hook_budget, stored_until: Nanos(0) };
+        let orders = Arc::new(Mutex::new(orders));
         let (requests, inbox) = mpsc::channel(64);
         let (publisher, snapshots) = watch::channel(Arc::new(first.snapshot));
         let notices = broadcast::Sender::new(BACKLOG);
@@ -101,13 +104,14 @@ impl Observer {
             notices: notices.clone(),
             wakeup,
             alarms: Arc::clone(&alarms),
+            orders: Arc::clone(&orders),
             unsent: first.notices,
             last_pass: Instant::now(),
         };
         std::thread::Builder::new()
             .name("observer".into())
             .spawn(move || runtime.block_on(worker.run(inbox, interval)))?;
-        Ok(Self { requests, snapshots, notices, alarms, interval, boot_id: boot_id.into() })
+        Ok(Self { requests, snapshots, notices, alarms, orders, interval, boot_id: boot_id.into() })
     }
 
     /// A snapshot that was begun after this call.
@@ -131,6 +135,15 @@ impl Observer {
     /// alarms, nor do any while a snapshot has a `fallback`.
     pub fn take_alarms(&self) -> Option<Alarms> {
         self.alarms.lock().take()
+    }
+
+    pub fn set_hook_budget(&self, budget: Budget) {
+        self.orders.lock().hook_budget = budget;
+    }
+
+    /// Lets the kernel forget what the passes up to this one have reported.
+    pub fn note_stored(&self, snapshot: &Snapshot) {
+        self.orders.lock().stored_until = snapshot.monotonic;
     }
 
     pub fn latest(&self) -> Arc<Snapshot> {

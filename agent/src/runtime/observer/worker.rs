@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::calculator::{Calculator, CalculatorError, CgroupTracker, Pass};
+use crate::calculator::{Calculator, CalculatorError, CgroupTracker, Orders, Pass};
 use crate::kernel::bpf::Alarms;
 use crate::kernel::host::{self, Moment};
 use crate::kernel::wakeup::Wakeup;
@@ -72,6 +72,7 @@ pub struct Worker {
     pub publisher: watch::Sender<Arc<Snapshot>>,
     pub notices: broadcast::Sender<Arc<[Notice]>>,
     pub alarms: Arc<Mutex<Option<Alarms>>>,
+    pub orders: Arc<Mutex<Orders>>,
     /// Those of the first pass, which nobody could subscribe to in time.
     pub unsent: Vec<Notice>,
     /// When the last whole pass ended, or a regular one failed.
@@ -139,6 +140,8 @@ impl Worker {
         if self.pods.has_changed().unwrap_or(false) {
             self.tracker.learn_of(self.pods.borrow_and_update().clone());
         }
+        let orders = *self.orders.lock();
+        self.calculator.follow(orders);
         let Measured { mut snapshot, notices, is_whole } =
             measure(&mut self.tracker, || make(self.calculator.as_mut()))?;
         self.follow_reload();

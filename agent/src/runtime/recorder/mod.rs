@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use self::backlog::Backlog;
-use self::writer::RecordWriter;
+use self::writer::{RecordWriter, WRITE_INTERVAL};
 use super::store_writer::LazyStore;
 use super::{AgentError, ControlHandle, Notices, Observer, Setup};
 use crate::calculator::Births;
@@ -32,6 +32,7 @@ const REOPEN_INTERVAL: Nanos = Nanos(5_000_000_000);
 
 pub struct Recorder {
     setup: Arc<Setup>,
+    observer: Observer,
     notices: Notices,
     state: State,
 }
@@ -77,7 +78,10 @@ impl Recorder {
     ) -> Result<Recording, AgentError> {
         let (stop, mut stopped) = oneshot::channel();
         let state = State::Unopened { backlog: Backlog::default(), failed_at: None };
-        let recorder = Self { setup: Arc::clone(control.setup()), notices, state };
+        let recorder =
+            Self { setup: Arc::clone(control.setup()), observer: observer.clone(), notices, state };
+        // The first pass's notices come with the second, and complete what ended between two daemons.
+        _ = observer.fresh().await;
         // A pass's notices are sent before its snapshot, so they are there when it arrives.
         let mut snapshots = observer.snapshots();
         let first = snapshots.borrow_and_update().clone();
@@ -86,6 +90,7 @@ impl Recorder {
             loop {
                 tokio::select! {
                     Ok(()) = snapshots.changed() => {}
+                    () = sleep(WRITE_INTERVAL), if recorder.is_holding_back() => {}
                     _ = &mut stopped => break,
                 }
                 let snapshot = snapshots.borrow_and_update().clone();
@@ -95,9 +100,16 @@ impl Recorder {
             _ = observer.fresh().await;
             sleep(SETTLING).await;
             let last = observer.fresh().await.unwrap_or_else(|_| observer.latest());
-            recorder.store(&control, last, true).await.map(drop)
+            recorder.store(&control, last, true).await?;
+            // This one clears the kernel's journal of what is now stored.
+            _ = observer.fresh().await;
+            Ok(())
         };
         Ok(Recording { stop, task: tokio::spawn(work) })
+    }
+
+    fn is_holding_back(&self) -> bool {
+        matches!(&self.state, State::Recording(writer) if writer.is_holding_back)
     }
 
     /// Takes its turn on the store writer's thread.
@@ -139,6 +151,9 @@ impl Recorder {
             && let Ok(store) = store.get()
         {
             writer.write(store, snapshot, &mut self.notices, is_last);
+            if writer.backlog.waiting.is_empty() {
+                self.observer.note_stored(snapshot);
+            }
             if is_last {
                 store.consolidate().unwrap_or_else(|error| tracing::warn!("{error}"));
             }

@@ -19,6 +19,12 @@ use crate::store::{Store, StoreError};
 /// How often the readings of the living are brought up to date.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
+/// A transaction writes a dozen pages however little it holds. So while cgroups keep coming and going there
+/// is one in each of these, after a burst of some that do not wait.
+pub const WRITE_INTERVAL: Duration = Duration::from_secs(2);
+const WRITE_BURST: u32 = 30;
+const MAX_HELD_BACK: usize = 256;
+
 const MAX_UNNAMED: usize = 256;
 
 const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
@@ -33,6 +39,9 @@ pub struct RecordWriter {
     /// The latest records of containers that ended before their engine had named them.
     unnamed: VecDeque<Record>,
     pub backlog: Backlog,
+    /// Until when the writes so far would have taken, at one in each interval.
+    paced_until: Instant,
+    pub is_holding_back: bool,
     /// While the store fails: when it last did, and how long to leave it alone.
     failure: Option<(Instant, Duration)>,
 }
@@ -72,6 +81,8 @@ impl RecordWriter {
             containers,
             unnamed: VecDeque::new(),
             backlog: Backlog::default(),
+            paced_until: Instant::now(),
+            is_holding_back: false,
             failure: None,
         }
     }
@@ -90,9 +101,16 @@ impl RecordWriter {
         let to_name = self.pods_to_name(&pods);
         let has_news =
             !self.backlog.waiting.is_empty() || self.backlog.lost_passes > 0 || !to_name.is_empty();
-        if !is_round && due.is_empty() && !has_news {
+        let is_due = is_round || !due.is_empty() || has_news;
+        let has_event = self.backlog.waiting.iter().any(|it| !matches!(it, Notice::Ended(_)));
+        let may_wait = !is_round && !has_event && self.backlog.waiting.len() < MAX_HELD_BACK;
+        self.is_holding_back =
+            is_due && may_wait && self.paced_until > Instant::now() + WRITE_BURST * WRITE_INTERVAL;
+        if !is_due || self.is_holding_back {
             return;
         }
+        let latest = Instant::now() + WRITE_BURST * WRITE_INTERVAL;
+        self.paced_until = self.paced_until.clamp(Instant::now(), latest) + WRITE_INTERVAL;
         // This goes first and by itself, since it may free the room that the rest needs.
         let expired =
             store.set_synchronous(true).and_then(|()| store.atomically(|| store.expire()));

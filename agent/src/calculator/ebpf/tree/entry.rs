@@ -56,6 +56,8 @@ pub struct TreeEntry {
     pub reading: Reading,
     /// The CPU time from before its account, once that is known.
     pub seed: Option<Nanos>,
+    /// What the kernel's own total has had beyond that and the hook's count.
+    pub caught_up: Nanos,
     /// It and its descendants, past and present, as of the last roll-up.
     pub total: Tally,
     pub(super) own_time: Nanos,
@@ -74,6 +76,7 @@ impl TreeEntry {
         let mut entry = Self {
             reading,
             seed: None,
+            caught_up: Nanos(0),
             total: Tally::default(),
             own_time: Nanos(0),
             departed: Tally::default(),
@@ -97,8 +100,22 @@ impl TreeEntry {
 
     pub(super) fn update(&mut self, reading: Reading) {
         self.note_birth(&reading);
-        self.reading =
-            Reading { peak_pages: reading.peak_pages.max(self.reading.peak_pages), ..reading };
+        self.reading = Reading {
+            peak_pages: reading.peak_pages.max(self.reading.peak_pages),
+            total_ns: reading.total_ns.max(self.reading.total_ns),
+            ..reading
+        };
+    }
+
+    /// The total was read before the hook's count, so the sum never passes the truth, and never falls.
+    pub(super) fn catch_up(&mut self) {
+        let total = Nanos(self.reading.total_ns);
+        if total > Nanos(0) && self.has_ended() {
+            self.seed.get_or_insert_default();
+        }
+        if let Some(seed) = self.seed {
+            self.caught_up = self.caught_up.max(total.saturating_sub(seed + self.total.time));
+        }
     }
 
     /// Whether it lives, and has its name, its place and any seed that it needs.
@@ -111,7 +128,7 @@ impl TreeEntry {
         lacks_nothing && self.life == Life::Live && self.name.is_some()
     }
 
-    pub(super) fn has_ended(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         matches!(self.life, Life::Ended(_))
     }
 

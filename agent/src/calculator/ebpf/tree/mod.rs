@@ -96,6 +96,13 @@ impl Tree {
         self.is_at_rest = false;
     }
 
+    /// Its last moments may be missing from its CPU time.
+    pub fn doubt_end(&mut self, key: Key) {
+        if let Some(TreeEntry { life: Life::Ended(removal), .. }) = self.entries.get_mut(&key) {
+            removal.witnessed = false;
+        }
+    }
+
     pub fn renamed(&mut self, row: Row) {
         self.entry(row);
         self.is_at_rest = false;
@@ -202,6 +209,18 @@ impl Tree {
                 parent.total = parent.total + total;
             }
         }
+    }
+
+    /// Adds to the `chosen` what the hook has not counted. Returns how many accounts are open.
+    pub fn catch_up(&mut self, chosen: impl Fn(&TreeEntry) -> bool) -> u64 {
+        let mut accounts = 0;
+        for entry in self.entries.values_mut() {
+            accounts += u64::from(entry.has_account() && !entry.has_ended());
+            if chosen(entry) {
+                entry.catch_up();
+            }
+        }
+        accounts
     }
 
     /// Gives a path to each cgroup whose parent has one, but to at most `most` in `subtree` of each

@@ -1,6 +1,6 @@
 //! The steps of a pass for one cgroup and its descendants, which leave all others as they are.
 
-use cgwarden_common::maps::{Arrivals, Key};
+use cgwarden_common::maps::Key;
 use cgwarden_common::model::{CgroupPath, Nanos};
 use rustc_hash::FxHashSet;
 
@@ -32,22 +32,24 @@ impl Tree {
         self.settle_among(subtree.0.iter().copied(), now)
     }
 
-    /// Takes each open account's own time and arrivals from `read`, and rolls them up.
+    /// Takes each open account's own time from `read`, rolls that up, and lets the `chosen` catch up.
     pub fn count_subtree(
         &mut self,
         subtree: &Subtree,
-        read: impl Fn(Key) -> Option<(Nanos, Arrivals)>,
+        read: impl Fn(Key) -> Option<Nanos>,
+        chosen: impl Fn(&TreeEntry) -> bool,
     ) {
         let mut keys = FxHashSet::default();
         for &index in &subtree.0 {
             let entry = &mut self.entries[index];
-            if let Some(counters) = read(entry.reading.key) {
-                (entry.own_time, entry.reading.arrivals) = counters;
-            }
+            entry.own_time = read(entry.reading.key).unwrap_or(entry.own_time);
             entry.total = entry.own() + entry.departed;
             keys.insert(entry.reading.key);
         }
         for &index in subtree.0.iter().rev() {
+            if chosen(&self.entries[index]) {
+                self.entries[index].catch_up();
+            }
             let TreeEntry { total, reading, .. } = self.entries[index];
             if reading.parent != reading.key && keys.contains(&reading.parent) {
                 let parent = &mut self.entries[&reading.parent];
@@ -56,17 +58,19 @@ impl Tree {
         }
     }
 
-    /// Like [`Self::report`], but the peaks go on.
+    /// Like [`Self::report`].
     pub fn report_subtree(
         &mut self,
         subtree: Subtree,
         fill: impl Fn(&TreeEntry, &mut Observation),
     ) -> Vec<Observation> {
         let (mut observations, mut handovers) = (Vec::new(), Vec::new());
-        for entry in subtree.0.into_iter().map(|index| &self.entries[index]) {
+        for index in subtree.0 {
+            let entry = &mut self.entries[index];
             if let Some(seen) = entry.observation() {
                 fill(entry, observations.push_mut(seen));
             }
+            entry.reading.peak_pages = 0;
             if entry.has_ended() {
                 handovers.push((entry.reading.parent, entry.handover()));
             }

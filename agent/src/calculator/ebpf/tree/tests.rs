@@ -30,8 +30,10 @@ fn report(tree: &mut Tree, now: Nanos) -> Vec<(String, Option<u64>)> {
     tree.settle(now);
     tree.roll_up();
     tree.locate(&CgroupPath::root(), u32::MAX);
+    tree.catch_up(|_| true);
     let observations = tree.report(|entry, seen| {
-        seen.readings.cpu = entry.seed.map(|seed| Cpu::new(seed + entry.total.time, Source::Ebpf));
+        let usage = entry.seed.map(|seed| seed + entry.total.time + entry.caught_up);
+        seen.readings.cpu = usage.map(|it| Cpu::new(it, Source::Ebpf));
     });
     observations
         .iter()
@@ -70,6 +72,21 @@ fn time_that_arrives_after_removal_is_kept_by_the_record_and_the_parent() {
         times([("/a", Some(9)), ("/a/b", Some(9))])
     );
     assert_eq!(report(&mut tree, Nanos(31) + REMOVAL_GRACE)[1..], times([("/a", Some(9))]));
+}
+
+#[test]
+fn the_hook_and_the_totals_take_turns_with_no_fall_and_nothing_counted_twice() {
+    let mut tree = tree();
+    // The hook is away for the second and third pass, and then the totals are stale.
+    let passes =
+        [(10, 0), (10, 25), (10, 40), (17, 40), (20, 0), (20, 50)].map(|(hook, total_ns)| {
+            let mut row = row(3, 2, "b", 20);
+            row.reading.total_ns = total_ns;
+            tree.swept(row);
+            tree.set_own_time(key(3), Nanos(hook));
+            report(&mut tree, Nanos(30))[2].1.unwrap()
+        });
+    assert_eq!(passes, [10, 25, 40, 47, 50, 50]);
 }
 
 #[test]
@@ -144,7 +161,7 @@ fn a_cgroup_that_ends_in_a_pass_of_its_own_leaves_its_time_to_its_parent_once() 
 
     let subtree = tree.subtree(&"/a/b".parse().unwrap()).unwrap();
     assert_eq!(tree.settle_subtree(&subtree, Nanos(30) + REMOVAL_GRACE), [key(4), key(3)]);
-    tree.count_subtree(&subtree, |key| Some((Nanos(key.id() * 100), Default::default())));
+    tree.count_subtree(&subtree, |key| Some(Nanos(key.id() * 100)), |_| true);
     let last = tree.report_subtree(subtree, |entry, seen| {
         seen.readings.cpu = Some(Cpu::new(entry.total.time, Source::Ebpf));
     });

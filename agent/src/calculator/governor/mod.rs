@@ -1,0 +1,121 @@
+//! Measures what the hook costs on this node, and keeps that within its budget.
+
+mod rule;
+
+use std::time::Duration;
+
+use cgwarden_common::maps::HookWork;
+use cgwarden_common::model::{Hook, Nanos};
+
+use self::rule::{Cost, Rule, Turn};
+use super::{Budget, Ebpf, Life, Observation};
+use crate::kernel::bpf::BpfError;
+use crate::kernel::cgroupfs::{Hierarchies, Meter};
+use crate::kernel::{host, load};
+
+/// How many cgroups stand for all, when the cost of polling is measured.
+const POLLING_SAMPLE: usize = 5;
+
+pub struct Governor {
+    pub budget: Budget,
+    /// The time between passes.
+    interval: Duration,
+    rule: Rule,
+    last: Option<Counters>,
+    state: Hook,
+}
+
+struct Counters {
+    at: Nanos,
+    switches: u64,
+    work: Vec<HookWork>,
+}
+
+impl Governor {
+    pub fn new(budget: Budget, interval: Duration) -> Self {
+        Self { budget, interval, rule: Rule::default(), last: None, state: Hook::default() }
+    }
+
+    /// For programs that have just been loaded.
+    pub fn start(&mut self, ebpf: &mut Ebpf) -> Result<(), BpfError> {
+        self.last = None;
+        let was_dear = self.state.changes > 0 && !self.state.attached;
+        self.state.attached = ebpf.set_hook(self.budget != Budget::NEVER && !was_dear)?;
+        Ok(())
+    }
+
+    pub fn state(&self) -> Hook {
+        self.state
+    }
+
+    /// Judges the time since the last turn. `seen` is what a whole pass has just found.
+    pub fn turn(
+        &mut self,
+        ebpf: &mut Ebpf,
+        hierarchies: &Hierarchies,
+        seen: &[Observation],
+    ) -> Result<(), BpfError> {
+        let (at, switches) = (host::monotonic(), load::switches().unwrap_or(0));
+        let now = Counters { at, switches, work: ebpf.programs().hook_work()? };
+        let Some(last) = self.last.take() else {
+            self.last = Some(now);
+            return Ok(());
+        };
+        // Noise can hide so small a time, which is then measured again.
+        if self.state.attached && self.state.run_time.is_none() && ebpf.features().totals {
+            self.state.run_time = Some(ebpf.time_hook()?).filter(|it| *it > Nanos(0));
+        }
+        let turn = Turn {
+            cost: self.state.attached.then(|| self.cost(&last, &now, ebpf.drain_time())),
+            switches: 1e9 * per_nanosecond(now.switches.saturating_sub(last.switches), &last, &now),
+            cgroups: seen.len(),
+            polling: self.of_each_pass(polling_time(hierarchies, seen)),
+        };
+        let cost = self.rule.cost(&turn).filter(|_| self.state.run_time.is_some());
+        self.state.cost = cost.map(|it| Nanos((1e9 * it.against_budget()) as u64));
+        let is_attached = ebpf.set_hook(self.rule.decide(turn, self.budget))?;
+        if std::mem::replace(&mut self.state.attached, is_attached) != is_attached {
+            self.state.changes += 1;
+            tracing::info!("{}", crate::words::hook(&self.state));
+        }
+        self.last = Some(now);
+        Ok(())
+    }
+
+    fn cost(&self, last: &Counters, now: &Counters, drain_time: Nanos) -> Cost {
+        let run_time = self.state.run_time.unwrap_or_default().0;
+        let shares = last.work.iter().zip(&now.work).map(|(then, work)| {
+            let runs = work.runs.saturating_sub(then.runs);
+            let sampling = work.sampling_ns.saturating_sub(then.sampling_ns);
+            per_nanosecond(runs.saturating_mul(run_time).saturating_add(sampling), last, now)
+        });
+        let (busiest_cpu, all_cpus) =
+            shares.fold((0.0, 0.0), |(most, sum), it| (it.max(most), sum + it));
+        Cost { busiest_cpu, all_cpus, drain: self.of_each_pass(drain_time) }
+    }
+
+    fn of_each_pass(&self, time: Nanos) -> f64 {
+        Duration::from(time).div_duration_f64(self.interval)
+    }
+}
+
+fn per_nanosecond(amount: u64, last: &Counters, now: &Counters) -> f64 {
+    amount as f64 / now.at.saturating_sub(last.at).0.max(1) as f64
+}
+
+/// The least that a poller pays for a pass: two reads of each cgroup, from files that it holds open.
+fn polling_time(hierarchies: &Hierarchies, seen: &[Observation]) -> Nanos {
+    let sample = seen.iter().step_by(seen.len().div_ceil(POLLING_SAMPLE).max(1));
+    let time = |seen: &Observation| {
+        let mut meter = Meter::new(&hierarchies.accounted()[seen.key.slot()], &seen.path);
+        let mut read = || {
+            let began = host::monotonic();
+            _ = (meter.cpu_time(), meter.memory_usage());
+            host::monotonic().saturating_sub(began)
+        };
+        read().min(read())
+    };
+    let mut times = Vec::from_iter(sample.filter(|it| it.life == Life::Live).map(time));
+    times.sort_unstable();
+    Nanos(times.get(times.len() / 2).map_or(0, |it| it.0.saturating_mul(seen.len() as u64)))
+}

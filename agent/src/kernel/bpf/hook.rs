@@ -1,0 +1,75 @@
+//! The one program that runs at a context switch: attaching it, and what it costs.
+
+use aya::maps::{MapData, PerCpuArray};
+use aya::programs::BtfTracePoint;
+use aya::programs::links::FdLink;
+use cgwarden_common::maps::HookWork;
+use cgwarden_common::model::Nanos;
+
+use super::error::Attempt;
+use super::{BpfError, Programs, load};
+use crate::kernel::host;
+
+pub const HOOK: &str = "sched_stat_runtime";
+
+/// What samples memory in its place.
+pub const TICK: &str = "hrtimer_expire_entry";
+
+const CALLS: u64 = 64;
+const BATCHES: usize = 7;
+
+pub struct Hook {
+    pub(super) work: PerCpuArray<MapData, [u64; 2]>,
+    /// That of the hook, or else that of the tick.
+    pub(super) link: Option<(bool, FdLink)>,
+}
+
+impl Programs {
+    pub fn is_hook_attached(&self) -> bool {
+        matches!(self.hook.link, Some((true, _)))
+    }
+
+    /// The one is attached before the other goes, so that memory is sampled throughout.
+    pub fn set_hook(&mut self, is_attached: bool) -> Result<(), BpfError> {
+        let link = match self.hook.link {
+            Some((was_attached, _)) if was_attached == is_attached => return Ok(()),
+            _ if is_attached => {
+                let action = &format!("attach to {HOOK}");
+                let program = load::program::<BtfTracePoint>(&mut self.ebpf, HOOK, action)?;
+                program.attach().and_then(|id| program.take_link(id)).attempting(action)?.into()
+            }
+            _ => load::attach(&mut self.ebpf, (TICK, TICK))?,
+        };
+        self.hook.link = Some((is_attached, link));
+        Ok(())
+    }
+
+    /// What it has done on each CPU.
+    pub fn hook_work(&self) -> Result<Vec<HookWork>, BpfError> {
+        let per_cpu = self.hook.work.get(&0, 0).attempting("read the hook's counters")?;
+        Ok(per_cpu.iter().copied().map(bytemuck::cast).collect())
+    }
+
+    /// What one run adds, without a sample of memory. Most of that is the kernel's way into any program,
+    /// which no program can time. But asking for one's own CPU time fires the tracepoint, so that is timed
+    /// with and without the hook. It is left attached.
+    pub fn time_hook(&mut self) -> Result<Nanos, BpfError> {
+        let mut added = [0; 3];
+        for added in &mut added {
+            self.set_hook(false)?;
+            let without = quickest_batch();
+            self.set_hook(true)?;
+            *added = quickest_batch().saturating_sub(without).0 / CALLS;
+        }
+        added.sort_unstable();
+        Ok(Nanos(added[1]))
+    }
+}
+
+fn quickest_batch() -> Nanos {
+    let batch = |_| {
+        let began = host::thread_cpu_time();
+        (0..CALLS).fold(began, |_, _| host::thread_cpu_time()).saturating_sub(began)
+    };
+    (0..BATCHES).map(batch).min().unwrap_or_default()
+}
