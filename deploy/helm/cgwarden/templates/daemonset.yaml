@@ -43,6 +43,8 @@ spec:
           env:
             - name: CGWARDEN_NODE
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+            - name: CGWARDEN_DAEMONSET
+              value: {{ include "cgwarden.name" . }}
             # A long sort of the history needs somewhere to spill.
             - name: SQLITE_TMPDIR
               value: /var/lib/cgwarden
@@ -65,11 +67,14 @@ spec:
           volumeMounts:
             # Control writes no limit there: only brakes, and memory.reclaim ahead of a shrink.
             - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: {{ not .Values.control }} }
+            # Programs that are pinned there note what ends between two agents.
+            - { name: bpf, mountPath: /sys/fs/bpf }
             - { name: config, mountPath: /etc/cgwarden, readOnly: true }
             - { name: state, mountPath: /var/lib/cgwarden }
             - { name: socket, mountPath: /run/cgwarden }
       volumes:
         - { name: cgroups, hostPath: { path: /sys/fs/cgroup, type: Directory } }
+        - { name: bpf, hostPath: { path: /sys/fs/bpf, type: Directory } }
         - { name: config, configMap: { name: {{ include "cgwarden.name" . }} } }
         - { name: state, hostPath: { path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate } }
         - { name: socket, emptyDir: {} }

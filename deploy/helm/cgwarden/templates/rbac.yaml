@@ -14,6 +14,8 @@ rules:
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
   - { apiGroups: [""], resources: [nodes], verbs: [get] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create] }
+  # An agent that stops asks whether another will follow.
+  - { apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ include "cgwarden.name" . }}], verbs: [get] }
   {{- if .Values.control }}
   - { apiGroups: [""], resources: [pods/resize], verbs: [patch] }
   # For the note of a first size. The admission policy allows no other change.
