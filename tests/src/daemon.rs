@@ -105,6 +105,11 @@ impl Daemon {
         self.process.is_running()
     }
 
+    /// Whether it has a program on a tracepoint of the scheduler's that fires at a context switch.
+    pub fn has_hook(&self) -> bool {
+        has_hook(self.pid())
+    }
+
     /// Its process id.
     pub fn pid(&self) -> u32 {
         self.process.pid()
@@ -120,6 +125,13 @@ impl Drop for Daemon {
             eprintln!("--- the daemon's log\n{}", self.log());
         }
     }
+}
+
+pub(crate) fn has_hook(pid: u32) -> bool {
+    let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("the daemon runs").flatten();
+    let mut descriptors = files.flat_map(|file| fs::read_to_string(file.path()));
+    descriptors
+        .any(|it| it.contains("tp_name:\tsched_stat") || it.contains("tp_name:\tsched_switch"))
 }
 
 #[track_caller]

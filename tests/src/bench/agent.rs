@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Process, command, http, number};
+use crate::{Process, command, http, machine, number};
 
 /// The kernel's numbers for the hash and the array that keep a value for each CPU.
 const PER_CPU_MAPS: [u64; 2] = [5, 6];
@@ -32,6 +32,7 @@ impl Agent {
     pub fn start_by(prepare: impl FnOnce(&str) -> Command, config: &str, flags: &str) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder can be made");
         let [file, socket] = ["config.toml", "api.sock"].map(|name| folder.path().join(name));
+        let config = format!("accounting.pin = {}\n{config}", machine().is_guest);
         fs::write(&file, config).expect("a temporary folder is writable");
         let mut process = Process::spawn(prepare(&format!(
             "cgwarden daemon --config {file:?} --socket {socket:?} --state-dir {:?} {flags}",
@@ -41,11 +42,32 @@ impl Agent {
         Self { process, folder }
     }
 
+    /// The body of its answer.
+    pub fn get(&self, route: &str) -> String {
+        let socket = UnixStream::connect(self.folder.path().join("api.sock"));
+        http::exchange(socket.expect("the daemon listens"), route).expect("the daemon answers").1
+    }
+
+    /// Whether it has a program that runs at a context switch.
+    pub fn has_hook(&self) -> bool {
+        crate::daemon::has_hook(self.process.pid())
+    }
+
+    /// The share of a CPU that it takes its hook to cost, while that is attached.
+    pub fn hook_share(&self) -> f64 {
+        let hook = self.last_pass()["health"]["hook"].take();
+        hook["cost_ns"].as_f64().filter(|_| hook["attached"] == true).unwrap_or(0.0) / 1e9
+    }
+
+    /// All that it has sent to a disk.
+    pub fn written_bytes(&self) -> u64 {
+        let io = fs::read_to_string(format!("/proc/{}/io", self.process.pid()));
+        fields(&io.expect("the daemon runs"))["write_bytes"]
+    }
+
     /// The last snapshot, without its cgroups. Panics if eBPF has given way to the files.
     fn last_pass(&self) -> Value {
-        let socket = UnixStream::connect(self.folder.path().join("api.sock"));
-        let answer = http::exchange(socket.expect("the daemon listens"), "/v1/snapshot?cgroup=/-");
-        let (_, body) = answer.expect("the daemon answers");
+        let body = self.get("/v1/snapshot?cgroup=/-");
         let snapshot: Value = serde_json::from_str(&body).expect("a snapshot is JSON");
         assert!(snapshot["health"]["fallback"].is_null(), "{snapshot}");
         assert_eq!(snapshot["health"]["cgroups_on_files"], 0, "{snapshot}");

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use cgwarden_tests::{Cgroup, Daemon, cgwarden, stat};
+use cgwarden_tests::{Cgroup, cgwarden, stat};
 
 #[test]
 fn a_machine_without_cgroups_has_nothing_to_compare() {
@@ -64,15 +64,10 @@ mod linux_5_10 {
     }
 
     #[test]
-    fn hybrid_does_not_hide_real_time_by_moving_it_to_the_files() {
+    fn hybrid_has_real_time_from_the_kernel_s_totals() {
         let cgroup = Cgroup::new("fifo");
         let _spinner = cgroup.start("workload spin --fifo");
-        let diff = || cgwarden(&format!("diff {cgroup} --duration 500ms"));
 
-        diff().exits(1).prints("DISAGREE").prints("SCHED_FIFO").complains("read from their files");
-
-        let mut daemon = Daemon::start("accounting.detail_interval = '200ms'");
-        daemon.wait_for_log("does not trace real-time tasks");
-        diff().exits(2).prints("same source").complains(&format!("{cgroup}: its CPU time is read"));
+        cgwarden(&format!("diff {cgroup} --duration 500ms")).succeeds();
     }
 }

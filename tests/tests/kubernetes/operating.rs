@@ -125,8 +125,11 @@ fn one_value_pauses_it_and_neither_a_kill_nor_an_uninstall_leaves_a_brake() {
     on_node("systemctl kill -s CONT kubelet");
     await_brakes("the next agent has set them", true);
 
+    let pins = || on_node("ls /sys/fs/bpf/cgwarden");
+    assert_ne!(pins(), "");
     run(&format!("helm uninstall {RELEASE} --namespace {RELEASE}")).succeeds();
     await_brakes("the last guardian has lifted them", false);
+    patiently("the last agent has left no program", || pins().is_empty().then_some(()));
     assert_ne!(pod.read("memory.max"), (64 << 20).to_string());
     plugin("restore --all --dry-run").succeeds().prints("default/left/app from memory=");
     plugin("restore left").succeeds();

@@ -53,9 +53,10 @@ fn no_record_is_lost_and_no_counter_doubled_and_a_late_name_reaches_its_record()
     assert_eq!([&late["pod_static"], &late["incomplete"]], [true, false]);
     agent.exec("resize default/static-node/app --set memory=64Mi").exits(1).complains("static");
     on_node(&format!("rm {STATIC_POD}"));
-    assert!((after - before).abs() < 1e-5, "{before} became {after}");
+    assert_eq!(after.to_bits(), before.to_bits(), "{before} became {after}");
     for pod in [&seen, &unseen] {
-        assert_eq!(agent.records(&format!("default/{}/app", pod.0)).len(), 1, "{}", pod.0);
+        let records = agent.records(&format!("default/{}/app", pod.0));
+        assert!(records.len() == 1 && records[0]["incomplete"] == false, "{records:?}");
     }
 }
 

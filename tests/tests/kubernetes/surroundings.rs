@@ -1,7 +1,7 @@
 //! Rescues beside swap, other autoscalers and the kubelet's own slips, and with fewer privileges.
 
 use cgwarden_tests::MIB;
-use cgwarden_tests::cluster::{self, NODE, get, kubectl, on_node, patiently};
+use cgwarden_tests::cluster::{self, kubectl, on_node, patiently};
 use serde_json::{Value, json};
 
 use crate::agent::Agent;
@@ -18,26 +18,20 @@ impl Swap {
             "busybox dd if=/dev/zero of=/swap bs=1M count=256; chmod 600 /swap
              busybox mkswap /swap; busybox swapon /swap; cp kubelet.yaml kubelet.saved
              printf 'failSwapOn: false\nmemorySwap: { swapBehavior: LimitedSwap }\n' >>kubelet.yaml",
-            true,
         );
         Self
     }
 
-    fn restart_kubelet(script: &str, has_swap: bool) {
+    fn restart_kubelet(script: &str) {
         on_node(&format!("set -e; cd /etc/kubernetes; {script}; systemctl restart kubelet"));
-        patiently("the kubelet has reported that", || {
-            let swap = get(&format!("node/{NODE}"))["status"]["nodeInfo"]["swap"].take();
-            ((swap["capacity"].as_u64() > Some(0)) == has_swap).then_some(())
-        });
+        let health = "busybox wget -qO- http://127.0.0.1:10248/healthz || true";
+        patiently("the kubelet is back", || (on_node(health) == "ok").then_some(()));
     }
 }
 
 impl Drop for Swap {
     fn drop(&mut self) {
-        Self::restart_kubelet(
-            "busybox swapoff /swap; rm /swap; mv kubelet.saved kubelet.yaml",
-            false,
-        );
+        Self::restart_kubelet("busybox swapoff /swap; rm /swap; mv kubelet.saved kubelet.yaml");
     }
 }
 

@@ -8,11 +8,27 @@ use cgwarden_tests::{Cgroup, Process, command, repetitions};
 
 #[test]
 fn cpu_time_is_exact_with_every_core_busy_and_cgroups_coming_and_going() {
+    assert_exact("calculator = 'ebpf'");
+}
+
+#[test]
+fn so_it_is_without_the_hook() {
+    assert_exact("hook_budget = '0%', interval = '10ms'");
+}
+
+#[test]
+fn and_with_the_hook_beside_the_totals() {
+    assert_exact("hook_budget = '100%', interval = '10ms', detail_interval = '10ms'");
+}
+
+fn assert_exact(accounting: &str) {
     let subtree = Cgroup::new("cgwarden-test");
     let folder = tempfile::tempdir().unwrap();
     let socket = folder.path().join("api.sock");
+    let config = folder.path().join("config.toml");
+    std::fs::write(&config, format!("accounting = {{ pin = false, {accounting} }}")).unwrap();
     let flags = format!(
-        "--calculator ebpf --hierarchy v2 --subtree {subtree} --socket {} --state-dir {:?}",
+        "--config {config:?} --hierarchy v2 --subtree {subtree} --socket {} --state-dir {:?}",
         socket.display(),
         folder.path()
     );

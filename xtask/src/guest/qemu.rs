@@ -106,6 +106,7 @@ impl Boot<'_> {
         let Guest { layout, root, .. } = self.guest;
         let systemd = if root.is_some() && *layout != "v2" { SYSTEMD_ON_V1 } else { "" };
         let mut qemu = tools.machine(2048);
+        qemu.args(["-smp", &format!("2,maxcpus={}", self.guest.possible_cpus)]);
         qemu.current_dir(dir)
             .args(["-serial", "stdio"])
             .args(["-drive", &format!("id=data,file=data,format=raw,if=none,{disk}")])

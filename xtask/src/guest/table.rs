@@ -20,6 +20,7 @@ pub const GUESTS: &[Guest] = &[
     Guest::new("5.10", LINUX_5_10, "v2", &["rig::", "accounting::"]),
     Guest::new("6.1", LINUX_6_1, "v2", &["rig::", "accounting::"]),
     Guest::new("newest", NEWEST, "v2", &["rig::", "accounting::"]),
+    Guest { possible_cpus: 255, ..Guest::new("many-cpus", LINUX_6_12, "v2", &[]) },
     Guest::new("systemd", LINUX_6_12, "v2", &["systemd::"]).on(RootDisk::Systemd, "systemd"),
     Guest::new("systemd-v1", LINUX_6_1, "hybrid", &[]).on(RootDisk::Systemd, "systemd"),
     Guest::new("programs", LINUX_6_12, "v2", &["programs::redis", "programs::nginx"])
@@ -38,6 +39,7 @@ const SCOPES: &[(&str, &[&str])] = &[
     ("since_6_1", &["6.1", "6.12", "newest", "v1"]),
     ("since_6_12", &["6.12", "newest"]),
     ("newest", &["newest"]),
+    ("many_cpus", &["many-cpus"]),
     ("systemd", &["systemd", "systemd-v1"]),
     ("programs", &["programs"]),
     ("engines", &["engines", "engines-v1"]),
@@ -56,6 +58,8 @@ pub struct Guest {
     pub kernel: Kernel,
     /// The cgroup layout that its init mounts.
     pub layout: &'static str,
+    /// Two are present. The kernel keeps its per-CPU data for all that could be plugged in.
+    pub possible_cpus: u32,
     /// With one it boots Debian with systemd.
     pub root: Option<RootDisk>,
     /// With one it runs only the tests in a module of that name.
@@ -70,7 +74,7 @@ impl Guest {
         layout: &'static str,
         usual_tests: &'static [&'static str],
     ) -> Self {
-        Self { name, kernel, layout, root: None, subject: None, usual_tests }
+        Self { name, kernel, layout, possible_cpus: 2, root: None, subject: None, usual_tests }
     }
 
     const fn on(self, root: RootDisk, subject: &'static str) -> Self {

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use cgwarden_tests::{Cgroup, machine, run};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 
-const LEFTOVERS: &str = "/run/cgwarden /var/lib/cgwarden /etc/cgwarden /tmp/* /dev/shm/* /data/*";
+const LEFTOVERS: &str =
+    "/sys/fs/bpf/cgwarden /run/cgwarden /var/lib/cgwarden /etc/cgwarden /tmp/* /dev/shm/* /data/*";
 
 /// Whether systemd is the guest's init. Jobs, and the units that they start, are then in
 /// `test.slice`.

@@ -1,12 +1,30 @@
 use std::time::Duration;
 
-use cgwarden_tests::{Cgroup, cgwarden, eventually, number, repetitions, stat};
+use cgwarden_tests::{Cgroup, Daemon, cgwarden, eventually, number, repetitions, stat};
 
-use super::ebpf_daemon;
+use super::{WITHOUT_HOOK, ebpf_daemon};
 
 #[test]
 fn every_kind_of_workload_is_counted_to_the_microsecond() {
     let _daemon = ebpf_daemon();
+    assert_every_kind_is_counted();
+}
+
+#[test]
+fn so_it_is_with_no_program_at_a_context_switch_and_real_time_too() {
+    let daemon = Daemon::start(WITHOUT_HOOK);
+    let real_time = Cgroup::new("fifo");
+    real_time.run("workload spin --fifo --cpu 100ms").succeeds();
+
+    // Nothing has read its file, which would bring the kernel's total up to date.
+    let unasked = || Daemon::get(&format!("/v1/snapshot?cgroup={real_time}"))["cgroups"][0].clone();
+    eventually("a regular pass has it", || unasked()["cpu_usage_ns"].as_u64() >= Some(100_000_000));
+    real_time.assert_counted_exactly("");
+    assert_every_kind_is_counted();
+    assert!(!daemon.has_hook());
+}
+
+fn assert_every_kind_is_counted() {
     let scale = repetitions(1, 10);
     let parent = Cgroup::new("exact");
     let workloads = [

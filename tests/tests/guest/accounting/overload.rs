@@ -92,16 +92,13 @@ mod linux_5_10 {
 
     #[test]
     fn real_time_tasks_are_right_under_hybrid() {
-        let mut daemon = Daemon::start("accounting.detail_interval = '200ms'");
+        let _daemon = Daemon::start(super::super::WITH_HOOK);
         let (cgroup, bystander) = (Cgroup::new("fifo"), Cgroup::new("fair"));
         bystander.run("workload spin --cpu 20ms").succeeds();
 
         cgroup.run("workload spin --fifo --cpu 300ms").succeeds();
 
-        daemon.wait_for_log("does not trace real-time tasks");
-        let (row, kernel) = cgroup.stat_while_quiet("", Cgroup::cpu_time);
-        assert_eq!(row["cpu_source"], "cgroupfs");
-        assert_eq!(u128::from(number(&row, "cpu_usage_ns")), kernel.as_nanos());
+        cgroup.assert_counted_exactly("");
         bystander.assert_counted_exactly("");
     }
 }

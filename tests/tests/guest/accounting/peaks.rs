@@ -2,6 +2,8 @@ use std::time::{Duration, Instant};
 
 use cgwarden_tests::{Cgroup, Daemon, MIB, eventually, eventually_some, number, stat};
 
+use super::BOTH_MODES;
+
 const WINDOW: Duration = Duration::from_secs(4);
 
 /// What `look` sees after a spike. A guest that outlasts the window has shown nothing, and tries again.
@@ -15,9 +17,14 @@ fn after_spike<T>(cgroup: &Cgroup, mib: u64, look: impl Fn() -> T) -> T {
 
 #[test]
 fn a_short_spike_shows_in_the_window_also_below_an_earlier_one() {
+    BOTH_MODES.into_iter().for_each(assert_spikes_show);
+}
+
+fn assert_spikes_show(mode: &str) {
     // No regular pass can happen upon a spike, so only the kernel programs can see it.
-    let _daemon =
-        Daemon::start(&format!("[accounting]\ninterval = '1h'\npeak_window = '{WINDOW:?}'"));
+    let _daemon = Daemon::start(&format!(
+        "{mode}\naccounting.interval = '1h'\naccounting.peak_window = '{WINDOW:?}'"
+    ));
     let parent = Cgroup::new("spiky");
     let cgroup = parent.child("child");
     let _floor = cgroup.start("workload hold --mib 8");

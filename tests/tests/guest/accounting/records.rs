@@ -7,17 +7,35 @@ use cgwarden_tests::{
 };
 use serde_json::json;
 
-use super::ebpf_daemon;
+use super::{BOTH_MODES, WITHOUT_HOOK, ebpf_daemon};
 
 #[test]
 fn every_short_life_has_a_record_and_they_add_up_to_the_parent() {
-    let mut daemon = Daemon::start("");
-    let parent = Cgroup::new("churn");
-    let count = repetitions(200, 2000);
+    for mode in BOTH_MODES {
+        let mut daemon = Daemon::start(mode);
+        let (parent, count) = (Cgroup::new("churn"), repetitions(200, 2000));
 
-    churn(&parent, count);
-    daemon.stop().succeeds();
+        churn(&parent, count);
+        daemon.stop().succeeds();
 
+        assert_records_add_up(&parent, count);
+    }
+}
+
+#[test]
+fn without_the_hook_a_tree_that_its_cache_keeps_dying_has_exact_records() {
+    let _daemon = Daemon::start(&format!("{WITHOUT_HOOK}\naccounting.interval = '1h'"));
+    let top = Cgroup::new("dying");
+    let job = top.child("job");
+    job.run("sh -c 'echo kept >/dev/shm/kept; workload spin --cpu 50ms'").succeeds();
+
+    top.remove();
+
+    let [top, job] = [&top, &job].map(record).map(|it| number(&it, "cpu_usage_ns"));
+    assert!(top == job && job > 50_000_000, "{top} and {job}");
+}
+
+pub fn assert_records_add_up(parent: &Cgroup, count: usize) {
     let records = history(parent.path());
     let ids: BTreeSet<_> = records.iter().map(|record| number(record, "cgroup_id")).collect();
     assert_eq!((records.len(), ids.len()), (count, count));
@@ -32,7 +50,7 @@ fn every_short_life_has_a_record_and_they_add_up_to_the_parent() {
 }
 
 /// Makes `count` short-lived children, in batches that even a slow guest ends in good time.
-fn churn(parent: &Cgroup, count: usize) {
+pub fn churn(parent: &Cgroup, count: usize) {
     for _ in 0..count / 200 {
         run(&format!("workload churn --count 200 {}", parent.dir("cpuacct").display())).succeeds();
     }

@@ -22,6 +22,18 @@ fn a_container_past_its_threshold_grows_and_its_slack_goes_back_to_the_floor() {
     eventually("it is at its floor", || cgroup.memory_limit() == Some(32 * MIB));
 }
 
+/// No pass comes that could see it. On v1 there is no brake either, so only the tick can.
+#[test]
+fn without_the_hook_a_threshold_still_raises_an_alarm() {
+    let _daemon = Daemon::start("accounting = { hook_budget = '0%', interval = '1h' }");
+
+    cgwarden("run --set memory=64Mi --autoscale memory=512Mi -- workload spike --mib 160")
+        .succeeds();
+
+    let rescues = cgwarden("events --kind resized --json").succeeds().json();
+    assert!(rescues.iter().any(|it| it["readings"]["alarm_to_limit_ns"].is_u64()), "{rescues:?}");
+}
+
 #[test]
 fn a_dry_run_logs_the_same_decisions_and_writes_nothing() {
     let rule =

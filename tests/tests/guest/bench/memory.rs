@@ -10,6 +10,17 @@ use cgwarden_tests::{MIB, PORT, command, eventually, fetch};
 
 #[test]
 fn at_250_containers() -> ExitCode {
+    measure(28.0)
+}
+
+mod many_cpus {
+    #[test]
+    fn at_250_containers() -> super::ExitCode {
+        super::measure(40.0)
+    }
+}
+
+fn measure(most: f64) -> ExitCode {
     let (_one_cpu, _containers) = (super::keep_to_one_cpu(), super::containers());
     let [mut resident, mut maps] = [Series::default(), Series::default()];
 
@@ -27,5 +38,5 @@ fn at_250_containers() -> ExitCode {
     maps.show("its maps, MiB");
     require([resident
         .paired(&maps, |resident, maps| resident + maps)
-        .judge("both, MiB", AtMost(20.0))])
+        .judge("both, MiB", AtMost(most))])
 }

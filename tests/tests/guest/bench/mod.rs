@@ -1,6 +1,7 @@
 //! Costs that need the memory controller. A guest may be emulated, so only their ratios count.
 
 mod drain;
+mod hook;
 mod memory;
 mod peers;
 mod programs;

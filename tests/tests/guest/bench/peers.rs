@@ -15,7 +15,9 @@ const ROUNDS: usize = 3;
 /// In seconds. At less, the peers cannot keep up in an emulated guest.
 const INTERVAL: u64 = 2;
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
-const WARM_UP: Duration = Duration::from_secs(10);
+
+/// The daemon has judged its hook by then.
+const WARM_UP: Duration = Duration::from_secs(12);
 
 /// Two scrapes, and a whole number of every period that the daemon has.
 const WINDOW: Duration = Duration::from_secs(30);
@@ -81,6 +83,6 @@ fn at_250_containers() -> ExitCode {
     below.show("below");
     require([
         cadvisor.over(&ours).judge("times cheaper than cAdvisor", AtLeast(30.0)),
-        below.over(&ours).judge("times cheaper than below", AtLeast(30.0)),
+        below.over(&ours).judge("times cheaper than below", AtLeast(40.0)),
     ])
 }

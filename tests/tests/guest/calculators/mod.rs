@@ -2,6 +2,7 @@
 
 mod cost;
 mod default;
+mod governor;
 mod procfs;
 mod reload;
 

@@ -2,14 +2,19 @@
 
 use std::fs;
 
-use cgwarden_tests::{Cgroup, Daemon, events, history, number, record, stat};
+use cgwarden_tests::{
+    Cgroup, Daemon, Signal, cgwarden, events, eventually, history, number, record, run, stat,
+};
 use serde_json::json;
 
 use super::column;
 
 #[test]
-fn what_ended_during_a_crash_is_incomplete_and_the_gap_is_an_event() {
+fn without_bpffs_what_ended_during_a_crash_is_incomplete_and_the_gap_is_an_event() {
+    run("mount -t tmpfs -o ro tmpfs /sys/fs/bpf").succeeds();
     let mut daemon = Daemon::start("");
+    daemon.wait_for_log("nothing can be pinned");
+    cgwarden("doctor").prints("Mount bpffs");
     let (doomed, survivor) = (Cgroup::new("doomed"), Cgroup::new("survivor"));
     let before = stat("");
     // Passes are stored in order, so with this record the two above have been noted.
@@ -40,7 +45,7 @@ fn what_ended_during_a_crash_is_incomplete_and_the_gap_is_an_event() {
 #[test]
 fn a_clean_stop_stores_what_has_ended_and_the_readings_of_the_rest() {
     let older = Cgroup::new("older");
-    let mut daemon = Daemon::start("");
+    let mut daemon = Daemon::start("accounting.pin = false");
     older.run("workload spin --cpu 50ms").succeeds();
     let brief = Cgroup::new("brief").to_string();
 
@@ -67,4 +72,53 @@ fn a_stop_stores_what_waited_for_the_state_file_or_says_that_it_is_lost() {
     daemon.stop().succeeds();
 
     assert_eq!(column(&history(&brief), "incomplete"), json!([false]));
+}
+
+/// The names of the programs that the kernel holds.
+fn loaded() -> Vec<String> {
+    let all = fs::read_to_string("/proc/kallsyms").unwrap();
+    let names = all
+        .lines()
+        .filter_map(|line| line.split_once("bpf_prog_").filter(|_| line.ends_with("[bpf]")));
+    names.map(|(_, name)| name.to_owned()).collect()
+}
+
+#[test]
+fn only_programs_for_rare_events_are_left_and_unload_or_an_interrupt_removes_those() {
+    let has = |name: &str| loaded().iter().any(|it| it.contains(name));
+    let mut daemon = Daemon::start("");
+    assert!(has("sched_stat_runtime"));
+
+    daemon.kill();
+    eventually("the others have gone", || !["sched_", "hrtimer", "reclaim"].into_iter().any(has));
+    cgwarden("unload --dry-run").succeeds().prints("would remove /sys/fs/bpf/cgwarden/");
+    assert!(has("cgroup_rmdir") && has("mark_victim"));
+    cgwarden("unload").succeeds();
+    eventually("all have gone", || !has("cgroup_rmdir") && !has("mark_victim"));
+
+    daemon.restart();
+    daemon.signal(Signal::INT);
+    eventually("it has left nothing", || !daemon.is_running() && !has("cgroup_rmdir"));
+}
+
+#[test]
+fn what_finds_no_room_between_two_daemons_is_counted_and_an_older_cgroup_keeps_what_was_known() {
+    let older = Cgroup::new("older");
+    older.run("workload spin --cpu 50ms").succeeds();
+    let mut daemon = Daemon::start("");
+    daemon.stop().succeeds();
+
+    older.remove();
+    let brief = Cgroup::new("crowd").dir("cpuacct").with_file_name("brief");
+    // The kernel keeps 4,096, and two are taken. A host has each of those in all its hierarchies.
+    for _ in 0..4_100 {
+        fs::create_dir(&brief).and_then(|()| fs::remove_dir(&brief)).unwrap();
+    }
+    daemon.restart();
+
+    daemon.wait_for_log("removals and OOM kills found no room");
+    let lost = number(&Daemon::get("/v1/snapshot")["health"], "lost_events");
+    assert!((6..=12).contains(&lost), "{lost}");
+    let record = record(&older);
+    assert!(record["incomplete"] == false && record["cpu_user_ns"].is_u64(), "{record}");
 }

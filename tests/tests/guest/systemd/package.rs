@@ -172,6 +172,7 @@ fn the_deb_installs_a_unit_under_which_every_feature_works() {
 
     a_unit_grows_through_an_upgrade();
     assert_ne!(main_pid(), before);
+    installed("unload --dry-run").succeeds().prints("would remove");
     assert_eq!(fs::read_to_string(Daemon::CONFIG).unwrap(), RULES);
     installed("history --oom").succeeds().prints("/cgwarden/leak");
 
@@ -193,5 +194,6 @@ fn the_deb_installs_a_unit_under_which_every_feature_works() {
     ] {
         assert!(Path::new(path).symlink_metadata().is_err(), "{path} is left");
     }
+    run("cgwarden unload --dry-run").prints("nothing is left");
     assert_eq!(fetch(PORT, "/readyz"), None);
 }

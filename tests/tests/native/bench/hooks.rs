@@ -6,9 +6,7 @@ use std::{fs, thread};
 
 use cgwarden_tests::bench::Target::AtMost;
 use cgwarden_tests::bench::{Agent, interleave, require};
-use cgwarden_tests::{Cgroup, run};
-
-use super::{agent_for, empty_program};
+use cgwarden_tests::{eventually, run};
 
 /// The kernel goes on attaching or freeing programs for a moment after it has been asked to.
 const SETTLING: Duration = Duration::from_millis(100);
@@ -33,37 +31,26 @@ fn printed_by(workload: &str) -> f64 {
 #[test]
 fn a_pipe_ping_pong() -> ExitCode {
     let switch = || printed_by("switches --rounds 40000");
-    let on_v2 = || Agent::start("", "--hierarchy v2");
-    let [none, empty, ours, ours_on_v2] = interleave(
-        201,
-        [
-            &mut || under((), switch),
-            &mut || under(empty_program::attach(), switch),
-            &mut || under(agent(), switch),
-            &mut || under(on_v2(), switch),
-        ],
+    let by_default = agent();
+    eventually("the default daemon has no program at a switch", || {
+        switch();
+        !by_default.has_hook()
+    });
+    drop(by_default);
+
+    // That is the state of a daemon with no budget, which need not settle anew for each round.
+    let with_budget = |percent| Agent::start(&format!("accounting.hook_budget = '{percent}%'"), "");
+    let [none, settled, hooked] = interleave(
+        101,
+        [&mut || under((), switch), &mut || under(with_budget(0), switch), &mut || {
+            under(with_budget(100), switch)
+        }],
     );
-    none.show("a context switch with no program, ns");
-    empty.show("with an empty program, ns");
-    ours.show("with cgwarden, ns");
-    ours.percent_above(&none).show("cgwarden against no program, % slower");
-    // A hybrid host counts each switch twice, once for each hierarchy.
-    ours_on_v2.percent_above(&none).show("on cgroup v2 alone, % slower");
-    ours_on_v2.percent_above(&empty).show("on v2 alone against an empty program, % slower");
-    let hook = ours_on_v2.paired(&none, |ours, none| ours - none);
-    hook.show("on v2 alone against no program, ns more");
 
-    let subtree = Cgroup::new("cgwarden-bench");
-    let _cgroups = subtree.children(1_000);
-    let [drained, polled] = ["hybrid", "cgroupfs"].map(|name| agent_for(&subtree, name));
-    let [drain, poll] = interleave(15, [&mut || drained.pass_time(), &mut || polled.pass_time()]);
-    drain.show("a pass over 1,000 cgroups with eBPF, ms");
-    poll.show("with the cgroupfs calculator, ms");
-    let crossover = (poll.median() - drain.median()) * 1e6 / hook.median();
-    println!("polling them is cheaper from {crossover:.0} context switches a second");
-
-    let against_empty = ours.percent_above(&empty);
-    require([against_empty.judge("cgwarden against an empty program, % slower", AtMost(3.0))])
+    none.show("a context switch with no agent, ns");
+    hooked.paired(&none, |hooked, none| hooked - none).show("with the hook held attached, ns more");
+    hooked.percent_above(&none).show("the same, % slower");
+    require([settled.percent_above(&none).judge("with the daemon settled, % slower", AtMost(1.0))])
 }
 
 #[test]

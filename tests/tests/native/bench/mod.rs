@@ -1,8 +1,8 @@
 //! Costs that can be measured by observing alone.
 
-mod empty_program;
 mod hooks;
 mod passes;
+mod store;
 mod yarn;
 
 use cgwarden_tests::Cgroup;

@@ -1,10 +1,10 @@
-//! How the agent's cost grows with the cgroups and the CPUs.
+//! How the agent's cost grows with the cgroups.
 
-use std::fs;
 use std::process::ExitCode;
+use std::time::Instant;
 
-use cgwarden_tests::bench::Target::AtMost;
-use cgwarden_tests::bench::{Agent, Series, require};
+use cgwarden_tests::bench::Target::{AtLeast, AtMost};
+use cgwarden_tests::bench::{Series, interleave, require};
 use cgwarden_tests::{Cgroup, MIB};
 
 use super::agent_for;
@@ -35,13 +35,20 @@ fn from_a_thousand_cgroups_to_ten_thousand() -> ExitCode {
 }
 
 #[test]
-fn the_maps_at_64_cpus() -> ExitCode {
-    let possible = fs::read_to_string("/sys/devices/system/cpu/possible").expect("/sys is mounted");
-    let last_cpu = possible.trim().rsplit(['-', ',']).next().and_then(|it| it.parse::<u64>().ok());
-    let more_cpus = 63_u64.saturating_sub(last_cpu.expect("the list ends in a number"));
+fn stat_of_one_among_25_000() -> ExitCode {
+    let subtree = Cgroup::new("cgwarden-bench");
+    let cgroups = subtree.children(25_000);
+    let agent = agent_for(&subtree, "hybrid");
+    let time = |cgroup: &Cgroup| {
+        let began = Instant::now();
+        let answer = agent.get(&format!("/v1/snapshot?fresh=true&cgroup={cgroup}"));
+        assert!(answer.contains(r#""cpu_source":"ebpf""#));
+        began.elapsed().as_secs_f64() * 1e3
+    };
 
-    let bytes = Agent::start("accounting.map_capacity = 4096", "").map_bytes(more_cpus);
+    let [one, all] = interleave(15, [&mut || time(&cgroups[12_345]), &mut || time(&subtree)]);
 
-    let mib = Series(vec![bytes as f64 / MIB as f64]);
-    require([mib.judge("maps for 4,096 cgroups at 64 CPUs, MiB", AtMost(16.0))])
+    one.show("fresh readings of one, ms");
+    all.show("of all, ms");
+    require([all.over(&one).judge("times less", AtLeast(20.0))])
 }
