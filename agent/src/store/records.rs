@@ -110,7 +110,9 @@ impl Store {
         record.last.started_at = record.last.started_at.or(noted_start);
         if let Some(known) = self.incomplete(&record)? {
             // The kernel has kept its end, but only a daemon knew its names and read its files.
-            record.last.readings.fill_from(&known.readings);
+            let readings = &mut record.last.readings;
+            readings.memory_split = readings.memory_split.or(known.readings.memory_split);
+            readings.need = known.readings.need.or(readings.need);
             record.last.identity = known.identity.or(record.last.identity);
             record.last.started_at = record.last.started_at.or(known.started_at);
         }

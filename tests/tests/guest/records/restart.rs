@@ -110,7 +110,7 @@ fn what_finds_no_room_between_two_daemons_is_counted_and_an_older_cgroup_keeps_w
 
     older.remove();
     let brief = Cgroup::new("crowd").dir("cpuacct").with_file_name("brief");
-    // The kernel keeps 4,096, and two are taken. A host has each of those in all its hierarchies.
+    // The kernel keeps 4,096. The two above have taken a place for each of their hierarchies.
     for _ in 0..4_100 {
         fs::create_dir(&brief).and_then(|()| fs::remove_dir(&brief)).unwrap();
     }
@@ -120,5 +120,5 @@ fn what_finds_no_room_between_two_daemons_is_counted_and_an_older_cgroup_keeps_w
     let lost = number(&Daemon::get("/v1/snapshot")["health"], "lost_events");
     assert!((6..=12).contains(&lost), "{lost}");
     let record = record(&older);
-    assert!(record["incomplete"] == false && record["cpu_user_ns"].is_u64(), "{record}");
+    assert!(record["incomplete"] == false && record["memory_anon_bytes"].is_u64(), "{record}");
 }
