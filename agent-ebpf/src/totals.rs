@@ -2,7 +2,8 @@
 //!
 //! cgroup2 counts each cgroup's own tasks on each CPU, and adds that up the tree when someone reads a
 //! `cpu.stat`. v1 counts on each CPU in every ancestor. Time only moves upwards, and here the upper
-//! counter is always read first, so a race can make a total too low but never too high.
+//! counter is always read first, so a race makes a total too low. To make it too high, a flush would have to
+//! stall between two neighbouring stores for as long as both reads take.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};

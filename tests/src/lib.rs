@@ -22,7 +22,7 @@ mod wait;
 pub use self::cgroup::Cgroup;
 pub use self::daemon::Daemon;
 pub use self::http::{Metrics, PORT, fetch};
-pub use self::machine::{Hierarchy, Layout, Machine, machine, repetitions};
+pub use self::machine::{Hierarchy, Layout, Machine, keep_to_one_cpu, machine, repetitions};
 pub use self::outage::BpfOutage;
 pub use self::output::Output;
 pub use self::past::{events, history, record};

@@ -114,3 +114,19 @@ fn kernel_version() -> (u32, u32) {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse);
     numbers.next().zip(numbers.next()).expect("a kernel release starts with two numbers")
 }
+
+/// Keeps a guest's second CPU offline until what it returns is dropped.
+pub fn keep_to_one_cpu() -> impl Drop {
+    struct Unplugged;
+
+    impl Drop for Unplugged {
+        fn drop(&mut self) {
+            std::fs::write(SECOND_CPU, "1").expect("a guest's CPUs can be switched");
+        }
+    }
+
+    const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
+    assert!(machine().is_guest);
+    std::fs::write(SECOND_CPU, "0").expect("a guest's CPUs can be switched");
+    Unplugged
+}

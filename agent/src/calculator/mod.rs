@@ -53,7 +53,7 @@ pub trait Calculator: Send {
     }
 
     /// Comes before each pass.
-    fn follow(&mut self, _: Orders) {}
+    fn follow(&mut self, _: Orders, _awaits_record: &dyn Fn(Key) -> bool) {}
 
     /// Thresholds on memory, once for each load of the programs. [`Self::wakeup`] is then new too.
     fn take_alarms(&mut self) -> Option<Alarms> {

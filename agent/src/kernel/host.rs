@@ -1,5 +1,6 @@
 //! Facts about the machine, and its clocks.
 
+use std::fs;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -85,6 +86,12 @@ pub fn charges_maps_to_memlock() -> bool {
 /// The CPUs that are online, whatever this process's own affinity or quota.
 pub fn cpus() -> u64 {
     aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64)
+}
+
+/// Whether one that is plugged in has been turned off, as with SMT.
+pub fn has_offline_cpu() -> bool {
+    let cpus = fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten();
+    cpus.flat_map(|it| fs::read_to_string(it.path().join("online"))).any(|it| it.trim() == "0")
 }
 
 pub fn cpu_capacity() -> Millicores {

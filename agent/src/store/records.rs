@@ -113,6 +113,12 @@ impl Store {
             let readings = &mut record.last.readings;
             readings.memory_split = readings.memory_split.or(known.readings.memory_split);
             readings.need = known.readings.need.or(readings.need);
+            // Nobody has seen what it needed after that.
+            if let (Some(need), Some(peak)) =
+                (&mut readings.need, readings.memory.and_then(|it| it.peak))
+            {
+                need.peak_error = need.peak_error.max(peak.saturating_sub(need.peak));
+            }
             record.last.identity = known.identity.or(record.last.identity);
             record.last.started_at = record.last.started_at.or(known.started_at);
         }

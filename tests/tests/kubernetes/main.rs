@@ -6,6 +6,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod agent;
+mod bench;
 mod bounds;
 mod bursts;
 mod chart;

@@ -28,11 +28,14 @@ impl Bench {
                 && (self.filters.is_empty() || self.filters.iter().any(|it| name.contains(it)))
         };
         let mut binaries = Binaries::all()?;
-        let [units, on_host, in_guest] =
-            [checks::unit_benches()?, binaries.tests_in("native")?, binaries.tests_in("guest")?]
+        let [native, guest, kubernetes] =
+            ["native", "guest", "kubernetes"].map(|suite| binaries.tests_in(suite));
+        let [units, on_host, in_guest, in_cluster] =
+            [checks::unit_benches()?, native?, guest?, kubernetes?]
                 .map(|names| Vec::from_iter(names.into_iter().filter(is_wanted)));
-        ensure!(units.len() + on_host.len() + in_guest.len() > 0, "no benchmark matches");
-        if on_host.len() + in_guest.len() > 0 {
+        let of_the_binary = on_host.len() + in_guest.len() + in_cluster.len();
+        ensure!(units.len() + of_the_binary > 0, "no benchmark matches");
+        if of_the_binary > 0 {
             binaries.replace_agent(match self.binary {
                 Some(binary) => path::absolute(binary)?,
                 None => dist::static_binary()?,
@@ -52,6 +55,8 @@ impl Bench {
                 guests::run(&[(guest, share)], &binaries, &options, &tally, || ())?;
             }
         }
+        // One cgroup driver is enough.
+        native::in_cluster(&in_cluster, &binaries, &Options { full: false, ..options }, &tally)?;
         Ok(tally.close())
     }
 }

@@ -18,7 +18,7 @@ use self::unstored::Unstored;
 use super::digest::Digest;
 use super::{Accounting, Calculator, CalculatorError, Orders, Pass, only_part};
 use crate::kernel::bpf::{Alarms, BpfError, Event, Features, Losses, Pins, Programs, Sizes, Sweep};
-use crate::kernel::cgroupfs::{Controller, Hierarchies, Meter, Version};
+use crate::kernel::cgroupfs::{Controller, Hierarchies, Hierarchy, Meter, Version};
 use crate::kernel::host::{self, Moment};
 use crate::policy::accounting::MOST_CGROUPS;
 
@@ -97,7 +97,10 @@ impl Ebpf {
         };
         let mount_ids = accounted.iter().map(|hierarchy| hierarchy.dir(&root).id()).collect();
         let mut programs = Programs::load(accounted, sizes, pins)?;
-        let follows_totals = cpu_time == CpuTime::HookAndTotals && programs.features().totals;
+        // v1 keeps a total on each CPU, and that of one that is offline cannot be found.
+        let lacks_a_cpu = accounted.iter().any(counts_per_cpu) && host::has_offline_cpu();
+        let follows_totals =
+            cpu_time == CpuTime::HookAndTotals && programs.features().totals && !lacks_a_cpu;
         if !follows_totals {
             programs.set_hook(true)?;
         }
@@ -189,9 +192,7 @@ impl Ebpf {
         with_names: bool,
         with_totals: bool,
     ) -> Result<(), BpfError> {
-        let hierarchy = &self.hierarchies.accounted()[slot];
-        let with_v1_totals =
-            with_totals && hierarchy.version == Version::V1 && hierarchy.has(Controller::CpuAcct);
+        let with_v1_totals = with_totals && counts_per_cpu(&self.hierarchies.accounted()[slot]);
         let of = Sweep { slot, top, with_names, with_v1_totals };
         self.programs.sweep(of, |row| self.tree.swept(row))
     }
@@ -300,6 +301,9 @@ impl Ebpf {
         self.count(has_lost_events)?;
         let counted_at = if self.detached_at.is_some() { flushed_at } else { Moment::now() };
         let unlisted = self.tree.locate(self.hierarchies.subtree(), self.max_cgroups);
+        if is_first {
+            self.lost_between_daemons.0 += self.tree.removed_with_no_place();
+        }
         self.seed()?;
         let accounts = self.tree.catch_up(self.totals_count_for());
 
@@ -373,7 +377,7 @@ impl Ebpf {
                 None if self.detached_at.is_some() => self.tree.doubt_end(key),
                 None => {}
             }
-            self.unstored.add_removal(key, host::monotonic());
+            self.unstored.add_removal(key);
             if let Some(time) = self.programs.close(key) {
                 self.tree.set_own_time(key, time);
             }
@@ -396,6 +400,10 @@ impl Ebpf {
             .map(|reason| Notice::Degraded { cgroup: None, reason })
             .collect()
     }
+}
+
+fn counts_per_cpu(hierarchy: &Hierarchy) -> bool {
+    hierarchy.version == Version::V1 && hierarchy.has(Controller::CpuAcct)
 }
 
 impl Calculator for Ebpf {
@@ -421,10 +429,15 @@ impl Calculator for Ebpf {
             .map_or_else(|| self.pass(), Ok)
     }
 
-    fn follow(&mut self, orders: Orders) {
+    fn follow(&mut self, orders: Orders, awaits_record: &dyn Fn(Key) -> bool) {
         let is_pinned = self.programs.pinning().is_some_and(|it| it.is_ok());
         let stored_until = if is_pinned { orders.stored_until } else { Nanos(u64::MAX) };
-        self.unstored.forget(stored_until, &mut self.programs.journal);
+        let journal = &mut self.programs.journal;
+        let removals = self.unstored.take_removals(host::monotonic(), stored_until, awaits_record);
+        removals.for_each(|key| journal.forget_removal(key));
+        if let Some(until) = self.unstored.take_kills(stored_until) {
+            journal.forget_kills_until(until);
+        }
     }
 
     fn take_alarms(&mut self) -> Option<Alarms> {

@@ -267,9 +267,9 @@ impl Calculator for Hybrid {
         }
     }
 
-    fn follow(&mut self, orders: Orders) {
+    fn follow(&mut self, orders: Orders, awaits_record: &dyn Fn(Key) -> bool) {
         self.governor.budget = orders.hook_budget;
-        self.ebpf.iter_mut().for_each(|it| it.follow(orders));
+        self.ebpf.iter_mut().for_each(|it| it.follow(orders, awaits_record));
     }
 
     fn final_pass(&mut self, cgroup: &CgroupPath) -> Result<Pass, CalculatorError> {

@@ -80,6 +80,11 @@ impl CgroupTracker {
         self.containers = containers;
     }
 
+    /// Whether it is part of a cgroup that has no record yet.
+    pub fn has(&self, key: Key) -> bool {
+        self.by_key.contains_key(&key)
+    }
+
     /// Takes in a pass that ended at `now`. Returns what exists within the part that it covered, and
     /// what has happened.
     pub fn absorb(&mut self, pass: Pass, now: Moment) -> (Snapshot, Vec<Notice>) {

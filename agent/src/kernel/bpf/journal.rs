@@ -1,7 +1,7 @@
 //! The removals and OOM kills that the kernel keeps until the agent has stored them.
 
 use aya::maps::{HashMap, MapData, MapError, PerCpuArray, PerCpuValues};
-use cgwarden_common::maps::{Account, Ending, Key, Victim, loss};
+use cgwarden_common::maps::{Account, Ending, Key, Victim, has, loss};
 use cgwarden_common::model::Nanos;
 
 use super::{Row, batch};
@@ -78,6 +78,8 @@ impl Journal {
         {
             let own_total = self.ending(key).map_or(0, |it| it.last.reading.total_ns);
             ending.last.reading.total_ns = ending.last.reading.total_ns.max(own_total);
+            // Nobody has counted its arrivals.
+            ending.last.reading.flags &= !has::ACCOUNT;
             let (key, bytes) =
                 (bytemuck::cast::<_, u64>(key), bytemuck::cast::<_, [u8; _]>(ending));
             lost += u64::from(self.endings.insert(key, bytes, 0).is_err());

@@ -3,6 +3,8 @@
 //! Each load of the programs has a folder in bpffs. The next copies the journal into its own, and only
 //! then removes that folder, so a crash at any point loses nothing.
 
+use std::cmp::Reverse;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -21,6 +23,9 @@ pub const ALL_PINS: &str = "/sys/fs/bpf/cgwarden";
 
 /// In the folder of a load that has taken over from all before it.
 const COMPLETE: &str = "complete";
+
+/// So many other state folders may keep their pins with no daemon, for theirs may be restarting.
+const MOST_ABANDONED: usize = 2;
 
 /// The pins of the daemons of one state folder.
 #[derive(Clone, Debug)]
@@ -49,6 +54,18 @@ impl Pins {
         if self.0.try_exists()? { fs::remove_dir_all(&self.0) } else { Ok(()) }
     }
 
+    /// A state folder that is made anew for each daemon must not fill the kernel.
+    fn remove_abandoned() {
+        let abandoned = |pins: Self| {
+            let folder = File::open(&pins.0).ok()?;
+            folder.try_lock().ok()?;
+            Some((Reverse(folder.metadata().ok()?.modified().ok()?), pins))
+        };
+        let mut all = Vec::from_iter(Self::all().into_iter().flatten().filter_map(abandoned));
+        all.sort_by_key(|(age, _)| *age);
+        all.iter().skip(MOST_ABANDONED).for_each(|(_, pins)| _ = pins.remove());
+    }
+
     fn loads(&self) -> Vec<PathBuf> {
         fs::read_dir(&self.0).into_iter().flatten().flatten().map(|it| it.path()).collect()
     }
@@ -61,6 +78,8 @@ pub(super) struct Pinned {
     prefix: String,
     dir: PathBuf,
     links: Vec<PinnedLink>,
+    /// Tells others that these pins have a daemon.
+    _lock: File,
 }
 
 impl Pinned {
@@ -72,8 +91,11 @@ impl Pinned {
         let ids = Vec::from_iter(accounted.iter().map(|it| it.id.to_string())).join("_");
         let prefix = format!("v{PINNED_FORMAT}-{ids}-");
         let dir = pins.0.join(format!("{prefix}{}", host::monotonic().0));
-        let pinned = Self { pins: pins.clone(), prefix, dir, links: Vec::new() };
-        fs::create_dir_all(&pinned.dir).map_err(no_pins)?;
+        fs::create_dir_all(&dir).map_err(no_pins)?;
+        let lock =
+            File::open(&pins.0).and_then(|it| it.lock_shared().map(|()| it)).map_err(no_pins)?;
+        let pinned = Self { pins: pins.clone(), prefix, dir, links: Vec::new(), _lock: lock };
+        Pins::remove_abandoned();
         for name in Journal::MAPS {
             let map = ebpf.map(name).attempting("pin a map")?;
             map.pin(pinned.dir.join(name)).map_err(no_pins)?;

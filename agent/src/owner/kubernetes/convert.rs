@@ -39,6 +39,8 @@ pub fn pod(pod: &api::Pod) -> (String, Pod) {
         has_vpa: VPA_MARKS.iter().any(|mark| annotations.contains_key(*mark)),
         has_cpu_boost: annotations.contains_key(CPU_BOOST_MARK),
         is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
+        priority_class: spec.priority_class_name.clone(),
+        has_deadline: spec.active_deadline_seconds.is_some(),
         workload: workload(meta),
         annotations: self::annotations(meta),
         overhead: amounts(spec.overhead.as_ref()),

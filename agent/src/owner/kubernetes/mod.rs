@@ -113,8 +113,11 @@ impl Cluster {
         let all = kube::Api::<DaemonSet>::default_namespaced(self.client.clone());
         match tokio::time::timeout(LAST_CALL_TIME, call(all.get_metadata(name))).await {
             Ok(Ok(found)) => found.metadata.deletion_timestamp.is_some(),
-            Ok(Err(error)) => matches!(error.code, Some(401 | 403 | 404)),
-            Err(_) => false,
+            Ok(Err(error)) if matches!(error.code, Some(401 | 403 | 404)) => {
+                tracing::info!("its DaemonSet seems to have been deleted: {error}");
+                true
+            }
+            _ => false,
         }
     }
 

@@ -80,7 +80,7 @@ impl Owner for Kubernetes {
         let change = PodChange::plan(&uid, &pod, container, size)?;
         checks::controls(all, cgroup, size, Control::find)?;
         if manner.is_jump {
-            cluster.block_on(cluster.check_quotas(&pod, &change.rise())).transpose()?;
+            cluster.block_on(cluster.check_quotas(&pod, &change)).transpose()?;
         }
         // A life is worth more than a replica.
         for of in

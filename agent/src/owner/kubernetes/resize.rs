@@ -89,11 +89,17 @@ impl PodChange {
         to > from
     }
 
-    /// By how much its limits rise.
-    pub fn rise(&self) -> Resources {
+    pub fn rise_of_requests(&self) -> Resources {
+        self.rise(|size, of| size.requests.get(of))
+    }
+
+    pub fn rise_of_limits(&self) -> Resources {
+        self.rise(|size, of| size.limits.get(of)?.amount())
+    }
+
+    fn rise(&self, amount: fn(&Size, &Resource) -> Option<u64>) -> Resources {
         let rise = |of: &Resource| {
-            let [from, to] = [&self.from, &self.to].map(|it| it.limits.get(of)?.amount());
-            Some((of.clone(), to?.checked_sub(from?)?))
+            Some((of.clone(), amount(&self.to, of)?.checked_sub(amount(&self.from, of)?)?))
         };
         self.types.iter().filter_map(rise).collect()
     }

@@ -47,6 +47,9 @@ pub struct Pod {
     pub has_vpa: bool,
     /// Whether kube-startup-cpu-boost moves its CPU.
     pub has_cpu_boost: bool,
+    /// These two decide which quotas it is charged to.
+    pub priority_class: Option<String>,
+    pub has_deadline: bool,
     /// What made it, as in `deployment/web`.
     pub workload: Option<String>,
     pub annotations: Annotations,

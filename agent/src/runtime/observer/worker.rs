@@ -141,12 +141,13 @@ impl Worker {
             self.tracker.learn_of(self.pods.borrow_and_update().clone());
         }
         let orders = *self.orders.lock();
-        self.calculator.follow(orders);
+        self.calculator.follow(orders, &|key| self.tracker.has(key));
         let Measured { mut snapshot, notices, is_whole } =
             measure(&mut self.tracker, || make(self.calculator.as_mut()))?;
         self.follow_reload();
         want_names(&self.engines, &snapshot, &notices);
-        let notices: Arc<[Notice]> = self.unsent.drain(..).chain(notices).collect();
+        let earlier = self.unsent.extract_if(.., |_| self.notices.receiver_count() > 0);
+        let notices: Arc<[Notice]> = earlier.chain(notices).collect();
         if !notices.is_empty() {
             // This fails only when nobody listens.
             let _ = self.notices.send(notices);

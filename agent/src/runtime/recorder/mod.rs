@@ -101,7 +101,7 @@ impl Recorder {
             sleep(SETTLING).await;
             let last = observer.fresh().await.unwrap_or_else(|_| observer.latest());
             recorder.store(&control, last, true).await?;
-            // This one clears the kernel's journal of what is now stored.
+            // This one clears the kernel's journal. What stays there is stored again, to no effect.
             _ = observer.fresh().await;
             Ok(())
         };

@@ -35,6 +35,18 @@ mod v1 {
     use super::*;
 
     #[test]
+    fn time_on_a_cpu_that_has_gone_offline_holds_no_counter_back() {
+        let cgroup = Cgroup::new("moved");
+        cgroup.run("taskset -c 1 workload spin --cpu 200ms").succeeds();
+        let _one_cpu = cgwarden_tests::keep_to_one_cpu();
+        let _daemon = cgwarden_tests::Daemon::start(crate::accounting::WITHOUT_HOOK);
+
+        cgroup.run("workload spin --cpu 100ms").succeeds();
+
+        cgroup.assert_counted_exactly("");
+    }
+
+    #[test]
     fn a_path_has_only_the_readings_of_the_hierarchies_it_is_in() {
         let _daemon = ebpf_daemon();
         let (memory_only, cpu_only) = (Cgroup::at("/memory-only"), Cgroup::at("/cpu-only"));

@@ -48,6 +48,7 @@ fn a_kill_between_two_daemons_is_described_and_no_counter_falls() {
 
     let record = record(&job);
     assert!(record["incomplete"] == false && record["started_at"].is_string(), "{record}");
+    assert!(record["process_moves"].is_null(), "{record}");
     assert_eq!(record["oom_victims"][0]["pid"], hog.pid(), "{record}");
     assert!(stat(newborn.path()).row(&newborn)["started_at"].is_string());
     assert!(time(idle.path()) == before && time("/") >= root_before);

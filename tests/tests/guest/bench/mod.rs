@@ -8,7 +8,8 @@ mod programs;
 mod rescue;
 mod run;
 
-use cgwarden_tests::{Cgroup, Process};
+// Emulated CPUs take turns, and each counts the other's turn as its own time.
+use cgwarden_tests::{Cgroup, Process, keep_to_one_cpu};
 
 const CONTAINERS: usize = 250;
 
@@ -19,19 +20,4 @@ fn containers() -> (Vec<Process>, Vec<Cgroup>, Cgroup) {
     let workload = |n: usize| if n.is_multiple_of(10) { "serve --cpu 5ms" } else { "idle" };
     let start = |(n, it): (usize, &Cgroup)| it.start(&format!("workload {}", workload(n)));
     (containers.iter().enumerate().map(start).collect(), containers, top)
-}
-
-/// Emulated CPUs take turns, and each counts the other's turn as its own time.
-fn keep_to_one_cpu() -> impl Drop {
-    struct Unplugged;
-
-    impl Drop for Unplugged {
-        fn drop(&mut self) {
-            std::fs::write(SECOND_CPU, "1").unwrap();
-        }
-    }
-
-    const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
-    std::fs::write(SECOND_CPU, "0").unwrap();
-    Unplugged
 }

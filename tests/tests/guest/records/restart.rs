@@ -3,7 +3,8 @@
 use std::fs;
 
 use cgwarden_tests::{
-    Cgroup, Daemon, Signal, cgwarden, events, eventually, history, number, record, run, stat,
+    Cgroup, Daemon, Process, Signal, cgwarden, command, events, eventually, history, number,
+    record, run, stat,
 };
 use serde_json::json;
 
@@ -99,6 +100,22 @@ fn only_programs_for_rare_events_are_left_and_unload_or_an_interrupt_removes_tho
     daemon.restart();
     daemon.signal(Signal::INT);
     eventually("it has left nothing", || !daemon.is_running() && !has("cgroup_rmdir"));
+}
+
+#[test]
+fn daemons_with_ever_new_state_folders_leave_only_the_latest_pins() {
+    let (_lasting, mut folders) = (Daemon::start(""), Vec::new());
+    for _ in 0..5 {
+        let folder = tempfile::tempdir().unwrap();
+        let at = folder.path().display();
+        let line = format!("cgwarden daemon --listen off --state-dir {at} --socket {at}/socket");
+        Process::spawn(command(&line))
+            .wait_until("it has started", |it| it.stderr().contains("started"));
+        folders.push(folder);
+    }
+
+    // The last one's, the two before it, and those of the one that runs.
+    assert_eq!(cgwarden("unload --json").succeeds().json().len(), 4);
 }
 
 #[test]

@@ -247,6 +247,12 @@ impl Tree {
         unlisted
     }
 
+    /// These get no record, for the removal of an ancestor has gone unkept, and with it its name.
+    pub fn removed_with_no_place(&self) -> u64 {
+        let is_lost = |it: &&TreeEntry| it.life != Life::Live && it.place == Place::Unknown;
+        self.entries.values().filter(is_lost).count() as u64
+    }
+
     fn place_of(&self, key: Key, subtree: &CgroupPath) -> Place {
         let entry = &self.entries[&key];
         let parent = self.entries.get(&entry.reading.parent).map(|parent| &parent.place);
