@@ -1,9 +1,13 @@
 //! Keeping this process responsive while the node is short of memory.
 
-use std::{fs, io};
+use std::fs::File;
+use std::{env, fs, io};
 
-use procfs::process::{MMPermissions, MMapPath, Process};
-use rustix::mm::{MlockAllFlags, mlock, mlockall};
+use object::read::elf::ElfFile64;
+use object::{NativeEndian, Object, ObjectSection, ReadCache};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps, Process};
+use rustix::mm::{Advice, MlockAllFlags, madvise, mlock, mlockall, munlock};
+use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -28,7 +32,7 @@ pub fn lock_pages() -> io::Result<()> {
     }
     mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?;
     let maps = Process::myself().and_then(|myself| myself.maps()).map_err(io::Error::other)?;
-    let program = maps.into_iter().filter(|map| {
+    let program = maps.iter().filter(|map| {
         map.perms.contains(MMPermissions::READ | MMPermissions::PRIVATE)
             && matches!(map.pathname, MMapPath::Path(_))
     });
@@ -36,6 +40,30 @@ pub fn lock_pages() -> io::Result<()> {
         #[expect(unsafe_code, reason = "the standard library has no such call")]
         // SAFETY: the range is mapped and readable, and locking changes none of it.
         unsafe { mlock(start as *mut _, (end - start) as usize) }?;
+    }
+    release_tables(&maps)
+}
+
+/// Lets go of the tables that only the start and a panic read, which are a sixth of the program.
+fn release_tables(maps: &MemoryMaps) -> io::Result<()> {
+    let (own, page) = (MMapPath::Path(env::current_exe()?), page_size() as u64);
+    let file = ReadCache::new(File::open("/proc/self/exe")?);
+    let elf = ElfFile64::<NativeEndian, _>::parse(&file).map_err(io::Error::other)?;
+    let tables = [".rela.dyn", ".gcc_except_table", ".eh_frame_hdr", ".eh_frame"];
+    for (offset, size) in tables.iter().filter_map(|it| elf.section_by_name(it)?.file_range()) {
+        let (from, to) = (offset.next_multiple_of(page), (offset + size) / page * page);
+        let holds_it = |map: &&MemoryMap| {
+            map.pathname == own
+                && map.offset <= from
+                && to <= map.offset + map.address.1 - map.address.0
+        };
+        let Some(map) = maps.iter().find(holds_it).filter(|_| from < to) else { continue };
+        let (start, length) = ((map.address.0 + from - map.offset) as *mut _, (to - from) as usize);
+        #[expect(unsafe_code, reason = "the standard library has no such call")]
+        // SAFETY: nothing writes to these pages, so they come back from the file as they were.
+        unsafe {
+            munlock(start, length).and_then(|()| madvise(start, length, Advice::LinuxDontNeed))
+        }?;
     }
     Ok(())
 }

@@ -48,5 +48,5 @@ fn doctor_finds_nothing_wrong_in_a_healthy_guest() {
 
     assert!(checks.iter().any(|check| check["check"] == "ebpf" && check["status"] == "ok"));
     let cost = checks.iter().find(|check| check["check"] == "cost").unwrap();
-    assert!(cost["detail"].as_str().unwrap().contains("context switches a second"));
+    assert!(cost["detail"].as_str().unwrap().contains("% of the busiest CPU"));
 }

@@ -89,7 +89,7 @@ impl Workload {
             Self::PingPong { rounds } => ping_pong(rounds, two_cpus()?)?,
             Self::Switches { rounds } => {
                 let began = Instant::now();
-                ping_pong(Some(rounds), [two_cpus()?[1]; 2])?;
+                ping_pong(Some(rounds), [two_cpus().map_or(0, |[_, second]| second); 2])?;
                 println!("{}", began.elapsed().as_nanos() as f64 / (2 * rounds) as f64);
             }
             Self::Migrate { hops } => {

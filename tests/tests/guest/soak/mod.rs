@@ -130,8 +130,8 @@ mod v2 {
     fn after_everything_at_once_the_numbers_hold_and_nothing_has_leaked() {
         let mut daemon = Daemon::start("profile.any.cpu = 1");
         cgwarden("diff --duration 100ms");
-        eventually("it has a rate, and so all its series", || {
-            Metrics::scrape().value("cgwarden_headroom_unused", "cpu").is_some()
+        eventually("it has timed its hook, and so has all its series", || {
+            Metrics::scrape().value("cgwarden_agent_hook_cost_ratio", "").is_some()
         });
         let first = Levels::of(&daemon);
 
