@@ -23,10 +23,11 @@ fn and_with_the_hook_beside_the_totals() {
 
 fn assert_exact(accounting: &str) {
     let subtree = Cgroup::new("cgwarden-test");
-    let folder = tempfile::tempdir().unwrap();
+    let folder = tempfile::tempdir().expect("a temporary folder can be made");
     let socket = folder.path().join("api.sock");
     let config = folder.path().join("config.toml");
-    std::fs::write(&config, format!("accounting = {{ pin = false, {accounting} }}")).unwrap();
+    std::fs::write(&config, format!("accounting = {{ pin = false, {accounting} }}"))
+        .expect("it is writable");
     let flags = format!(
         "--config {config:?} --hierarchy v2 --subtree {subtree} --socket {} --state-dir {:?}",
         socket.display(),
@@ -37,7 +38,7 @@ fn assert_exact(accounting: &str) {
 
     let top = subtree.child("top");
     let [shared, wakeups, churn] = ["shared", "wake-ups", "churn"].map(|name| top.child(name));
-    let cores = thread::available_parallelism().unwrap().get();
+    let cores = thread::available_parallelism().expect("the CPUs can be counted").get();
     let busy = [
         shared.start(&format!("workload threads --count {}", 2 * cores)),
         wakeups.start("workload ping-pong"),

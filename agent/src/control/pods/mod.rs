@@ -167,9 +167,18 @@ impl Controller {
     /// since word of the agent's own resize may come after its end.
     pub(super) fn mirror_pod(&mut self, cgroup: &CgroupPath) -> Option<()> {
         let Spec { size, queue, .. } = self.pods.spec_of(cgroup)?.clone();
-        let container = self.containers.get(cgroup).filter(|it| it.operation().is_none())?;
-        let last = self.pods.mirrored.insert(cgroup.clone(), size.clone());
+        let container = self.containers.get(cgroup)?;
         let (old, of) = (container.spec(), Resource::Memory);
+        if container.operation().is_some() {
+            // After this resize, word of the one before would pass for news.
+            if size.limits.iter().all(|(of, it)| old.kernel_limit(&of) == Some(it))
+                && size.requests == old.size.requests
+            {
+                self.pods.mirrored.insert(cgroup.clone(), size);
+            }
+            return None;
+        }
+        let last = self.pods.mirrored.insert(cgroup.clone(), size.clone());
         let (mut new, mut chosen) = (Spec { queue, ..old.clone() }, Resources::default());
         if last.as_ref() != Some(&size) {
             let (unconfirmed, request) = (self.unconfirmed(cgroup), size.requests.amount(&of));
