@@ -32,7 +32,7 @@ pub fn keep(cgroup: Cgroup, slot: u32, reading: &mut Reading) {
     (ending.at_ns, ending.css) = (events::now_ns(), counter.map_or(0, |it| it.0));
     ending.last.reading = *reading;
     cgroup.copy_name(&mut ending.last.name);
-    if ENDINGS.insert(reading.key, &*ending, BPF_ANY.into()).is_err() {
+    if ENDINGS.insert(reading.key, ending, BPF_ANY.into()).is_err() {
         events::count(loss::UNKEPT);
     }
 }

@@ -43,7 +43,9 @@ mod v1 {
 
         cgroup.run("workload spin --cpu 100ms").succeeds();
 
-        cgroup.assert_counted_exactly("");
+        let (row, kernel) = cgroup.stat_while_quiet("", Cgroup::cpu_time);
+        assert_eq!(row["cpu_source"], "ebpf");
+        assert_eq!(u128::from(number(&row, "cpu_usage_ns")), kernel.as_nanos(), "{row}");
     }
 
     #[test]
