@@ -352,6 +352,7 @@ impl Controller {
             self.autoscaler.note_launch(cgroup);
         }
         self.end(cgroup, operation, Answer::Applied);
+        self.pods.note_resize(cgroup, &written);
         if let Some(container) = self.containers.get_mut(cgroup) {
             container.commit(state, &written, self.now);
         }

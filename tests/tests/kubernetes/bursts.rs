@@ -1,6 +1,6 @@
 //! Bursts at full speed, to four times a limit of 64 MiB.
 
-use cgwarden_tests::cluster::{get, patiently};
+use cgwarden_tests::cluster::{self, get, patiently};
 use cgwarden_tests::{MIB, number, repetitions};
 use serde_json::{Value, json};
 
@@ -104,7 +104,7 @@ fn what_an_earlier_run_left_in_a_memory_volume_counts_too() {
 
     pod.wait_for("ready");
 
-    assert_eq!(pod.status()["restartCount"], 1);
+    assert_eq!(pod.status()["restartCount"], 1, "{}", cluster::account_of_itself());
 }
 
 #[test]

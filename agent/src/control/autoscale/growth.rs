@@ -201,6 +201,8 @@ impl Controller {
         limit: u64,
     ) -> Option<()> {
         self.sync_autoscaler(cgroup);
+        // The ledger has no room for one that it does not know yet.
+        self.sync_ledger(cgroup);
         let (of, cause) = (Resource::Memory, "starting it with what its workload has needed");
         let limit = limit.min(self.grantable_limit(cgroup, &of, &[]));
         let request = self.limit_request(cgroup, &of, limit, cause.to_owned())?;

@@ -7,7 +7,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource, Sample};
 use serde_json::json;
 
 use super::lending::Returning;
-use super::pod_cgroup::Repair;
+use super::pod_cgroup::{Repair, WORTH_COUNTING};
 use crate::control::brakes::Holder;
 use crate::control::request::{Request, Rescue};
 use crate::control::{CgroupKey, Controller, Effect, MemoryReading, Terms, Threshold, Timer};
@@ -185,6 +185,8 @@ impl Controller {
         let (now, capabilities, mode) =
             (self.now, self.capabilities(cgroup), self.rescue_mode(cgroup));
         let brake = self.brake_of(cgroup);
+        // Its first brake replaces that of its start, which has allowed for this.
+        let outside = self.outside(cgroup).filter(|it| it.0 >= WORTH_COUNTING).unwrap_or_default();
         self.sync_take_back(cgroup);
         let (Some(scaled), Some(container)) =
             (self.autoscaler.scaled.get_mut(cgroup), self.containers.get(cgroup))
@@ -201,7 +203,8 @@ impl Controller {
         let memory = scaled.memory.get_or_insert_with(|| {
             let slack = Slack::new(now, scaled.scaling.window);
             let new = ScaledMemory::new(now, mode, limit, slack, capabilities.is_slow);
-            ScaledMemory { may_be_ahead: is_open, is_reading_due: is_open || new.is_slow, ..new }
+            let is_reading_due = is_open || new.is_slow;
+            ScaledMemory { may_be_ahead: is_open, is_reading_due, outside, ..new }
         });
         memory.mode = mode;
         let has_trend = memory.is_slow && mode == RescueMode::HeadStart;

@@ -10,7 +10,7 @@ use crate::policy::vector::Vector;
 const MIB: u64 = 1 << 20;
 
 /// Less than this is the sandbox, or noise, and well within a brake's gap.
-const WORTH_COUNTING: u64 = 2 * MIB;
+pub const WORTH_COUNTING: u64 = 2 * MIB;
 
 /// The kubelet's own default.
 const USUAL_EVICTION_THRESHOLD: Bytes = Bytes(100 * MIB);
@@ -74,15 +74,17 @@ impl Controller {
         cgroup: &CgroupPath,
         snapshot: &Snapshot,
     ) -> Option<()> {
-        let container = self.containers.get(cgroup).filter(|it| it.is_idle())?;
-        let began = snapshot.monotonic.saturating_sub(snapshot.health.drain_time);
-        let falls_short = container.written_at() < began && self.pod_falls_short(cgroup);
         let outside = self.outside(cgroup).unwrap_or_default();
         let memory = self.autoscaler.memory_mut(cgroup)?;
         if outside.0.abs_diff(memory.outside.0) >= WORTH_COUNTING {
             memory.outside = outside;
             self.touched.insert(cgroup.clone());
         }
+
+        let container = self.containers.get(cgroup).filter(|it| it.is_idle())?;
+        let began = snapshot.monotonic.saturating_sub(snapshot.health.drain_time);
+        let falls_short = container.written_at() < began && self.pod_falls_short(cgroup);
+        let memory = self.autoscaler.memory_mut(cgroup)?;
         match memory.repair {
             _ if !falls_short => memory.repair = Repair::NotNeeded,
             Repair::NotNeeded => memory.repair = Repair::Suspected,
@@ -93,7 +95,7 @@ impl Controller {
     }
 
     /// What its pod holds beside it, beyond the limits of the other containers.
-    fn outside(&self, cgroup: &CgroupPath) -> Option<Bytes> {
+    pub(super) fn outside(&self, cgroup: &CgroupPath) -> Option<Bytes> {
         let own = self.pods.spec_of(cgroup)?.size.limits.get(&Resource::Memory)?.amount()?;
         let of_others = self.pods.pod_of(cgroup)?.memory_limit()?.saturating_sub(own);
         Some(self.beside(cgroup)?.saturating_sub(Bytes(of_others)))

@@ -72,6 +72,14 @@ impl NodePods {
         self.running.get(cgroup).is_some_and(|it| !it.pod.is_ready || is_young(it))
     }
 
+    /// A size in the API that lacks what has just been `written` is no news: another is on its way.
+    pub fn note_resize(&mut self, cgroup: &CgroupPath, written: &Size) {
+        let shown = self.spec_of(cgroup).map(|it| &it.size);
+        if let Some(outdated) = shown.filter(|it| (*it).clone().with(written) != **it) {
+            self.mirrored.insert(cgroup.clone(), outdated.clone());
+        }
+    }
+
     /// The cgroup of `namespace/pod/container`.
     pub fn find(&self, name: &str) -> Option<CgroupPath> {
         let name_of = |it: &PodContainer| {
@@ -167,17 +175,8 @@ impl Controller {
     /// since word of the agent's own resize may come after its end.
     pub(super) fn mirror_pod(&mut self, cgroup: &CgroupPath) -> Option<()> {
         let Spec { size, queue, .. } = self.pods.spec_of(cgroup)?.clone();
-        let container = self.containers.get(cgroup)?;
+        let container = self.containers.get(cgroup).filter(|it| it.operation().is_none())?;
         let (old, of) = (container.spec(), Resource::Memory);
-        if container.operation().is_some() {
-            // After this resize, word of the one before would pass for news.
-            if size.limits.iter().all(|(of, it)| old.kernel_limit(&of) == Some(it))
-                && size.requests == old.size.requests
-            {
-                self.pods.mirrored.insert(cgroup.clone(), size);
-            }
-            return None;
-        }
         let last = self.pods.mirrored.insert(cgroup.clone(), size.clone());
         let (mut new, mut chosen) = (Spec { queue, ..old.clone() }, Resources::default());
         if last.as_ref() != Some(&size) {

@@ -74,6 +74,13 @@ impl Node {
     /// Makes its cgroup, as the runtime does.
     pub fn start(&mut self) {
         self.runs += 1;
+        // Only a status that is halfway through a resize has a request above its limit.
+        let Size { requests, limits } = &mut self.pod.containers[0].size;
+        let raised = |(of, it): (Resource, Limit<u64>)| {
+            let request = Limit::At(requests.get(&of).unwrap_or(0));
+            (of, it.max(request))
+        };
+        *limits = limits.iter().map(raised).collect();
         let (app, Size { requests, limits }) =
             (path(&self.app()), self.pod.containers[0].size.clone());
         let limit = Bytes(limits.get(&MEMORY).and_then(Limit::amount).unwrap());

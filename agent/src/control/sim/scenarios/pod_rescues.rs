@@ -1,6 +1,6 @@
 //! Rescues in pods.
 
-use cgwarden_common::model::Limit;
+use cgwarden_common::model::{Limit, Nanos};
 
 use super::super::kubelet::{CPU, MEMORY, Node, annotations, size};
 use super::*;
@@ -159,12 +159,27 @@ fn what_an_earlier_run_left_in_the_pod_lowers_the_brake_and_counts_as_need() {
     assert!(node.brake().is_some_and(|it| it + 60 < 120));
 
     node.report_start();
-    node.wait(1);
-    assert_eq!(node.brake(), Some(113 - 60));
+    assert_eq!(node.brake(), Some(113 - 60), "with no pass between the two brakes");
     node.burst(100);
     node.wait(32);
 
     assert!(node.request_and_limit().1 > 180);
+}
+
+#[test]
+fn what_its_pod_takes_during_a_resize_lowers_the_brake_too() {
+    let mut node = Node::burstable(&[("autoscale-max", "cpu=2,memory=1Gi")]).running();
+    node.world.cgroup(&node.app()).demand = 500;
+    node.world.advance(Nanos(1_000_000_000), |_| ());
+    node.world.pass();
+    assert!(!node.world.controller.containers[&path(&node.app())].is_idle());
+
+    node.world.cgroup(&node.pod_cgroup()).need = 60 * MIB;
+    node.world.advance(Nanos(1_000_000_000), |_| ());
+    node.world.pass();
+    node.world.drain();
+
+    assert_eq!(node.brake(), Some(113 - 60));
 }
 
 #[test]
@@ -197,6 +212,19 @@ fn a_kill_at_the_pod_s_limit_is_explained_once_and_the_next_start_has_more() {
     node.wait(32);
 
     assert_eq!(node.request_and_limit(), (32, 192));
+}
+
+#[test]
+fn so_has_that_of_a_guaranteed_pod() {
+    let mut node = Node::with("", size("cpu=100m,memory=128Mi", "cpu=100m,memory=128Mi"), &[]);
+    node.start();
+    node.kill(1);
+    node.end();
+
+    let mut node = node.running();
+    node.wait(2);
+
+    assert_eq!(node.request_and_limit(), (192, 192));
 }
 
 #[test]
