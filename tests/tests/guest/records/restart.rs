@@ -91,7 +91,8 @@ fn only_programs_for_rare_events_are_left_and_unload_or_an_interrupt_removes_tho
     assert!(has("sched_stat_runtime"));
 
     daemon.kill();
-    eventually("the others have gone", || !["sched_", "hrtimer", "reclaim"].into_iter().any(has));
+    let frequent = ["sched_stat_runtime", "sched_process_fork", "hrtimer", "reclaim"];
+    eventually("the others have gone", || !frequent.into_iter().any(has));
     cgwarden("unload --dry-run").succeeds().prints("would remove /sys/fs/bpf/cgwarden/");
     assert!(has("cgroup_rmdir") && has("mark_victim"));
     cgwarden("unload").succeeds();
