@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use cgwarden_tests::bench::Target::AtLeast;
 use cgwarden_tests::bench::{Series, require};
 use cgwarden_tests::cluster::{self, NODE, kubectl, on_node, patiently};
-use cgwarden_tests::{Metrics, fetch};
+use cgwarden_tests::fetch;
 
 const CONTAINERS: usize = 250;
 const ROUNDS: usize = 3;
@@ -17,12 +17,26 @@ const SCRAPES: u32 = 2;
 /// The kubelet watches what is below its pods' cgroup.
 const TOP: &str = "/sys/fs/cgroup/kubepods.slice/bench";
 
-/// The milliseconds of CPU time a second that `unit` uses while it is scraped.
-fn rate(unit: &str, scrape: impl Fn() -> bool) -> Series {
-    let used = || {
-        let stat = on_node(&format!("cat /sys/fs/cgroup/system.slice/{unit}.service/cpu.stat"));
-        Duration::from_micros(stat.split_whitespace().nth(1).unwrap().parse().unwrap())
-    };
+fn cpu_time(unit: &str) -> Duration {
+    let stat = on_node(&format!("cat /sys/fs/cgroup/system.slice/{unit}.service/cpu.stat"));
+    Duration::from_micros(stat.split_whitespace().nth(1).unwrap().parse().unwrap())
+}
+
+/// The time in the daemon's attached programs, as the kernel has measured it.
+fn program_time() -> Duration {
+    let sum = on_node(
+        r#"cd /proc/$(systemctl show --value --property MainPID bench)/fdinfo
+           busybox awk 'FNR == 1 { is_link = 0 }
+               /^link_id/ { is_link = 1 }
+               /^prog_id/ { id = $2; if (is_link) attached[id] }
+               /^run_time_ns/ { time[id] = $2 }
+               END { for (id in attached) sum += time[id]; printf "%.0f", sum }' *"#,
+    );
+    Duration::from_nanos(sum.parse().unwrap())
+}
+
+/// The milliseconds of CPU time a second that `used` counts, while it is scraped.
+fn rate(used: impl Fn() -> Duration, scrape: impl Fn() -> bool) -> Series {
     patiently("it has found the containers", || scrape().then_some(()));
     thread::sleep(SCRAPE_INTERVAL);
     let round = |_| {
@@ -41,26 +55,30 @@ fn containers_in(metrics: &str, family: &str) -> usize {
 }
 
 fn kubelet(containers: usize) -> Series {
-    rate("kubelet", || {
+    let scrape = || {
         let metrics = kubectl(&format!("get --raw /api/v1/nodes/{NODE}/proxy/metrics/cadvisor"));
         containers_in(&metrics.stdout, "container_cpu_usage_seconds_total") == containers
-    })
+    };
+    rate(|| cpu_time("kubelet"), scrape)
 }
 
-/// It collects as often as the kubelet does. Its own measure of its hook is added.
+/// It collects as often as the kubelet does.
 fn cgwarden() -> Series {
     on_node(
         "busybox wget -q -O /run/cgwarden-bench http://192.168.77.1:8000/cgwarden
          chmod +x /run/cgwarden-bench
+         echo 1 >/proc/sys/kernel/bpf_stats_enabled
          echo \"accounting = { interval = '10s', pin = false }\" >/run/bench.toml
          systemd-run --unit bench /run/cgwarden-bench daemon --config /run/bench.toml \
-             --listen 0.0.0.0:9747",
+             --state-dir /var/lib/bench --listen 0.0.0.0:9747",
     );
-    let scrape = || Metrics(fetch("192.168.77.2:9747", "/metrics").unwrap_or_default().1);
-    let own = rate("bench", || containers_in(&scrape().0, "cgwarden_cpu_usage") == CONTAINERS);
-    let metrics = scrape();
-    let hook = |what| metrics.value(&format!("cgwarden_agent_hook_{what}"), "").unwrap_or(0.0);
-    Series(own.0.iter().map(|own| own + 1e3 * hook("attached") * hook("cost_ratio")).collect())
+    let scrape = || {
+        let (_, metrics) = fetch("192.168.77.2:9747", "/metrics").unwrap_or_default();
+        containers_in(&metrics, "cgwarden_cpu_usage") == CONTAINERS
+    };
+    let rate = rate(|| cpu_time("bench") + program_time(), scrape);
+    assert!(program_time() > Duration::ZERO);
+    rate
 }
 
 #[test]
@@ -87,6 +105,6 @@ fn beside_the_kubelets_cadvisor() -> ExitCode {
 
     alone.show("the kubelet, ms of CPU a second");
     cadvisor.show("more with 250 cgroups to watch");
-    ours.show("cgwarden with its hook");
+    ours.show("cgwarden with its programs");
     require([cadvisor.over(&ours).judge("times cheaper", AtLeast(40.0))])
 }

@@ -38,6 +38,9 @@ use crate::config::Metrics;
 use crate::control::{Controller, Overview};
 use crate::runtime::{Agent, OomCount};
 
+/// Each chunk costs two context switches and a write.
+const CHUNK_BYTES: usize = 60 << 10;
+
 /// All that one scrape shows.
 #[derive(Debug)]
 struct Scrape {
@@ -66,9 +69,12 @@ pub async fn scrape(State(agent): State<Agent>) -> impl IntoResponse {
         headroom: headroom
             .map(|it| HeadroomReport::new(it, &agent.control.setup().config.borrow().catalog)),
     };
-    let (sender, mut chunks) = mpsc::channel(4);
+    let (sender, mut chunks) = mpsc::channel(2);
     // It fails only when the client has gone.
-    spawn_blocking(|| scrape.write(&mut Chunks(sender)));
+    spawn_blocking(|| {
+        let mut text = Chunks { sender, next: String::new() };
+        scrape.write(&mut text).and_then(|()| text.send())
+    });
     let body = Body::from_stream(futures_util::stream::poll_fn(move |cx| chunks.poll_recv(cx)));
     ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], body)
 }
@@ -93,11 +99,23 @@ impl Collector for Scrape {
     }
 }
 
-/// Passes on the encoder's buffer each time that it fills.
-struct Chunks(mpsc::Sender<Result<Bytes, Infallible>>);
+/// Passes text on in chunks.
+struct Chunks {
+    sender: mpsc::Sender<Result<Bytes, Infallible>>,
+    next: String,
+}
+
+impl Chunks {
+    fn send(&mut self) -> fmt::Result {
+        let chunk = Bytes::copy_from_slice(self.next.as_bytes());
+        self.next.clear();
+        self.sender.blocking_send(Ok(chunk)).map_err(|_| fmt::Error)
+    }
+}
 
 impl fmt::Write for Chunks {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.blocking_send(Ok(Bytes::copy_from_slice(text.as_bytes()))).map_err(|_| fmt::Error)
+        self.next.push_str(text);
+        if self.next.len() < CHUNK_BYTES { Ok(()) } else { self.send() }
     }
 }

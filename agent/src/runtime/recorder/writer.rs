@@ -21,7 +21,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A transaction writes a dozen pages however little it holds. So while cgroups keep coming and going there
 /// is one in each of these, after a burst of some that do not wait.
-pub const WRITE_INTERVAL: Duration = Duration::from_secs(2);
+pub const WRITE_INTERVAL: Duration = Duration::from_secs(4);
 const WRITE_BURST: u32 = 30;
 const MAX_HELD_BACK: usize = 256;
 
