@@ -111,10 +111,15 @@ impl RecordWriter {
         }
         let latest = Instant::now() + WRITE_BURST * WRITE_INTERVAL;
         self.paced_until = self.paced_until.clamp(Instant::now(), latest) + WRITE_INTERVAL;
-        // This goes first and by itself, since it may free the room that the rest needs.
-        let expired =
-            store.set_synchronous(true).and_then(|()| store.atomically(|| store.expire()));
+        // In one transaction, a page that is freed and filled again is written once. Where that may fail,
+        // expiry goes first and by itself, since it may free the room that the rest needs.
+        let is_apart = is_last || self.failure.is_some();
+        let expire_apart = || if is_apart { store.atomically(|| store.expire()) } else { Ok(()) };
+        let expired = store.set_synchronous(true).and_then(|()| expire_apart());
         let written = store.atomically(|| {
+            if !is_apart {
+                store.expire()?;
+            }
             self.transact(store, now, &due, is_round)?;
             to_name.iter().try_for_each(|uid| store.name_records(uid, |it| pods.name(it)))
         });
