@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use xshell::cmd;
 
 use super::{BENCH, Options, Tally};
@@ -127,7 +128,7 @@ fn install() -> Result<()> {
     sh.remove_path(target.join("install"))?;
 
     // A snapshot covers uncommitted work and shallow clones. Its date is fixed, so the same files
-    // give the same commit, which cargo need not build again.
+    // give the same commit, which cargo need not check out again.
     cmd!(sh, "git init --quiet --bare {repository}").quiet().run()?;
     for step in [&["add", "--all"][..], &["commit", "--quiet", "--no-gpg-sign", "-mSnapshot"]] {
         cmd!(sh, "git -c user.name=xtask -c user.email=xtask@localhost")
@@ -138,7 +139,17 @@ fn install() -> Result<()> {
             .quiet()
             .run()?;
     }
-    workspace::install(&sh, &repository, &prefix)?.run()?;
+    let messages = workspace::install(&sh, &repository, &prefix)?
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    // Cargo never looks for changes in its own checkouts, and would install this build next time too.
+    for message in serde_json::Deserializer::from_str(&messages).into_iter::<Value>() {
+        let message = message?;
+        if message["target"]["name"] == "cgwarden" {
+            let files = message["filenames"].as_array().into_iter().flatten();
+            files.filter_map(Value::as_str).try_for_each(|file| sh.remove_path(file))?;
+        }
+    }
 
     let cgwarden = prefix.join("bin/cgwarden");
     let version = cmd!(sh, "{cgwarden} --version").read()?;
