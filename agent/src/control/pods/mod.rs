@@ -75,7 +75,7 @@ impl NodePods {
     /// A size in the API that lacks what has just been `written` is no news: another is on its way.
     pub fn note_resize(&mut self, cgroup: &CgroupPath, written: &Size) {
         let shown = self.spec_of(cgroup).map(|it| &it.size);
-        if let Some(outdated) = shown.filter(|it| (*it).clone().with(written) != **it) {
+        if let Some(outdated) = shown.filter(|it| it.with(written) != **it) {
             self.mirrored.insert(cgroup.clone(), outdated.clone());
         }
     }
@@ -176,8 +176,8 @@ impl Controller {
     pub(super) fn mirror_pod(&mut self, cgroup: &CgroupPath) -> Option<()> {
         let Spec { size, queue, .. } = self.pods.spec_of(cgroup)?.clone();
         let container = self.containers.get(cgroup).filter(|it| it.operation().is_none())?;
-        let (old, of) = (container.spec(), Resource::Memory);
         let last = self.pods.mirrored.insert(cgroup.clone(), size.clone());
+        let (old, of) = (container.spec(), Resource::Memory);
         let (mut new, mut chosen) = (Spec { queue, ..old.clone() }, Resources::default());
         if last.as_ref() != Some(&size) {
             let (unconfirmed, request) = (self.unconfirmed(cgroup), size.requests.amount(&of));
