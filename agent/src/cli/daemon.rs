@@ -59,12 +59,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let config = globals.load_config()?;
     let hierarchies = Hierarchies::discover(&globals.scope())?;
     let accounting = args.measuring.applied_to(config.accounting.clone());
+    // First, so that no command finds the folder taken and no daemon starting.
+    let starting = Lock::starting(&globals.state_dir);
     let _only_daemon = match Lock::daemon(&globals.state_dir) {
         Err(second @ StoreError::SecondDaemon(_)) => bail!(second),
         // Any other trouble with the folder is reported below, and does not stop the accounting.
         lock => lock.ok(),
     };
-    let starting = Lock::starting(&globals.state_dir);
     let port = api::listen(args.listen.or(config.metrics.listen)).await?;
 
     let warn = |aim, error| tracing::warn!("the daemon cannot {aim}: {error}");
