@@ -23,7 +23,7 @@ pub const SWEEP_CHUNK: u32 = 512;
 
 /// The version of [`Account`], [`Ending`], [`Victim`] and [`loss`], which one daemon leaves pinned for
 /// the next. A release that changes one of them must go on reading the older.
-pub const PINNED_FORMAT: u32 = 1;
+pub const PINNED_FORMAT: u32 = 2;
 
 /// How many removed cgroups can wait for their records to be stored.
 pub const MAX_ENDINGS: u32 = 4096;
@@ -57,6 +57,13 @@ plain! {
         pub task_tgid: u32,
         pub task_pid: u32,
         pub task_comm: u32,
+        /// [`ABSENT`] where the kernel lacks any of what the probe needs.
+        pub task_run_delay: u32,
+        pub task_run_count: u32,
+        pub task_last_queued: u32,
+        pub task_cfs_rq: u32,
+        pub cfs_rq_rq: u32,
+        pub rq_clock: u32,
         pub css_set_dfl_cgrp: u32,
         pub css_set_cpuacct: u32,
         pub css_set_memory: u32,
@@ -156,13 +163,13 @@ plain! {
         pub address: u64,
     }
 
-    /// What the CPU hook has done on one CPU.
+    /// What the CPU hook or the probe has done on one CPU.
     #[derive(Default)]
     pub struct HookWork {
         /// How often it has run.
         pub runs: u64,
-        /// The time that it has spent on samples of memory.
-        pub sampling_ns: u64,
+        /// The time that the hook has spent on samples of memory, or the probe on all its work.
+        pub timed_ns: u64,
     }
 
     /// One look at a cgroup.
@@ -265,6 +272,24 @@ plain! {
         pub pid: u64,
         /// Its name, terminated by NUL.
         pub comm: [u8; 16],
+        /// The memory cgroup of the process that asked for the page.
+        pub trigger: Key,
+        /// That process's id.
+        pub trigger_pid: u64,
+        /// Its name, terminated by NUL.
+        pub trigger_comm: [u8; 16],
+        /// The usage of the cgroup whose limit was hit, or else of the victim's.
+        pub usage_pages: u64,
+        /// Of that, the inactive and active anonymous pages, the same of files, and the unevictable.
+        pub list_pages: [i64; 5],
+    }
+
+    /// Who waited for a CPU, and who held it.
+    pub struct WaitKey {
+        /// The cgroup of the task that waited.
+        pub waiter: Key,
+        /// That of the task that ran, or [`Key::NONE`] for the whole of the wait.
+        pub holder: Key,
     }
 }
 
@@ -340,6 +365,11 @@ impl Key {
     /// The key with these bits.
     pub const fn from_bits(bits: u64) -> Self {
         Self(bits)
+    }
+
+    /// Its bits.
+    pub const fn bits(self) -> u64 {
+        self.0
     }
 
     /// The slot of its hierarchy.

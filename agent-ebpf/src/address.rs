@@ -39,8 +39,14 @@ impl Address {
     /// knows: those that come from the arguments of a BTF tracepoint.
     #[inline(always)]
     pub fn follow_typed(self, offset: u32) -> Self {
+        Self(self.read_typed(offset))
+    }
+
+    /// The same for a number.
+    #[inline(always)]
+    pub fn read_typed<T>(self, offset: u32) -> T {
         // SAFETY: the verifier checks the load against BTF, and makes a fault read as zero.
-        Self(unsafe { core::ptr::read_volatile(self.at(offset).0 as *const u64) })
+        unsafe { core::ptr::read_volatile(self.at(offset).0 as *const T) }
     }
 
     #[inline(always)]

@@ -46,7 +46,7 @@ pub fn sched_stat_runtime(ctx: BtfTracePointContext) -> i32 {
     if sample_due && setting!(memory_slot) != ABSENT {
         let began_ns = events::now_ns();
         watch::sample(task.memcg());
-        work.sampling_ns += events::now_ns().wrapping_sub(began_ns);
+        work.timed_ns += events::now_ns().wrapping_sub(began_ns);
     }
     0
 }

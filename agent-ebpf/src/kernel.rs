@@ -177,6 +177,14 @@ impl Memcg {
         self.0.read(layout!(memcg_local_oom_kills))
     }
 
+    /// The pages on the lists of the LRU, descendants included. The inactive file pages are the third.
+    #[inline(always)]
+    pub fn lists(self) -> [i64; 5] {
+        let pointer = layout!(memcg_vmstats);
+        let vmstats = if pointer == ABSENT { self.0 } else { self.0.follow(pointer) };
+        vmstats.read(layout!(vmstats_inactive_file).wrapping_sub(16))
+    }
+
     /// Its OOM kills and its inactive file pages, descendants included.
     #[inline(always)]
     pub fn statistics(self) -> (u64, i64) {

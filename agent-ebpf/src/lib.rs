@@ -10,6 +10,7 @@
 //! | [`reclaim`] | `mm_vmscan_memcg_reclaim_begin` | report memory pressure, sample memory for [`watch`] |
 //! | [`oom`] | `mark_victim`, `signal_generate` | report OOM kills |
 //! | [`split`] | `mod_memcg_lruvec_state`, `mod_memcg_state` | follow anon, file and swap, on request |
+//! | [`waits`] | `sched_switch` | count run-queue waits by who held the CPU, while some cgroup waits much |
 //! | [`sweep`] | none: the agent runs it | read every cgroup, busy or idle |
 //!
 //! On any target but BPF this crate is empty, so that workspace-wide commands work.
@@ -35,6 +36,7 @@ mod split;
 mod sweep;
 mod tick;
 mod totals;
+mod waits;
 mod watch;
 
 #[unsafe(link_section = "license")]

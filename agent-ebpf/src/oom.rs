@@ -45,7 +45,14 @@ pub fn mark_victim(ctx: RawTracePointContext) -> i32 {
     }
     let pid: u32 = task.0.read(layout!(task_tgid));
     let limiting = exhausted(memcg);
+    // The OOM killer runs in the task that asked for the page, and has just flushed the statistics.
+    let (trigger, full) = (Task::current(), limiting.unwrap_or(memcg));
     let victim = Victim {
+        trigger: trigger.memcg().key(),
+        trigger_pid: trigger.0.read::<u32>(layout!(task_tgid)).into(),
+        trigger_comm: trigger.0.read(layout!(task_comm)),
+        usage_pages: full.usage_pages(),
+        list_pages: full.lists(),
         key,
         limiting: limiting.map_or(Key::NONE, Memcg::key),
         limit_pages: limiting.map_or(0, Memcg::max_pages),

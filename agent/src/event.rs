@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cgwarden_common::model::{CgroupPath, OomKill, Printable};
+use cgwarden_common::model::{CgroupPath, Grower, OomKill, Printable};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -31,6 +31,7 @@ pub enum EventKind {
     OomKill,
     Killed,
     Enforcement,
+    Pressure,
     Degraded,
     Gap,
 }
@@ -71,6 +72,12 @@ impl Event {
             let cgroup =
                 kill.limiting_cgroup.as_ref().map_or("a cgroup".into(), ToString::to_string);
             reason += &format!(", as {cgroup} reached its limit of {limit}");
+        } else {
+            reason += ", as the node ran out of memory";
+        }
+        let first = kill.growth.as_ref().and_then(|it| it.cgroups.first());
+        if let Some(Grower { name, grown, .. }) = first.filter(|it| it.cgroup != kill.cgroup) {
+            reason += &format!(". {} had grown most, by {grown}", Printable::from(&**name));
         }
         let cgroup = Some(kill.cgroup.clone());
         Self { kind: EventKind::OomKill, cgroup, reason, readings: json!(kill) }

@@ -12,6 +12,7 @@ mod tui;
 
 mod api;
 
+mod answers;
 mod runtime;
 
 mod calculator;
@@ -27,6 +28,7 @@ mod config;
 mod diff;
 mod event;
 mod policy;
+mod recording;
 mod words;
 
 mod kernel;

@@ -6,6 +6,43 @@ use cgwarden_common::maps::MAX_DEPTH;
 use cgwarden_common::model::{
     Bytes, Health, Hook, Millicores, Nanos, Printable, Readings, Record, Resource, Resources,
 };
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::recording::{self, Millis, Period};
+
+/// A bar of each height that a character can show.
+pub const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+pub fn local_time(at: Timestamp) -> String {
+    TimeZone::system().to_datetime(at).strftime("%F %T").to_string()
+}
+
+/// The local time, with its date unless that is today's.
+pub fn moment(at: Millis) -> String {
+    let (text, today) = (
+        local_time(recording::time(at)),
+        TimeZone::system().to_datetime(Timestamp::now()).strftime("%F ").to_string(),
+    );
+    text.trim_start_matches(&today).to_owned()
+}
+
+/// The same for both, with no date at the end that the beginning has.
+pub fn ends(Period { from, to }: Period) -> [String; 2] {
+    let [first, last] = [from, to].map(|it| local_time(recording::time(it)));
+    let date = first.split_inclusive(' ').next().unwrap_or_default();
+    last.strip_prefix(date)
+        .map_or([first.clone(), last.clone()], |time| [moment(from), time.to_owned()])
+}
+
+pub fn period(period: Period) -> String {
+    let [from, to] = ends(period);
+    format!("from {from} to {to}")
+}
 
 /// Rounded, unlike a vector's own spelling: shares are seldom round numbers.
 pub fn amounts(amounts: &Resources) -> Option<String> {

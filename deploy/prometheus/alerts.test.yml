@@ -19,7 +19,7 @@ tests:
         exp_alerts:
           - exp_labels: { name: struck, role: unit, severity: warning }
             exp_annotations: &oom
-              summary: The OOM killer struck. `cgwarden history --oom` names the victim and the limit.
+              summary: The OOM killer struck. `cgwarden why` names the victim, the limit and the culprit.
           - exp_labels: { name: brief, role: run, severity: warning }
             exp_annotations: *oom
       - { alertname: CgwardenOOMKill, eval_time: 32m }
@@ -40,6 +40,8 @@ tests:
       - { series: 'cgwarden_cpu_throttled_periods_total{name="tight"}', values: 0+300x30 }
       - { series: 'cgwarden_cpu_throttled_periods_total{name="roomy"}', values: 0+60x30 }
       - { series: 'cgwarden_cpu_throttled_periods_total{name="idle"}', values: 7x30 }
+      - { series: 'cgwarden_lasting_pressure{name="tight", cause="io_wait"}', values: 1x30 }
+      - { series: 'cgwarden_lasting_pressure{name="roomy", cause="io_wait"}', values: _x12 1x5 stale }
     promql_expr_test:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 9m }
       - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
@@ -47,6 +49,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="CgwardenMemoryNearLimit", name="tight"}', value: 1 }
           - { labels: '{alertname="CgwardenMemoryStalled", name="tight"}', value: 1 }
+          - { labels: '{alertname="CgwardenLastingPressure", name="tight"}', value: 1 }
           - { labels: '{alertname="CgwardenCPUThrottled", name="tight"}', value: 1 }
     alert_rule_test:
       - alertname: CgwardenCPUThrottled

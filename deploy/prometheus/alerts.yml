@@ -12,7 +12,7 @@ groups:
             unless last_over_time(cgwarden_oom_kills_total[5m] offset 10m))
         labels: { severity: warning }
         annotations:
-          summary: The OOM killer struck. `cgwarden history --oom` names the victim and the limit.
+          summary: The OOM killer struck. `cgwarden why` names the victim, the limit and the culprit.
 
       - alert: CgwardenMemoryNearLimit
         expr: cgwarden_memory_working_set_bytes{role!="pod", cgroup!~".*[0-9a-f]{64}.scope/container"} / cgwarden_memory_limit_bytes > 0.9
@@ -36,6 +36,13 @@ groups:
         labels: { severity: info }
         annotations:
           summary: The CPU quota runs out in {{ $value | humanizePercentage }} of the periods.
+
+      - alert: CgwardenLastingPressure
+        expr: cgwarden_lasting_pressure == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: It is held up by {{ $labels.cause }}. `cgwarden why` says who causes that.
 
   - name: cgwarden-control
     rules:

@@ -105,7 +105,7 @@ impl Daemon {
         self.process.is_running()
     }
 
-    /// Whether it has a program on a tracepoint of the scheduler's that fires at a context switch.
+    /// Whether its hook is attached, by the kernel's word.
     pub fn has_hook(&self) -> bool {
         has_hook(self.pid())
     }
@@ -130,8 +130,7 @@ impl Drop for Daemon {
 pub(crate) fn has_hook(pid: u32) -> bool {
     let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("the daemon runs").flatten();
     let mut descriptors = files.flat_map(|file| fs::read_to_string(file.path()));
-    descriptors
-        .any(|it| it.contains("tp_name:\tsched_stat") || it.contains("tp_name:\tsched_switch"))
+    descriptors.any(|it| it.contains("tp_name:\tsched_stat"))
 }
 
 #[track_caller]

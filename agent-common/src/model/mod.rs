@@ -17,15 +17,15 @@ mod units;
 
 pub use field::{Field, FieldKind, Heading, Unit, Value};
 pub use identity::{EngineNames, Identity, Pod, PodNames, Qos, Role, Runtime};
-pub use notice::{Notice, OomKill, Record};
+pub use notice::{Grower, Growth, MemoryAtKill, Notice, OomKill, Record, Trigger};
 pub use path::{CgroupPath, PathError};
 pub use quantity::QuantityError;
 pub use readings::{
-    Arrivals, Bandwidth, Cpu, CpuSplit, Memory, MemorySplit, Need, Pressure, ProcessTotals,
-    Readings, Source,
+    Arrivals, Bandwidth, Cpu, CpuSplit, Io, Memory, MemoryEvents, MemorySplit, Need, Pressure,
+    ProcessTotals, Readings, Source,
 };
 pub use resources::{Amount, Limits, Resource, ResourceError, Resources};
 pub use size::{Size, SizeError};
-pub use snapshot::{Health, Hook, Sample, SelfCheck, Snapshot};
+pub use snapshot::{Health, Hook, PassPeaks, Sample, SelfCheck, Snapshot};
 pub use text::Printable;
 pub use units::{Bytes, Limit, Millicores, Nanos};

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Bytes, CgroupPath, Sample};
+use super::{Bytes, CgroupPath, Nanos, Sample};
 
 /// Something that the accounting saw happen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,7 +12,20 @@ pub enum Notice {
     /// A cgroup has been removed.
     Ended(Box<Record>),
     /// The OOM killer killed a process.
-    OomKill(OomKill),
+    OomKill(Box<OomKill>),
+    /// A cgroup has been held up for some time.
+    Pressure {
+        /// Which.
+        cgroup: CgroupPath,
+        /// By what, as `why` calls it.
+        cause: String,
+        /// For how long,
+        stalled: Nanos,
+        /// out of how long.
+        over: Nanos,
+        /// The same for people.
+        reason: String,
+    },
     /// The accounting lost something, or changed how it works.
     Degraded {
         /// The cgroup concerned, unless it is the whole node.
@@ -39,6 +52,68 @@ pub struct OomKill {
     /// That limit; absent when the whole node ran out.
     #[serde(rename = "limit_bytes")]
     pub limit: Option<Bytes>,
+    /// The process that asked for the page.
+    pub trigger: Option<Trigger>,
+    /// What filled the cgroup whose limit was hit, or else the victim's.
+    pub memory: Option<MemoryAtKill>,
+    /// Who had grown most under that limit, if a daemon was recording.
+    pub growth: Option<Growth>,
+}
+
+/// The process whose allocation set the OOM killer off.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trigger {
+    /// Its memory cgroup, if that is listed.
+    pub cgroup: Option<CgroupPath>,
+    /// Its process id on the host.
+    pub pid: u32,
+    /// Its name.
+    pub command: String,
+}
+
+/// The split of a cgroup's memory at the moment of a kill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryAtKill {
+    /// All of it.
+    #[serde(rename = "usage_bytes")]
+    pub usage: Bytes,
+    /// Heaps, stacks and tmpfs.
+    #[serde(rename = "anon_bytes")]
+    pub anon: Bytes,
+    /// Page cache that had not been dropped.
+    #[serde(rename = "cache_bytes")]
+    pub cache: Bytes,
+    /// Locked pages.
+    #[serde(rename = "locked_bytes")]
+    pub locked: Bytes,
+    /// The rest: the kernel's objects and socket buffers.
+    #[serde(rename = "kernel_bytes")]
+    pub kernel: Bytes,
+}
+
+/// The cgroups that had grown most before a kill.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Growth {
+    /// Since about when.
+    pub since: Timestamp,
+    /// By how much all had grown together.
+    #[serde(rename = "total_bytes")]
+    pub total: Bytes,
+    /// The most first.
+    pub cgroups: Vec<Grower>,
+}
+
+/// One of those.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grower {
+    /// Its path.
+    pub cgroup: CgroupPath,
+    /// What people call it, or else its path.
+    pub name: String,
+    /// By how much, without its cache.
+    #[serde(rename = "grown_bytes")]
+    pub grown: Bytes,
 }
 
 /// The last word on a cgroup that has been removed.

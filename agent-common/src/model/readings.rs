@@ -21,6 +21,8 @@ pub enum Source {
     Cgroupfs,
     /// The files of each process.
     Procfs,
+    /// The daemon's recording, for a moment in the past.
+    Recording,
 }
 
 impl fmt::Display for Source {
@@ -29,6 +31,7 @@ impl fmt::Display for Source {
             Self::Ebpf => "ebpf",
             Self::Cgroupfs => "cgroupfs",
             Self::Procfs => "procfs",
+            Self::Recording => "recording",
         })
     }
 }
@@ -48,6 +51,10 @@ readings! {
     need: Need,
     /// Pressure stalls.
     pressure: Pressure,
+    /// How often it has met its bounds on memory.
+    memory_events: MemoryEvents,
+    /// Block I/O.
+    io: Io,
     /// Sums over its processes.
     processes: ProcessTotals,
 }
@@ -195,6 +202,30 @@ group! {
         MEMORY_FULL memory_full: Nanos =
             Counter("memory_pressure_full_ns", "Time when all tasks lacked memory.")
             .metric("cgwarden_memory_stalled_seconds_total");
+        IO_SOME io_some: Option<Nanos> =
+            Counter("io_pressure_some_ns", "Time when some task waited for a disk.")
+            .metric("cgwarden_io_waiting_seconds_total");
+        IO_FULL io_full: Option<Nanos> =
+            Counter("io_pressure_full_ns", "Time when all tasks waited for a disk.");
+    }
+}
+
+group! {
+    /// How often the cgroup itself, and no descendant, has met a bound and had to reclaim.
+    MemoryEvents in memory_events from "memory_events_source" {
+        MAX max: u64 = Counter("memory_max_events", "Times that it has reached its limit.");
+        /// cgroup v1 has no such bound.
+        HIGH high: Option<u64> = Counter("memory_high_events", "Times that it has passed memory.high.");
+    }
+}
+
+group! {
+    /// Block I/O on all disks, descendants included.
+    Io in io from "io_source" {
+        READ read: Bytes = Counter("io_read_bytes", "What was read from disks.")
+            .metric("cgwarden_io_read_bytes_total");
+        WRITTEN written: Bytes = Counter("io_written_bytes", "What was written to disks.")
+            .metric("cgwarden_io_written_bytes_total");
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CgroupPath, Identity, Nanos, Readings};
+use super::{Bytes, CgroupPath, Identity, Nanos, Readings};
 
 /// One cgroup in a [`Snapshot`].
 #[skip_serializing_none]
@@ -25,6 +25,18 @@ pub struct Sample {
     /// What was measured.
     #[serde(flatten)]
     pub readings: Readings,
+    /// What only the agent's own recording has a use for.
+    #[serde(skip)]
+    pub pass_peaks: PassPeaks,
+}
+
+/// The highest levels that the last pass over a cgroup has learnt of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PassPeaks {
+    /// Of its usage.
+    pub memory: Bytes,
+    /// Of its need.
+    pub need: Bytes,
 }
 
 impl Sample {
@@ -35,7 +47,8 @@ impl Sample {
 
     /// A cgroup of which nothing more is known.
     pub fn new(cgroup: CgroupPath, cgroup_id: u64) -> Self {
-        Self { cgroup, cgroup_id, identity: None, started_at: None, readings: Readings::default() }
+        let (identity, started_at, readings, pass_peaks) = Default::default();
+        Self { cgroup, cgroup_id, identity, started_at, readings, pass_peaks }
     }
 }
 
@@ -65,6 +78,8 @@ pub struct Health {
     pub self_check: Option<SelfCheck>,
     /// The state of the program that runs at each context switch.
     pub hook: Option<Hook>,
+    /// Whether the program that finds who holds a CPU is running. Absent unless it is loaded.
+    pub probe_attached: Option<bool>,
     /// Why a daemon can leave no programs for the next, if it cannot.
     pub unpinned: Option<String>,
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::{Method, Request, header};
+use axum::http::{Method, Request, StatusCode, header};
 use bytes::Bytes;
 use cgwarden_common::model::{CgroupPath, Snapshot};
 use serde::Serialize;
@@ -37,6 +37,9 @@ pub enum ClientError {
     /// The agent's own words.
     #[error("{0}")]
     Refused(String),
+    /// The same, about something that it does not have.
+    #[error("{0}")]
+    NotFound(String),
 }
 
 fn transport(error: impl Error + Send + Sync + 'static) -> ClientError {
@@ -126,9 +129,13 @@ impl Client {
         if status.is_success() {
             return serde_json::from_slice(&body).map_err(transport);
         }
-        Err(ClientError::Refused(match serde_json::from_slice::<Problem>(&body) {
+        let words = match serde_json::from_slice::<Problem>(&body) {
+            Ok(problem) if status == StatusCode::NOT_FOUND => {
+                return Err(ClientError::NotFound(problem.error));
+            }
             Ok(problem) => problem.error,
             Err(_) => format!("{status}: {}", String::from_utf8_lossy(&body)),
-        }))
+        };
+        Err(ClientError::Refused(words))
     }
 }

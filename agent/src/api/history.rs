@@ -38,7 +38,8 @@ fn internal(error: impl ToString) -> ApiError {
 impl Client {
     /// A client that can only read the past, straight from a state folder.
     pub fn of_archive(archive: Archive) -> Self {
-        Self::InProcess(routes(archive))
+        let recording = super::recording::routes(archive.clone(), <_>::default());
+        Self::InProcess(routes(archive).merge(recording))
     }
 
     /// Joins as many pages as the query's limit takes. A skipped row does not count as `matching`.

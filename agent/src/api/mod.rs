@@ -9,6 +9,7 @@ mod history;
 mod input;
 mod metrics;
 mod public;
+mod recording;
 mod routes;
 mod serve;
 mod socket;

@@ -19,6 +19,10 @@ pub fn router(agent: Agent) -> Router {
         .route("/v1/snapshot", get(snapshot))
         .merge(super::control::routes(&agent))
         .merge(super::history::routes(agent.control.archive()))
+        .merge(super::recording::routes(
+            agent.control.archive(),
+            agent.control.setup().tape.clone(),
+        ))
         .with_state(agent.clone())
         .merge(super::public(agent))
 }

@@ -10,8 +10,11 @@ use rustix::process::{Resource, getrlimit};
 
 use super::listing::Listing;
 use super::timer::Timer;
-use super::{Accounting, Calculator, CalculatorError, Observation, Pass, is_within_any, only_part};
+use super::{
+    Accounting, Calculator, CalculatorError, Observation, Pass, is_turn, is_within_any, only_part,
+};
 use crate::kernel::cgroupfs::{Hierarchies, Hierarchy, Meter, ROOT_ID};
+use crate::recording::Turn;
 
 pub struct Cgroupfs {
     hierarchies: Hierarchies,
@@ -116,7 +119,8 @@ impl Cgroupfs {
         let mut spare_files =
             getrlimit(Resource::Nofile).current.map_or(usize::MAX, |n| n as usize / 2);
         let mut earlier = std::mem::take(&mut self.known);
-        let mut pass = Pass::default();
+        let turn = is_turn(&self.hierarchies, is_slow, asked).then(Turn::default);
+        let mut pass = Pass { turn, ..Pass::default() };
         for (slot, hierarchy) in (0..).zip(self.hierarchies.accounted()) {
             let found = hierarchy.walk(self.hierarchies.subtree());
             let listing = Listing::of(&found, self.max_cgroups);

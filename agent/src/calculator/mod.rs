@@ -30,6 +30,7 @@ use crate::kernel::bpf::{Alarms, BpfError, Pins};
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::host::Moment;
 pub use crate::policy::accounting::{Accounting, Budget, Kind};
+use crate::recording::Turn;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CalculatorError {
@@ -77,6 +78,8 @@ pub struct Orders {
     pub hook_budget: Budget,
     /// The notices of all passes until then have been stored.
     pub stored_until: Nanos,
+    /// Some cgroup waits for a CPU, and no quota explains it.
+    pub wants_probe: bool,
 }
 
 pub fn open(
@@ -99,6 +102,11 @@ fn only_part<'a>(hierarchies: &Hierarchies, roots: &'a [CgroupPath]) -> Option<&
     (root != top && root.is_within(top) && hierarchies.contains(root)).then_some(root)
 }
 
+/// Whether a pass reads every cgroup's files, because those are due or are `asked` for.
+fn is_turn(hierarchies: &Hierarchies, is_slow: bool, asked: &[CgroupPath]) -> bool {
+    is_slow || is_within_any(hierarchies.subtree(), asked)
+}
+
 fn is_within_any(cgroup: &CgroupPath, roots: &[CgroupPath]) -> bool {
     roots.iter().any(|root| cgroup.is_within(root))
 }
@@ -116,6 +124,8 @@ pub struct Pass {
     pub health: Health,
     /// When the CPU times were read, if that was all at once and may be well before the pass ended.
     pub counted_at: Option<Moment>,
+    /// Present if it has read what only the files hold, for every cgroup.
+    pub turn: Option<Turn>,
 }
 
 /// One cgroup in one hierarchy. Its window peak covers only the time since the last pass.

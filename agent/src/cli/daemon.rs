@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use cgwarden_common::model::Bytes;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -17,8 +18,9 @@ use crate::kernel::cgroupfs::Hierarchies;
 use crate::kernel::{host, residency};
 use crate::owner::engine::EngineDirectory;
 use crate::owner::kubernetes::Cluster;
+use crate::recording::{Settings, Tape};
 use crate::runtime::{
-    About, Agent, ControlHandle, Observer, ObserverError, Recorder, Reloader, Setup,
+    About, Agent, ControlHandle, Observer, ObserverError, Recorder, Reloader, Setup, SharedTape,
     event_publisher, supervisor,
 };
 use crate::store::{Lock, StoreError};
@@ -58,7 +60,18 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let reloader = Reloader::new(globals.config.as_deref());
     let config = globals.load_config()?;
     let hierarchies = Hierarchies::discover(&globals.scope())?;
-    let accounting = args.measuring.applied_to(config.accounting.clone());
+    let mut accounting = args.measuring.applied_to(config.accounting.clone());
+    let Settings { size, lasting_pressure } = config.recording;
+    let tape = match size {
+        Bytes(0) => SharedTape::default(),
+        _ => SharedTape::new(Tape::new(
+            &host::boot_id()?,
+            accounting.interval,
+            host::cpus(),
+            lasting_pressure,
+        )),
+    };
+    accounting.probe = tape.is_on() && accounting.calculator == Kind::Hybrid;
     // First, so that no command finds the folder taken and no daemon starting.
     let starting = Lock::starting(&globals.state_dir);
     let _only_daemon = match Lock::daemon(&globals.state_dir) {
@@ -86,6 +99,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         config,
         cluster: cluster.clone(),
         engines: engines.clone(),
+        tape: tape.clone(),
     };
     // Control starts before the accounting, which takes longer than a brake can hold a burst.
     let control = ControlHandle::start(setup)?;
@@ -101,7 +115,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         unpin(pins.take());
     }
     let earlier = (births, pins.clone());
-    let observer = Observer::resume(&hierarchies, &accounting, earlier, pods.clone(), engines)?;
+    let observer =
+        Observer::resume(&hierarchies, &accounting, earlier, pods.clone(), engines, tape)?;
     observer.latest().health.unpinned.iter().for_each(|why| tracing::warn!("{why}"));
     let (notices, following) = (observer.notices(), tokio::spawn(control.follow(observer.clone())));
     residency::trim_heap();
@@ -110,7 +125,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let agent = Agent::new(about, observer, control.clone());
     tokio::spawn(agent.ooms.follow(&agent.observer, pods));
     tokio::spawn(agent.headroom.clone().follow());
-    let recording = Recorder::start(control.clone(), agent.observer.clone(), notices).await?;
+    let recorder = Recorder::start(control.clone(), agent.observer.clone(), notices).await?;
 
     let socket = Socket::bind(&globals.socket)?;
     drop(starting);
@@ -139,7 +154,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         _ = interrupt.recv() => true,
     };
     control.stop().await;
-    recording.finish().await;
+    recorder.finish().await;
     control.close_store();
     // No daemon follows one that was tried in a terminal, or whose chart has been uninstalled.
     let is_uninstalled = async || match cluster.zip(args.daemonset) {

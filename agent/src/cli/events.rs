@@ -11,6 +11,7 @@ use super::names::{self, Called};
 use super::{Status, output, past};
 use crate::event::EventKind;
 use crate::store::{EventQuery, StoredEvent};
+use crate::words;
 
 /// Any process may store an event, so a follower asks again rather than wait to be told.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
@@ -75,7 +76,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 }
 
 fn line(event: &StoredEvent, labels: &Labels) -> String {
-    let at = past::local_time(event.at);
+    let at = words::local_time(event.at);
     let cgroup = output::cell(event.cgroup.as_ref().map(|it| labels.label(it)));
     let reason =
         event.cgroup.iter().fold(event.reason.clone(), |text, it| labels.in_text(&text, it));

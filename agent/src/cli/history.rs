@@ -96,7 +96,7 @@ fn print_table(records: &[Record]) -> std::io::Result<()> {
     let rows = records.iter().map(|record| {
         let [cgroup, name] = labels.cells(&record.last.cgroup, output::name(&record.last));
         let mut row =
-            vec![past::local_time(record.ended_at), cgroup, name, cell(words::lifetime(record))];
+            vec![words::local_time(record.ended_at), cgroup, name, cell(words::lifetime(record))];
         row.extend(fields.iter().map(|(_, field)| cell(field.get(&record.last.readings))));
         row.push(cell(words::end_note(record)));
         row

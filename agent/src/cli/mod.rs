@@ -1,5 +1,6 @@
 //! The command line: a file for each command.
 
+mod asking;
 mod completions;
 mod config;
 mod containers;
@@ -27,12 +28,14 @@ mod queues;
 mod release;
 mod resize;
 mod run;
+mod series;
 mod session;
 mod sizing;
 mod stat;
 mod top;
 mod unload;
 mod values;
+mod why;
 
 use std::process::ExitCode;
 
@@ -49,6 +52,7 @@ use crate::runtime::guardian;
   cgwarden doctor
   cgwarden top
   cgwarden stat /system.slice
+  cgwarden why postgresql
   cgwarden run --name build --set cpu=2,memory=1Gi -- make
   cgwarden help resize")]
 struct Cli {
@@ -66,6 +70,8 @@ enum Command {
     Top(top::Args),
     Stat(stat::Args),
     Diff(diff::Args),
+    Why(why::Args),
+    Series(series::Args),
     History(history::Args),
     Events(events::Args),
     Daemon(daemon::Args),
@@ -152,6 +158,8 @@ impl Command {
             Self::Top(args) => top::run(args, globals).await?.into(),
             Self::Stat(args) => stat::run(args, globals).await?.into(),
             Self::Diff(args) => diff::run(args, globals).await?.into(),
+            Self::Why(args) => why::run(args, globals).await?.into(),
+            Self::Series(args) => series::run(args, globals).await?.into(),
             Self::History(args) => history::run(args, globals).await?.into(),
             Self::Events(args) => events::run(args, globals).await?.into(),
             Self::Daemon(args) => daemon::run(args, globals).await?.into(),

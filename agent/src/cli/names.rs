@@ -1,7 +1,6 @@
 //! The one resolver of every command: from what a person calls a cgroup, to its path.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -19,8 +18,7 @@ use crate::identity;
 use crate::kernel::cgroupfs::Hierarchies;
 use crate::owner::engine::{ENGINES, EngineClient};
 use crate::policy::engine::EngineContainers;
-use crate::policy::names::closest;
-use crate::policy::workload::Workload;
+use crate::policy::names::{Ambiguous, Candidate, closest, one_workload};
 use crate::store::HistoryQuery;
 
 const USUAL_MOUNT: &str = "/sys/fs/cgroup";
@@ -29,9 +27,8 @@ const MAX_NAME_BYTES: usize = 1024;
 /// How long an engine gets to list its containers.
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How many of the latest cgroups that have had a name stand for it, and how many candidates are shown.
+/// How many of the latest cgroups that have had a name stand for it.
 const MAX_ENDED: u32 = 200;
-const MAX_CANDIDATES: usize = 10;
 
 /// A cgroup, as a person calls it.
 #[derive(Clone, Debug)]
@@ -59,8 +56,6 @@ pub struct Unknown {
     name: String,
     hindrance: Option<String>,
 }
-
-type Candidate = (CgroupPath, Arc<Identity>);
 
 impl FromStr for Called {
     type Err = CalledError;
@@ -92,7 +87,7 @@ pub async fn exactly_one(globals: &Globals, name: &Called) -> Result<CgroupPath>
         Called::Path(path) => Ok(without_mount(globals, path)),
         Called::Name(name) => match &find(globals, name).await?[..] {
             [(cgroup, _)] => Ok(cgroup.clone()),
-            several => bail!("{}", Ambiguous(name, several)),
+            several => bail!(Ambiguous(name.clone(), several.to_vec())),
         },
     }
 }
@@ -117,23 +112,6 @@ pub async fn living_or_ended(globals: &Globals, names: &[Called]) -> Result<Vec<
         all.extend(one_workload(text, closest(text, found))?);
     }
     Ok(all)
-}
-
-/// The containers of one workload may share a name, as the replicas of a Compose service do.
-fn one_workload(name: &str, found: Vec<Candidate>) -> Result<Vec<CgroupPath>> {
-    let found = BTreeMap::from_iter(found);
-    let workload = |(cgroup, it): (&CgroupPath, &Arc<Identity>)| match (Workload::of(it), &it.names)
-    {
-        (_, Some(names)) => names.to_string(),
-        (Some(workload), _) if it.unit.is_none() => workload.to_string(),
-        _ => cgroup.to_string(),
-    };
-    let distinct =
-        BTreeMap::from_iter(found.iter().map(|it| (workload(it), (it.0.clone(), it.1.clone()))));
-    if distinct.len() > 1 {
-        bail!("{}", Ambiguous(name, &Vec::from_iter(distinct.into_values())));
-    }
-    Ok(found.into_keys().collect())
 }
 
 /// At least one. The daemon knows the pods' names, and the kernel the very latest cgroups.
@@ -213,20 +191,4 @@ fn without_mount(globals: &Globals, path: &CgroupPath) -> CgroupPath {
             || all.is_some_and(|all| all.all().iter().any(|hierarchy| hierarchy.mount == it))
     });
     usual.iter().skip(usize::from(is_mount)).fold(CgroupPath::root(), |it, name| it.child(name))
-}
-
-struct Ambiguous<'a>(&'a str, &'a [Candidate]);
-
-impl fmt::Display for Ambiguous<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(name, found) = *self;
-        write!(f, "{} is ambiguous. Give one of these paths:", Printable::from(name))?;
-        for (cgroup, identity) in found.iter().take(MAX_CANDIDATES) {
-            write!(f, "\n  {cgroup} ({})", Printable::from(&*identity.name))?;
-        }
-        match found.len().saturating_sub(MAX_CANDIDATES) {
-            0 => Ok(()),
-            more => write!(f, "\n  and {more} more"),
-        }
-    }
 }

@@ -39,6 +39,16 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// Keeps the kind of a failed write, by which a closed pipe is known.
+pub fn csv_error(error: csv::Error) -> io::Error {
+    let kind = if let csv::ErrorKind::Io(cause) = error.kind() {
+        cause.kind()
+    } else {
+        io::ErrorKind::Other
+    };
+    io::Error::new(kind, error)
+}
+
 /// For a command whose exit status is its answer, which a reader that leaves early must not change.
 pub fn even_if_unread(printed: io::Result<()>) -> io::Result<()> {
     printed.or_else(

@@ -1,10 +1,8 @@
-//! What `history` and `events` share: where they read, and how they show a time.
+//! Where the commands read the past.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 use super::flags::Globals;
 use super::output;
@@ -54,8 +52,4 @@ pub async fn ask<T>(
     question: impl AsyncFn(Client) -> Result<T, ClientError>,
 ) -> Result<T> {
     Reader::new(globals).ask(question).await
-}
-
-pub fn local_time(at: Timestamp) -> String {
-    TimeZone::system().to_datetime(at).strftime("%F %T").to_string()
 }

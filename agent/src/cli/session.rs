@@ -123,6 +123,7 @@ impl Session {
             config: configs,
             engines: engines.clone(),
             cluster: None,
+            tape: <_>::default(),
         })?;
         let Some(measuring) = measuring else {
             let client = Client::of_control(control.clone());

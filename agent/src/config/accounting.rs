@@ -43,5 +43,6 @@ pub fn read(table: Entry) -> Accounting {
         fresh_split: patterns.into_iter().filter_map(|item| item.read(str::parse)).collect(),
         hook_budget: hook_budget.read(str::parse).unwrap_or(usual.hook_budget),
         pin: pin.flag().unwrap_or(usual.pin),
+        ..usual
     }
 }

@@ -11,6 +11,7 @@ mod metrics;
 mod node;
 pub mod placement;
 mod queues;
+mod recording;
 mod rules;
 mod scalars;
 #[cfg(test)]
@@ -46,6 +47,7 @@ const SHOWN: usize = 3;
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub accounting: Accounting,
+    pub recording: crate::recording::Settings,
     pub metrics: Metrics,
     pub node: Node,
     pub catalog: Catalog,
@@ -134,6 +136,7 @@ impl Config {
             members,
             docker,
             podman,
+            recording,
         ] = document.fields([
             "accounting",
             "metrics",
@@ -147,6 +150,7 @@ impl Config {
             "sub_cluster",
             "docker",
             "podman",
+            "recording",
         ]);
         let mut catalog = Catalog::default();
         let (node, root_policy) = node::read(node, &mut catalog);
@@ -158,6 +162,7 @@ impl Config {
         let engines = engines::read([docker, podman]);
         let config = Self {
             accounting,
+            recording: recording::read(recording),
             metrics,
             node,
             catalog,

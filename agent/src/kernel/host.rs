@@ -40,6 +40,12 @@ pub fn monotonic() -> Nanos {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().into()
 }
 
+/// For how long the machine has been suspended, which that clock leaves out.
+pub fn suspended() -> Nanos {
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    Nanos::from(uptime).saturating_sub(monotonic())
+}
+
 /// The CPU time of this process, to which that of the kernel programs is not charged.
 pub fn own_cpu_time() -> Nanos {
     Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default().into()

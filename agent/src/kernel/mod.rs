@@ -7,6 +7,7 @@ pub mod footprint;
 pub mod host;
 pub mod load;
 pub mod meminfo;
+pub mod pressure;
 pub mod processes;
 pub mod residency;
 pub mod signals;

@@ -72,6 +72,8 @@ pub struct Accounting {
     pub hook_budget: Budget,
     /// Whether a daemon leaves its programs for rare events loaded, for the next.
     pub pin: bool,
+    /// Whether to load the probe, which only a daemon that records has a use for.
+    pub probe: bool,
 }
 
 impl Default for Accounting {
@@ -87,6 +89,7 @@ impl Default for Accounting {
             fresh_split: Vec::new(),
             hook_budget: Budget(0.002),
             pin: true,
+            probe: false,
         }
     }
 }

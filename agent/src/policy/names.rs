@@ -1,8 +1,16 @@
 //! Which cgroups a name stands for.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
 
-use cgwarden_common::model::{Identity, Role, Runtime};
+use cgwarden_common::model::{CgroupPath, Identity, Printable, Role, Runtime};
+
+use super::workload::Workload;
+
+/// How many candidates are shown.
+const MAX_CANDIDATES: usize = 10;
 
 /// An id that is cut shorter than this could be a word.
 const SHORTEST_ID: usize = 4;
@@ -23,6 +31,43 @@ pub fn closest<K, I: Borrow<Identity>>(
     let matches = Vec::from_iter(each);
     let best = matches.iter().map(|(fit, _)| *fit).min();
     matches.into_iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, it)| it).collect()
+}
+
+pub type Candidate = (CgroupPath, Arc<Identity>);
+
+/// A name, and the cgroups that it could mean.
+#[derive(Debug, thiserror::Error)]
+pub struct Ambiguous(pub String, pub Vec<Candidate>);
+
+/// The containers of one workload may share a name, as the replicas of a Compose service do.
+pub fn one_workload(name: &str, found: Vec<Candidate>) -> Result<Vec<CgroupPath>, Ambiguous> {
+    let found = BTreeMap::from_iter(found);
+    let workload = |(cgroup, it): (&CgroupPath, &Arc<Identity>)| match (Workload::of(it), &it.names)
+    {
+        (_, Some(names)) => names.to_string(),
+        (Some(workload), _) if it.unit.is_none() => workload.to_string(),
+        _ => cgroup.to_string(),
+    };
+    let distinct =
+        BTreeMap::from_iter(found.iter().map(|it| (workload(it), (it.0.clone(), it.1.clone()))));
+    if distinct.len() > 1 {
+        return Err(Ambiguous(name.to_owned(), distinct.into_values().collect()));
+    }
+    Ok(found.into_keys().collect())
+}
+
+impl fmt::Display for Ambiguous {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(name, found) = self;
+        write!(f, "{} is ambiguous. Give one of these paths:", Printable::from(&**name))?;
+        for (cgroup, identity) in found.iter().take(MAX_CANDIDATES) {
+            write!(f, "\n  {cgroup} ({})", Printable::from(&*identity.name))?;
+        }
+        match found.len().saturating_sub(MAX_CANDIDATES) {
+            0 => Ok(()),
+            more => write!(f, "\n  and {more} more"),
+        }
+    }
 }
 
 fn fit(identity: &Identity, text: &str) -> Option<Match> {

@@ -293,7 +293,7 @@ impl ControlHandle {
 }
 
 fn kill_in(notice: &Notice) -> Option<Input> {
-    if let Notice::OomKill(kill) = notice { Some(Input::OomKill(kill.clone())) } else { None }
+    if let Notice::OomKill(kill) = notice { Some(Input::OomKill(*kill.clone())) } else { None }
 }
 
 fn next_caller() -> CallerId {

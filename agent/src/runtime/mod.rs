@@ -26,6 +26,7 @@ mod room;
 mod starts;
 mod store_writer;
 pub mod supervisor;
+mod tape;
 mod watcher;
 
 use std::path::PathBuf;
@@ -46,6 +47,7 @@ pub use self::observer::{Observer, ObserverError};
 pub use self::ooms::{OomCount, OomTally};
 pub use self::recorder::Recorder;
 pub use self::reload::Reloader;
+pub use self::tape::SharedTape;
 use crate::calculator;
 use crate::config::Config;
 use crate::control::Role;
@@ -86,6 +88,7 @@ pub struct Setup {
     /// On a Kubernetes node.
     pub cluster: Option<Cluster>,
     pub engines: EngineDirectory,
+    pub tape: SharedTape,
 }
 
 impl Setup {

@@ -74,9 +74,10 @@ impl Reloader {
                     observer.set_hook_budget(hook_budget);
                     if config.accounting != (Accounting { hook_budget, ..first.accounting.clone() })
                         || config.metrics.listen != first.metrics.listen
+                        || (config.recording.size.0 == 0) != (first.recording.size.0 == 0)
                     {
                         tracing::warn!(
-                            "its changes to [accounting] and `listen` wait for a restart"
+                            "its changes to [accounting], `listen` and whether to record wait for a restart"
                         );
                     }
                     configs.send_replace(Arc::new(config));

@@ -1,4 +1,4 @@
-//! Reading records and events, while creating and changing nothing.
+//! Reading records, events and the recording, while creating and changing nothing.
 
 mod unreadable;
 
@@ -10,11 +10,21 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, OpenFlags};
 
 pub use self::unreadable::Unreadable;
-use super::{DATABASE, EventPage, EventQuery, History, HistoryQuery, PATIENCE, Store, StoreError};
+use super::{
+    DATABASE, EventPage, EventQuery, History, HistoryQuery, PATIENCE, Recording, Store, StoreError,
+    recording,
+};
+use crate::recording::Unstored;
 
 /// The past, as a state folder holds it. One that does not exist holds nothing.
 #[derive(Clone, Debug)]
 pub struct Archive(pub PathBuf);
+
+struct Opened {
+    store: Store,
+    version: u32,
+    _lock: Option<File>,
+}
 
 impl Archive {
     pub fn history(&self, query: &HistoryQuery) -> Result<History, StoreError> {
@@ -26,10 +36,27 @@ impl Archive {
         Ok(page.unwrap_or(EventPage { next: query.after, ..EventPage::default() }))
     }
 
+    /// Gives `read` the recording as it is at one moment, with what a daemon has yet to store.
+    pub fn recording<T>(
+        &self,
+        unstored: Unstored,
+        read: impl FnOnce(&Recording) -> T,
+    ) -> Result<T, StoreError> {
+        let opened = self.open()?.filter(|it| it.version > 0);
+        let store = opened.as_ref().map(|it| &it.store);
+        store.map_or(Ok(()), |it| it.execute("BEGIN", []))?;
+        let has_tables = opened.as_ref().is_some_and(|it| it.version >= recording::SINCE_VERSION);
+        Ok(read(&Recording::new(store, has_tables, unstored)?))
+    }
+
     fn read<T>(
         &self,
         read: impl FnOnce(&Store) -> Result<T, StoreError>,
     ) -> Result<Option<T>, StoreError> {
+        self.open()?.filter(|it| it.version > 0).map(|it| read(&it.store)).transpose()
+    }
+
+    fn open(&self) -> Result<Option<Opened>, StoreError> {
         let (dir, path) = (self.0.clone(), self.0.join(DATABASE));
         let (at_rest, _lock) = match path.metadata().and_then(|_| self.hold_if_at_rest()) {
             Ok(state) => state,
@@ -42,7 +69,7 @@ impl Archive {
             }
         };
         let (store, version) = Store::of(connect(&path, at_rest), path, "")?;
-        (version > 0).then(|| read(&store)).transpose()
+        Ok(Some(Opened { store, version, _lock }))
     }
 
     /// Whether no writer has the database open, and if so the lock that keeps them out.

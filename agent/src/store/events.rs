@@ -101,6 +101,13 @@ impl Store {
         if self.has_kill(kill)? { Ok(()) } else { self.record(Event::of_kill(kill)) }
     }
 
+    /// The latest that tell of a kill by the daemon, or of one that it could not prevent.
+    pub fn events_of_ends(&self) -> Result<Vec<StoredEvent>, StoreError> {
+        let sql = "SELECT * FROM events WHERE kind IN ('killed', 'unrescued') ORDER BY sequence DESC LIMIT ?";
+        let rows = self.query(sql, [PAGE as i64], |row| Ok(StoredEvent::from_row(row).ok()))?;
+        Ok(rows.into_iter().flatten().collect())
+    }
+
     /// Whether some agent has stored the event of this kill.
     pub fn has_kill(&self, kill: &OomKill) -> Result<bool, StoreError> {
         // Each agent converts the kernel's clock by itself, so their times differ a little.

@@ -10,6 +10,7 @@ mod flags;
 #[cfg(test)]
 mod golden;
 mod lock;
+mod recording;
 mod records;
 mod rows;
 mod workloads;
@@ -27,11 +28,12 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::archive::Archive;
+pub use self::archive::{Archive, Unreadable};
 pub use self::checkpoints::Checkpoint;
 pub use self::containers::Containers;
 pub use self::events::{EventPage, EventQuery, StoredEvent};
 pub use self::lock::Lock;
+pub use self::recording::{Detail, Kill, Recording};
 pub use self::records::{History, HistoryQuery, Sort};
 
 /// The state folder unless another is named.
@@ -47,7 +49,7 @@ const IN_SUBTREES: &str = "(:cgroups = '[]' OR EXISTS (
     SELECT 1 FROM json_each(:cgroups) WHERE instr(cgroup || '/', rtrim(value, '/') || '/') = 1))";
 
 /// What takes the schema from each version to the next. Entries are added, never changed.
-const MIGRATIONS: [&[&str]; 2] = [
+const MIGRATIONS: [&[&str]; 3] = [
     &[
         bookmarks::SCHEMA,
         checkpoints::SCHEMA,
@@ -58,6 +60,7 @@ const MIGRATIONS: [&[&str]; 2] = [
         records::SCHEMA,
     ],
     &[workloads::SCHEMA],
+    &[recording::SCHEMA],
 ];
 
 #[derive(Debug, thiserror::Error)]

@@ -192,7 +192,7 @@ impl Store {
         self.execute("DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?", [KEPT])
     }
 
-    pub(super) fn history(&self, query: &HistoryQuery) -> Result<History, StoreError> {
+    pub fn history(&self, query: &HistoryQuery) -> Result<History, StoreError> {
         // A record that lacks the key comes last, whichever way they are sorted.
         let (direction, beyond, first, last) = match query.reverse {
             true => ("ASC", ">", i64::MIN, i64::MAX),

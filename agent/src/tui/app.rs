@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use super::cursor::Cursor;
 use super::feed::{Interest, Origin, RECORDS, Story, Update};
 use super::outline::{Filter, Order, Outline, Row};
+use super::past::Past;
 use super::timeline::{Cgroup, Timeline};
 use crate::policy::ledger::QueueReport;
 use crate::store::Sort;
@@ -58,6 +59,8 @@ pub struct App {
     pub zone: TimeZone,
 
     pub timeline: Timeline,
+    /// Absent while it shows the present.
+    pub past: Option<Past>,
     /// Absent until the daemon has said.
     pub queues: Option<Vec<QueueReport>>,
     /// The latest to end first.
@@ -87,6 +90,7 @@ impl App {
             colour,
             zone: TimeZone::system(),
             timeline: Timeline::default(),
+            past: None,
             queues: None,
             records: Vec::new(),
             story: None,
@@ -108,6 +112,9 @@ impl App {
     pub fn absorb(&mut self, update: Update) {
         match (update, &mut self.frozen) {
             (Update::Story(story), _) => self.story = Some(story),
+            (Update::Past(asked, replay), _) => self.show_past(asked, replay),
+            (Update::Snapshot { .. } | Update::Trends(_), _) if self.past.is_some() => {}
+            (Update::Trends(replay), _) => self.timeline.prefill(replay),
             (Update::Outage(why), _) => self.outage = Some(why),
             (Update::Trouble(why), _) => self.trouble = why,
             (Update::Records(records), Some(held)) => merge(held, records),
@@ -128,7 +135,7 @@ impl App {
 
     pub fn interest(&self) -> Interest {
         let focus = self.selected().filter(|_| self.shows_detail).map(|it| it.cgroup.clone());
-        Interest { view: self.view, focus }
+        Interest { view: self.view, focus, at: self.past.map(|it| it.at) }
     }
 
     pub fn selected_cgroup(&self) -> Option<&Cgroup> {

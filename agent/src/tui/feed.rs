@@ -2,15 +2,20 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use cgwarden_common::model::{CgroupPath, Notice, Record, Snapshot};
+use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
 use super::app::View;
+use crate::answers::Question;
+use crate::answers::replay::Replay;
 use crate::api::{Client, ClientError};
 use crate::policy::ledger::QueueReport;
+use crate::recording::{self, MINUTE, Millis};
 use crate::runtime::ContainerReport;
 use crate::runtime::Observer;
 use crate::store::{EventQuery, HistoryQuery, StoredEvent};
@@ -28,6 +33,7 @@ fn rest(took: Duration) -> Duration {
 
 pub struct Feed {
     pub client: Client,
+    pub origin: Origin,
     /// The accounting, if it is this process's own and not the daemon's.
     pub observer: Option<Observer>,
     pub roots: Vec<CgroupPath>,
@@ -38,6 +44,8 @@ pub struct Feed {
 pub enum Origin {
     Daemon,
     Standalone,
+    /// Only a state folder, which has no present.
+    Archive,
 }
 
 /// What the screen shows apart from the cgroups, which are always followed.
@@ -46,6 +54,8 @@ pub struct Interest {
     pub view: View,
     /// The cgroup in the detail pane.
     pub focus: Option<CgroupPath>,
+    /// The moment, unless that is the present.
+    pub at: Option<Millis>,
 }
 
 pub enum Update {
@@ -54,6 +64,10 @@ pub enum Update {
         snapshot: Snapshot,
         thorough: bool,
     },
+    /// The moment that was asked for, and the node then.
+    Past(Millis, Replay),
+    /// What has led up to the present.
+    Trends(Replay),
     Queues(Vec<QueueReport>),
     Records(Vec<Record>),
     Story(Story),
@@ -72,16 +86,69 @@ pub struct Story {
 }
 
 impl Feed {
-    pub(super) fn origin(&self) -> Origin {
-        if self.observer.is_some() { Origin::Standalone } else { Origin::Daemon }
-    }
-
     pub(super) async fn run(
         &self,
         wanted: watch::Receiver<Interest>,
         send: impl Fn(Update),
     ) -> Infallible {
-        tokio::join!(self.snapshots(&send), self.interests(wanted, &send), self.endings(&send)).0
+        tokio::join!(
+            self.moments(wanted.clone(), &send),
+            self.interests(wanted, &send),
+            self.endings(&send)
+        )
+        .0
+    }
+
+    /// Follows the present, or fetches each moment of the past that is wanted.
+    async fn moments(
+        &self,
+        mut wanted: watch::Receiver<Interest>,
+        send: impl Fn(Update),
+    ) -> Infallible {
+        loop {
+            let at = wanted.borrow_and_update().at;
+            // A key that is held down must not cancel each answer before it has come.
+            if let Some(at) = at {
+                send(match self.replay_near(at).await {
+                    Ok(replay) => Update::Past(at, replay),
+                    Err(error) => Update::Outage(error.to_string()),
+                });
+            }
+            let present = async {
+                if at.is_some() {
+                    return std::future::pending().await;
+                }
+                tokio::join!(self.snapshots(&send), self.trends(&send)).0
+            };
+            let moved = async {
+                if wanted.wait_for(|it| it.at != at).await.is_err() {
+                    std::future::pending().await
+                }
+            };
+            tokio::select! {
+                never = present => return never,
+                () = moved => {}
+            }
+        }
+    }
+
+    /// A step back may overshoot the start of the recording.
+    async fn replay_near(&self, at: Millis) -> Result<Replay, ClientError> {
+        let range = self.client.kept().await?.range;
+        let at = range.map(|it| recording::time(at.clamp(it.from, it.to)));
+        self.client.replay(&Question { cgroups: self.roots.clone(), at, ..<_>::default() }).await
+    }
+
+    /// The charts do without, if nothing is recorded.
+    async fn trends(&self, send: impl Fn(Update)) {
+        let step_ms = u32::try_from(self.interval.as_millis()).ok().and_then(NonZeroU32::new);
+        let question = Question { cgroups: self.roots.clone(), step_ms, ..Question::default() };
+        if self.origin == Origin::Daemon
+            && let Ok(replay) = self.client.replay(&question).await
+            && Timestamp::now().as_millisecond() - replay.at < MINUTE
+        {
+            send(Update::Trends(replay));
+        }
     }
 
     /// A thorough pass reads every cgroup's files. Where that is slow, the agent's own passes fill in.
@@ -142,7 +209,7 @@ impl Feed {
     /// Without a daemon the ledger is not asked for: loading it settles what a crash left, and
     /// `top` changes nothing.
     async fn list(&self, view: View) -> Result<Option<Update>, ClientError> {
-        Ok(match (view, self.origin()) {
+        Ok(match (view, self.origin) {
             (View::Queues, Origin::Daemon) => Some(Update::Queues(self.client.queues().await?)),
             (View::Ended, _) => {
                 let (cgroups, limit) = (self.roots.clone(), Some(RECORDS as u32));
@@ -155,7 +222,7 @@ impl Feed {
 
     /// A daemon that only observes refuses the question, and manages nothing.
     async fn managed(&self, cgroup: &CgroupPath, view: View) -> Option<ContainerReport> {
-        if (view, self.origin()) != (View::Cgroups, Origin::Daemon) {
+        if (view, self.origin) != (View::Cgroups, Origin::Daemon) {
             return None;
         }
         self.client.containers().await.ok()?.containers.into_iter().find(|it| it.cgroup == *cgroup)

@@ -6,6 +6,7 @@ use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
 use super::app::{App, Mode, View};
 use super::feed::Update;
 use super::outline::{Key, Order};
+use super::past::Stride;
 use crate::store::Sort;
 
 /// What a key asks of the terminal.
@@ -56,7 +57,14 @@ fn browse(app: &mut App, code: KeyCode) {
         BackTab => app.view = VIEWS[(view + VIEWS.len() - 1) % VIEWS.len()],
         Char('?') | F(1) => app.mode = Mode::Help,
         Char('/') => app.mode = Mode::Filtering,
-        Char('z') => match app.frozen.take() {
+        Char(',') => app.travel(Stride::Point, -1),
+        Char('.') => app.travel(Stride::Point, 1),
+        Char('[') => app.travel(Stride::Short, -1),
+        Char(']') => app.travel(Stride::Short, 1),
+        Char('{') => app.travel(Stride::Long, -1),
+        Char('}') => app.travel(Stride::Long, 1),
+        Char('0') => app.go_to(None),
+        Char('z') if app.past.is_none() => match app.frozen.take() {
             Some(held) => app.absorb(Update::Records(held)),
             None => app.frozen = Some(Vec::new()),
         },

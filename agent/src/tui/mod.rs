@@ -9,6 +9,7 @@ mod draw;
 mod feed;
 mod keys;
 mod outline;
+mod past;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -23,10 +24,11 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use self::app::App;
-pub use self::feed::Feed;
+pub use self::feed::{Feed, Origin};
 use self::feed::{Interest, Update};
 use self::keys::Effect;
 use self::terminal::Screen;
+use crate::answers::replay::Replay;
 
 enum Message {
     Input(io::Result<Event>),
@@ -34,15 +36,20 @@ enum Message {
     Stop,
 }
 
-/// Shows what `feed` finds, until the user quits or a signal ends it.
-pub async fn run(feed: Feed, colour: bool) -> io::Result<()> {
+/// Shows what `feed` finds, or the `past`, until the user quits or a signal ends it.
+pub async fn run(feed: Feed, past: Option<Replay>, colour: bool) -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;
     let (sender, inbox) = mpsc::channel();
-    let (interest, wanted) = watch::channel(Interest::default());
+    let mut app = App::new(feed.origin, colour);
+    if let Some(replay) = past {
+        app.go_to(Some(replay.at));
+        _ = sender.send(Message::Update(Box::new(Update::Past(replay.at, replay))));
+    }
+    let (interest, wanted) = watch::channel(app.interest());
 
-    let (screen, app) = (Screen::open()?, App::new(feed.origin(), colour));
+    let screen = Screen::open()?;
     let input = sender.clone();
     thread::Builder::new()
         .spawn(move || while input.send(Message::Input(event::read())).is_ok() {})?;

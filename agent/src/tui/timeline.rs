@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
-use cgwarden_common::model::{Bytes, Health, Millicores, Nanos, Pressure, Sample, Snapshot};
+use cgwarden_common::model::{
+    Bytes, CgroupPath, Health, Millicores, Nanos, Pressure, Sample, Snapshot,
+};
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-/// How many snapshots a trend remembers.
-const TREND: usize = 120;
+use crate::answers::replay::{Replay, Replayed, TREND};
+use crate::recording::{self, Column};
 
 /// A rate over a shorter time than this says more about the kernel's ticks than about the cgroup.
 const SHORTEST_INTERVAL: Nanos = Nanos(50_000_000);
@@ -21,6 +23,8 @@ pub struct Timeline {
     pub health: Health,
     pub taken_at: Option<Timestamp>,
     monotonic: Nanos,
+    /// The recorded past, until there is a snapshot to put it before.
+    earlier: Option<Replay>,
 }
 
 pub struct Cgroup {
@@ -55,10 +59,15 @@ pub struct Trend(pub VecDeque<u64>);
 impl Trend {
     fn push(&mut self, reading: Option<u64>) {
         let Some(reading) = reading else { return self.0.clear() };
-        if self.0.len() == TREND {
+        if self.0.len() >= TREND {
             self.0.pop_front();
         }
         self.0.push_back(reading);
+    }
+
+    fn prepend(&mut self, earlier: Vec<u64>) {
+        let room = TREND.saturating_sub(self.0.len());
+        earlier.into_iter().rev().take(room).for_each(|it| self.0.push_front(it));
     }
 }
 
@@ -72,6 +81,11 @@ impl Trends {
     }
 }
 
+/// On v1 an id is unique only within its hierarchy.
+fn key(sample: &Sample) -> (u64, CgroupPath) {
+    (sample.cgroup_id, sample.cgroup.clone())
+}
+
 impl Timeline {
     pub fn absorb(&mut self, snapshot: Snapshot, thorough: bool) {
         let (now, is_first) = (snapshot.monotonic, self.taken_at.is_none());
@@ -79,8 +93,6 @@ impl Timeline {
         if interval < SHORTEST_INTERVAL && !is_first {
             return;
         }
-        // On v1 an id is unique only within its hierarchy.
-        let key = |sample: &Sample| (sample.cgroup_id, sample.cgroup.clone());
         let mut known: FxHashMap<_, _> =
             self.cgroups.drain(..).map(|it| (key(&it.sample), it)).collect();
         for sample in snapshot.cgroups {
@@ -93,10 +105,54 @@ impl Timeline {
             }
             self.adopt(cgroup);
         }
-        self.total.cpu.push(self.sum(|trends| &trends.cpu));
-        self.total.memory.push(self.sum(|trends| &trends.memory));
+        self.total.cpu.push(self.sum(|trends| &trends.cpu, 0));
+        self.total.memory.push(self.sum(|trends| &trends.memory, 0));
         (self.health, self.taken_at) = (snapshot.health, Some(snapshot.taken_at));
         self.monotonic = now;
+        self.earlier.take().into_iter().for_each(|it| self.prefill(it));
+    }
+
+    /// The node at a moment of the recording.
+    pub fn of(replay: Replay) -> Self {
+        let mut timeline = Self { taken_at: Some(recording::time(replay.at)), ..Self::default() };
+        for Replayed { sample, point, cpu_millicores, memory_bytes } in replay.cgroups {
+            let stalled = point.share(Column::CpuWait).zip(point.share(Column::MemoryWait));
+            timeline.adopt(Cgroup {
+                throttled: point.throttled(),
+                stalled: stalled.map(|(cpu, memory)| Stalled { cpu, memory }),
+                trends: Trends {
+                    cpu: Trend(cpu_millicores.into()),
+                    memory: Trend(memory_bytes.into()),
+                },
+                ..Cgroup::new(sample)
+            });
+        }
+        timeline.add_up();
+        timeline
+    }
+
+    /// Puts the recorded past before what has been seen.
+    pub fn prefill(&mut self, replay: Replay) {
+        if self.taken_at.is_none() {
+            self.earlier = Some(replay);
+            return;
+        }
+        let mut recorded =
+            FxHashMap::from_iter(replay.cgroups.into_iter().map(|it| (key(&it.sample), it)));
+        for Cgroup { sample, trends, .. } in &mut self.cgroups {
+            if let Some(earlier) = recorded.remove(&key(sample)) {
+                trends.cpu.prepend(earlier.cpu_millicores);
+                trends.memory.prepend(earlier.memory_bytes);
+            }
+        }
+        self.add_up();
+    }
+
+    fn add_up(&mut self) {
+        let whole = |of: fn(&Trends) -> &Trend| {
+            Trend((0..TREND).rev().filter_map(|back| self.sum(of, back)).collect())
+        };
+        self.total = Trends { cpu: whole(|it| &it.cpu), memory: whole(|it| &it.memory) };
     }
 
     /// A cgroup's index, then its parent's, and so on.
@@ -116,8 +172,10 @@ impl Timeline {
         self.cgroups.push(Cgroup { parent, descendants: 0, ..cgroup });
     }
 
-    fn sum(&self, of: impl Fn(&Trends) -> &Trend) -> Option<u64> {
-        let reading = |index: usize| of(&self.cgroups[index].trends).0.back().copied();
+    /// As it was so many readings `back`.
+    fn sum(&self, of: impl Fn(&Trends) -> &Trend, back: usize) -> Option<u64> {
+        let reading =
+            |index: usize| of(&self.cgroups[index].trends).0.iter().nth_back(back).copied();
         let is_outermost = |&index: &usize| {
             self.lineage(self.cgroups[index].parent).all(|it| reading(it).is_none())
         };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
@@ -30,7 +31,10 @@ impl Agent {
 
     /// Starts one by the command that `prepare` makes of its command line.
     pub fn start_by(prepare: impl FnOnce(&str) -> Command, config: &str, flags: &str) -> Self {
-        let folder = tempfile::tempdir().expect("a temporary folder can be made");
+        // A guest's /tmp is no disk.
+        let folder =
+            if machine().is_guest { tempfile::tempdir_in("/data") } else { tempfile::tempdir() };
+        let folder = folder.expect("a temporary folder can be made");
         let [file, socket] = ["config.toml", "api.sock"].map(|name| folder.path().join(name));
         let config = format!("accounting.pin = {}\n{config}", machine().is_guest);
         fs::write(&file, config).expect("a temporary folder is writable");
@@ -48,7 +52,7 @@ impl Agent {
         http::exchange(socket.expect("the daemon listens"), route).expect("the daemon answers").1
     }
 
-    /// Whether it has a program that runs at a context switch.
+    /// Whether its hook is attached.
     pub fn has_hook(&self) -> bool {
         crate::daemon::has_hook(self.process.pid())
     }
@@ -63,6 +67,11 @@ impl Agent {
     pub fn written_bytes(&self) -> u64 {
         let io = fs::read_to_string(format!("/proc/{}/io", self.process.pid()));
         fields(&io.expect("the daemon runs"))["write_bytes"]
+    }
+
+    /// Its state folder.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// The last snapshot, without its cgroups. Panics if eBPF has given way to the files.

@@ -29,3 +29,4 @@ mod silence;
 mod soak;
 mod systemd;
 mod terminal;
+mod why;

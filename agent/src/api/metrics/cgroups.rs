@@ -2,11 +2,14 @@
 
 use std::fmt;
 
-use cgwarden_common::model::{Bytes, Field, Limit, Millicores, Readings, Resource, Sample, Value};
+use cgwarden_common::model::{
+    Bytes, CgroupPath, Field, Limit, Millicores, Readings, Resource, Sample, Value,
+};
 use rustc_hash::FxHashMap;
 
 use super::labelled::ExportedCgroups;
 use super::sheet::{Family, Labels, Sheet};
+use crate::recording::Cause;
 use crate::runtime::OomCount;
 
 const OOM_KILLS: Family = Family(
@@ -22,6 +25,11 @@ const CONTAINER_INFO: Family = Family(
 const WORKLOAD_INFO: Family = Family(
     "cgwarden_workload_info",
     "Always 1. What made a pod, for the pod and for each of its containers.",
+);
+
+const LASTING_PRESSURE: Family = Family(
+    "cgwarden_lasting_pressure",
+    "Always 1. A cgroup has been held up for some time by this cause, and still is.",
 );
 
 const CPU_REQUEST: Family =
@@ -94,4 +102,18 @@ pub fn write(sheet: &mut Sheet, cgroups: &ExportedCgroups, ooms: &[OomCount]) ->
         *kills.entry(cgroup.lasting_labels()).or_default() += count.kills;
     }
     sheet.family(OOM_KILLS, kills)
+}
+
+pub fn write_pressure(
+    sheet: &mut Sheet,
+    cgroups: &ExportedCgroups,
+    lasting: &[(CgroupPath, Cause)],
+) -> fmt::Result {
+    let causes = Vec::from_iter(lasting.iter().map(|(_, cause)| cause.to_string()));
+    let series = lasting.iter().zip(&causes).filter_map(|((path, _), cause)| {
+        let (labels, _) = cgroups.living.iter().find(|(_, it)| it.cgroup == *path)?;
+        let [cgroup, role, name, namespace, pod, container] = labels.labels().0;
+        Some((Labels([cgroup, role, name, namespace, pod, container, ("cause", cause)]), 1_u64))
+    });
+    sheet.family(LASTING_PRESSURE, series)
 }

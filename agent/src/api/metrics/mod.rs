@@ -23,7 +23,7 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use cgwarden_common::model::Snapshot;
+use cgwarden_common::model::{CgroupPath, Snapshot};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
@@ -36,6 +36,7 @@ use super::HeadroomReport;
 use crate::calculator::Kind;
 use crate::config::Metrics;
 use crate::control::{Controller, Overview};
+use crate::recording::Cause;
 use crate::runtime::{Agent, OomCount};
 
 /// Each chunk costs two context switches and a write.
@@ -50,6 +51,7 @@ struct Scrape {
     is_config_refused: bool,
     snapshot: Arc<Snapshot>,
     ooms: Vec<OomCount>,
+    lasting_pressure: Vec<(CgroupPath, Cause)>,
     /// Absent while the agent has no control of the node.
     control: Option<Overview>,
     headroom: Option<HeadroomReport>,
@@ -65,6 +67,12 @@ pub async fn scrape(State(agent): State<Agent>) -> impl IntoResponse {
         is_config_refused: agent.is_config_refused.load(Ordering::Relaxed),
         snapshot: agent.observer.latest(),
         ooms: agent.ooms.counts(),
+        lasting_pressure: agent
+            .control
+            .setup()
+            .tape
+            .with(|it| it.lasting_pressure())
+            .unwrap_or_default(),
         control,
         headroom: headroom
             .map(|it| HeadroomReport::new(it, &agent.control.setup().config.borrow().catalog)),
@@ -95,6 +103,7 @@ impl Collector for Scrape {
         queues::write(sheet, self.control.as_ref().map_or(&[], |it| &it.queues))?;
         self.headroom.iter().try_for_each(|report| headroom::write(sheet, report))?;
         cgroups::write(sheet, &exported, &self.ooms)?;
+        cgroups::write_pressure(sheet, &exported, &self.lasting_pressure)?;
         if self.settings.cadvisor { cadvisor::write(sheet, &exported) } else { Ok(()) }
     }
 }

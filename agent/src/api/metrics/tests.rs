@@ -60,6 +60,7 @@ fn text(cgroups: Vec<Sample>, settings: Metrics) -> String {
         is_dry_run: false,
         is_config_refused: false,
         snapshot,
+        lasting_pressure: Vec::new(),
         ooms: vec![],
         control: None,
         headroom: None,

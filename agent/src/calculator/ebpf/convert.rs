@@ -1,8 +1,8 @@
 //! From the kernel's pages and raw counters to the resource model.
 
-use cgwarden_common::maps::{Key, Reading, has};
+use cgwarden_common::maps::{Key, Reading, Victim, has};
 use cgwarden_common::model::{
-    Arrivals, Bandwidth, Cpu, Limit, Memory, Nanos, Notice, OomKill, Source,
+    Arrivals, Bandwidth, Cpu, Limit, Memory, MemoryAtKill, Nanos, Notice, OomKill, Source, Trigger,
 };
 use jiff::Timestamp;
 
@@ -71,6 +71,18 @@ fn bandwidth(reading: &Reading) -> Bandwidth {
     }
 }
 
+fn command(name: &[u8]) -> String {
+    String::from_utf8_lossy(until_nul(name)).into_owned()
+}
+
+fn memory_at_kill(victim: &Victim) -> MemoryAtKill {
+    let [inactive_anon, active_anon, inactive_file, active_file, locked] =
+        victim.list_pages.map(|it| pages(it.try_into().unwrap_or(0)));
+    let (usage, anon) = (pages(victim.usage_pages), inactive_anon + active_anon);
+    let cache = inactive_file + active_file;
+    MemoryAtKill { usage, anon, cache, locked, kernel: usage.saturating_sub(anon + cache + locked) }
+}
+
 /// The notice for an event, unless it concerns a cgroup that is out of scope.
 pub fn notice(event: &Event, at: Timestamp, tree: &Tree) -> Option<Notice> {
     match event {
@@ -80,14 +92,21 @@ pub fn notice(event: &Event, at: Timestamp, tree: &Tree) -> Option<Notice> {
             tracing::debug!(%cgroup, "the kernel is reclaiming at {usage}");
             None
         }
-        Event::Victim(victim) => Some(Notice::OomKill(OomKill {
+        Event::Victim(victim) => Some(Notice::OomKill(Box::new(OomKill {
             at,
             cgroup: tree.listed_under(victim.key)?,
             pid: victim.pid.try_into().ok()?,
-            command: String::from_utf8_lossy(until_nul(&victim.comm)).into_owned(),
+            command: command(&victim.comm),
             limit: (victim.limiting != Key::NONE).then(|| pages(victim.limit_pages)),
             limiting_cgroup: tree.path(victim.limiting),
-        })),
+            trigger: victim.trigger_pid.try_into().ok().map(|pid| Trigger {
+                cgroup: tree.listed_under(victim.trigger),
+                pid,
+                command: command(&victim.trigger_comm),
+            }),
+            memory: Some(memory_at_kill(victim)),
+            growth: None,
+        }))),
         Event::Created(_) | Event::Removed(_) | Event::Renamed(_) => None,
     }
 }

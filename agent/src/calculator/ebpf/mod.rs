@@ -28,6 +28,7 @@ const MIN_MAP_ENTRIES: u32 = 8192;
 const MANY_CPUS: usize = 128;
 
 const MAX_SPLITS: u32 = 1024;
+const MAX_WAITS: u32 = 4096;
 
 /// How often a busy cgroup is read in the hope that it stands still for the moment that it takes.
 const SEED_ATTEMPTS: u32 = 5;
@@ -94,6 +95,7 @@ impl Ebpf {
             cgroups: capacity,
             ring_bytes: accounting.ring_bytes,
             splits: if accounting.fresh_split.is_empty() { 0 } else { MAX_SPLITS },
+            waits: if accounting.probe { MAX_WAITS } else { 0 },
         };
         let mount_ids = accounted.iter().map(|hierarchy| hierarchy.dir(&root).id()).collect();
         let mut programs = Programs::load(accounted, sizes, pins)?;
@@ -331,7 +333,8 @@ impl Ebpf {
         health.map_entries = Some(accounts);
         health.map_capacity = Some(self.capacity.into());
         health.unpinned = self.programs.pinning().and_then(Result::err).map(ToString::to_string);
-        Ok(Pass { observations, only: None, notices, births, health, counted_at: Some(counted_at) })
+        let counted_at = Some(counted_at);
+        Ok(Pass { observations, notices, births, health, counted_at, ..Pass::default() })
     }
 
     /// The hook alone is to count what it has seen from birth. Any other needs the kernel's word anyway.

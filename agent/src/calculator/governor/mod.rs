@@ -86,7 +86,7 @@ impl Governor {
         let run_time = self.state.run_time.unwrap_or_default().0;
         let shares = last.work.iter().zip(&now.work).map(|(then, work)| {
             let runs = work.runs.saturating_sub(then.runs);
-            let sampling = work.sampling_ns.saturating_sub(then.sampling_ns);
+            let sampling = work.timed_ns.saturating_sub(then.timed_ns);
             per_nanosecond(runs.saturating_mul(run_time).saturating_add(sampling), last, now)
         });
         let (busiest_cpu, all_cpus) =

@@ -7,6 +7,7 @@ mod audit;
 mod carry;
 mod fallback;
 mod lane;
+mod probe;
 mod split;
 mod spot_check;
 
@@ -22,17 +23,19 @@ use self::audit::Evidence;
 use self::carry::Carry;
 use self::fallback::Fallback;
 use self::lane::Lane;
+use self::probe::Probe;
 use self::split::Splits;
 use self::spot_check::SpotCheck;
 use super::cgroupfs::Cgroupfs;
 use super::timer::Timer;
 use super::{
-    Accounting, Calculator, CalculatorError, CpuTime, Ebpf, Governor, Life, Orders, Pass,
-    is_within_any, only_part,
+    Accounting, Budget, Calculator, CalculatorError, CpuTime, Ebpf, Governor, Life, Orders, Pass,
+    is_turn, is_within_any, only_part,
 };
 use crate::kernel::bpf::{Alarms, BpfError, Pins};
 use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
 use crate::kernel::residency;
+use crate::recording::Turn;
 
 /// How many cgroups each turn of the slow lane checks against their files.
 const AUDIT_SAMPLE: usize = 16;
@@ -45,6 +48,9 @@ pub struct Hybrid {
     ebpf: Option<Ebpf>,
     pins: Option<Pins>,
     governor: Governor,
+    probe: Probe,
+    /// For the hook and the probe together.
+    budget: Budget,
     fallback: Fallback,
     carry: Carry,
     files: Cgroupfs,
@@ -66,6 +72,8 @@ impl Hybrid {
             ebpf: None,
             pins,
             governor: Governor::new(accounting.hook_budget, accounting.interval),
+            probe: Probe::default(),
+            budget: accounting.hook_budget,
             fallback: Fallback::default(),
             carry: Carry::default(),
             files: Cgroupfs::new(hierarchies, accounting),
@@ -101,6 +109,7 @@ impl Hybrid {
         self.ebpf = None;
         self.fallback.fail(error, Instant::now());
         self.carry.restart();
+        self.probe.restart();
         self.lanes.values_mut().for_each(Lane::restart);
         self.splits.restart();
         self.spot_check = SpotCheck::default();
@@ -184,6 +193,7 @@ impl Hybrid {
             lane.add_earlier_arrivals(seen);
             if seen.life != Life::Live {
                 lane.finish(seen);
+                self.probe.note_ended(seen);
                 ended.extend(matches!(seen.life, Life::Ended(_)).then_some(seen.key));
                 continue;
             }
@@ -217,7 +227,14 @@ impl Hybrid {
         if is_slow {
             self.governor.turn(ebpf, &self.hierarchies, &pass.observations)?;
         }
+        if is_turn(&self.hierarchies, is_slow, asked) {
+            let waits = self.probe.take_waits(ebpf.programs(), &pass.observations);
+            pass.turn = Some(Turn { waits });
+        }
+        self.probe.pace(ebpf.programs(), self.budget, self.governor.state())?;
         pass.health.hook = Some(self.governor.state());
+        pass.health.probe_attached =
+            ebpf.features().probe.then(|| ebpf.programs().is_probe_attached());
         let ended = self.complete(&mut pass, &audits, asked, is_slow);
         // By now the readings say which cgroups are on the files.
         if is_slow {
@@ -268,7 +285,10 @@ impl Calculator for Hybrid {
     }
 
     fn follow(&mut self, orders: Orders, awaits_record: &dyn Fn(Key) -> bool) {
-        self.governor.budget = orders.hook_budget;
+        (self.budget, self.probe.is_wanted) = (orders.hook_budget, orders.wants_probe);
+        // The totals can stand in for the hook, and nothing for the probe.
+        let is_shared = orders.wants_probe && self.budget != Budget::ALWAYS;
+        self.governor.budget = if is_shared { Budget(self.budget.0 / 2.0) } else { self.budget };
         self.ebpf.iter_mut().for_each(|it| it.follow(orders, awaits_record));
     }
 

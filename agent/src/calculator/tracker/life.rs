@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{
-    Bytes, CgroupPath, Identity, Nanos, OomKill, Readings, Record, Sample,
+    Bytes, CgroupPath, Identity, Nanos, OomKill, PassPeaks, Readings, Record, Sample,
 };
 use jiff::Timestamp;
 
@@ -154,12 +154,13 @@ impl Cgroup {
         self.parts.iter_mut().for_each(|part| part.observed = false);
         let mut parts = self.parts.iter().filter(|part| !is_live || part.life == Life::Live);
         let Some(first) = parts.next() else { return };
-        let Sample { readings, .. } = samples.push_mut(Sample {
+        let Sample { readings, pass_peaks, .. } = samples.push_mut(Sample {
             cgroup: self.path.clone(),
             cgroup_id: first.key.id(),
             identity: self.identity.clone(),
             started_at: self.started_at,
             readings: first.readings,
+            pass_peaks: PassPeaks::default(),
         });
         parts.for_each(|part| readings.fill_from(&part.readings));
         if let Some(memory) = &mut readings.memory {
@@ -170,7 +171,8 @@ impl Cgroup {
             let recent = memory.window_peak.max(record).unwrap_or_default().max(memory.usage);
             self.lifetime_peak = memory.peak;
             memory.window_peak = is_live.then(|| self.window.push(now, recent, peak_window));
-            self.need.complete(readings, recent, now, is_live);
+            let need = self.need.complete(readings, recent, now, is_live);
+            *pass_peaks = PassPeaks { memory: recent, need: need.unwrap_or_default() };
         }
         if let Some(cpu) = readings.cpu.as_mut().filter(|_| is_live) {
             if self.marks[1].is_none_or(|(at, _)| at + MIN_RATE_INTERVAL <= now) {

@@ -28,9 +28,17 @@ impl NeedTracker {
     }
 
     /// Completes the readings of one pass, in which the usage has reached `highest`. The last of a
-    /// cgroup that has ended get the last split that there was.
-    pub fn complete(&mut self, readings: &mut Readings, highest: Bytes, now: Nanos, is_live: bool) {
-        let Some(memory) = readings.memory else { return };
+    /// cgroup that has ended get the last split that there was. Returns the highest need that this
+    /// pass has learnt of.
+    pub fn complete(
+        &mut self,
+        readings: &mut Readings,
+        highest: Bytes,
+        now: Nanos,
+        is_live: bool,
+    ) -> Option<Bytes> {
+        let memory = readings.memory?;
+        let mut in_span = Bytes(0);
         let inactive = memory.usage.saturating_sub(memory.working_set.unwrap_or(memory.usage));
         self.highest = self.highest.max(highest);
         self.most_cache = self.most_cache.max(inactive);
@@ -41,17 +49,17 @@ impl NeedTracker {
         if let Some(split) = readings.memory_split.filter(is_new) {
             let cache = split.reclaimable.unwrap_or_default();
             split.refaulted.inspect(|count| self.hot.observe(now, *count, cache));
-            self.end_span(cache, now);
+            in_span = self.end_span(cache, now);
             self.split = Some((split, now));
         } else if !is_live {
-            self.end_span(inactive, now);
+            in_span = self.end_span(inactive, now);
         }
 
         let split = self.split.map(|(split, _)| split);
         readings.memory_split = readings.memory_split.or(split.filter(|_| !is_live));
         let unreclaimable = split.and_then(|it| it.unreclaimable);
         // One that came and went between two splits has only its working set.
-        let Some(kept) = unreclaimable.or(memory.working_set.filter(|_| !is_live)) else { return };
+        let kept = unreclaimable.or(memory.working_set.filter(|_| !is_live))?;
         let need = kept + self.hot(now) + self.swap();
         self.peak = self.peak.map(|bound| bound.max(need));
         readings.need = Some(Need {
@@ -62,6 +70,7 @@ impl NeedTracker {
             age: self.split.map_or(Nanos(0), |(_, at)| now.saturating_sub(at)),
             source: split.map_or(memory.source, |it| it.source),
         });
+        Some(need.max(in_span))
     }
 
     fn hot(&self, now: Nanos) -> Bytes {
@@ -73,14 +82,15 @@ impl NeedTracker {
         self.split.and_then(|(it, _)| it.swap).unwrap_or_default()
     }
 
-    /// Ends a span at which there is this much `cache`.
-    fn end_span(&mut self, cache: Bytes, now: Nanos) {
+    /// Ends a span at which there is this much `cache`. Returns the least that its peak need was.
+    fn end_span(&mut self, cache: Bytes, now: Nanos) -> Bytes {
         let before = self.split.and_then(|(it, _)| it.reclaimable).unwrap_or_default();
         let caches = [before.max(cache).max(self.most_cache), before.min(cache)];
         let (hot, swap) = (self.hot.amount(now), self.swap());
         let bounds = caches.map(|it| self.highest.saturating_sub(it.saturating_sub(hot)) + swap);
         self.peak = [0, 1].map(|bound| self.peak[bound].max(bounds[bound]));
         (self.highest, self.most_cache) = (Bytes(0), Bytes(0));
+        bounds[0]
     }
 }
 

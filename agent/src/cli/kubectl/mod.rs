@@ -9,13 +9,13 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, Parser};
 
 use self::client::Kubectl;
-use super::{Cli, Status, output};
+use super::{Cli, Status, output, why};
 use crate::fleet::AGENT_LABELS;
 
 const NAME: &str = "kubectl-cgwarden";
@@ -24,6 +24,7 @@ const NAME: &str = "kubectl-cgwarden";
 #[derive(Parser)]
 #[command(name = NAME, bin_name = "kubectl cgwarden", version, max_term_width = 100)]
 #[command(after_help = "Examples:
+  kubectl cgwarden why web-0 --html incident.html
   kubectl cgwarden top web-0 -n shop
   kubectl cgwarden events web-0 -c app --kind resized
   kubectl cgwarden resize web-0 --set memory=1Gi
@@ -121,8 +122,28 @@ fn run(args: Args) -> Result<Status> {
     if command == "top" && io::stdin().is_terminal() {
         exec.args(["--stdin", "--tty"]);
     }
-    Err(exec.args(["--", "cgwarden", &command]).args(name).args(flags).exec())
-        .context(client::MISSING)
+    exec.args(["--", "cgwarden", &command]).args(name);
+    let (flags, page) = with_page_printed(flags);
+    let Some(page) = page else { return Err(exec.args(flags).exec()).context(client::MISSING) };
+    let answer = exec.args(flags).stderr(Stdio::inherit()).output().context(client::MISSING)?;
+    if !answer.status.success() {
+        return Ok(Status::Unable);
+    }
+    std::fs::write(&page, answer.stdout).with_context(|| format!("cannot write {page}"))?;
+    Ok(Status::Yes)
+}
+
+/// The file of `why --html` belongs on the caller's machine, so the agent is to print the page.
+fn with_page_printed(flags: &[String]) -> (Vec<String>, Option<String>) {
+    let split = |it: &String| match it.strip_prefix("--html=") {
+        Some(file) => vec!["--html".to_owned(), file.to_owned()],
+        None => vec![it.clone()],
+    };
+    let mut flags = Vec::from_iter(flags.iter().flat_map(split));
+    let file =
+        flags.iter_mut().skip_while(|it| *it != "--html").nth(1).filter(|it| *it != why::STDOUT);
+    let file = file.map(|it| std::mem::replace(it, why::STDOUT.to_owned()));
+    (flags, file)
 }
 
 /// A pod's node, and what the agent there calls it or its container.

@@ -176,6 +176,9 @@ impl Node {
             command: "app".into(),
             limiting_cgroup,
             limit,
+            trigger: None,
+            memory: None,
+            growth: None,
         };
         self.world.step(Input::OomKill(kill));
     }

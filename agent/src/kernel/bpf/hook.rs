@@ -1,7 +1,6 @@
-//! The one program that runs at a context switch: attaching it, and what it costs.
+//! The program that counts CPU time at each context switch: attaching it, and what it costs.
 
 use aya::maps::{MapData, PerCpuArray};
-use aya::programs::BtfTracePoint;
 use aya::programs::links::FdLink;
 use cgwarden_common::maps::HookWork;
 use cgwarden_common::model::Nanos;
@@ -33,11 +32,7 @@ impl Programs {
     pub fn set_hook(&mut self, is_attached: bool) -> Result<(), BpfError> {
         let link = match self.hook.link {
             Some((was_attached, _)) if was_attached == is_attached => return Ok(()),
-            _ if is_attached => {
-                let action = &format!("attach to {HOOK}");
-                let program = load::program::<BtfTracePoint>(&mut self.ebpf, HOOK, action)?;
-                program.attach().and_then(|id| program.take_link(id)).attempting(action)?.into()
-            }
+            _ if is_attached => load::attach_typed(&mut self.ebpf, HOOK)?,
             _ => load::attach(&mut self.ebpf, (TICK, TICK))?,
         };
         self.hook.link = Some((is_attached, link));

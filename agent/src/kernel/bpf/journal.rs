@@ -123,6 +123,6 @@ mod tests {
     fn what_one_release_leaves_pinned_for_the_next_keeps_its_format() {
         let sizes = [size_of::<Account>(), size_of::<Ending>(), size_of::<Victim>()];
         let offsets = [offset_of!(Account, born_ns), offset_of!(Reading, total_ns)];
-        assert_eq!((PINNED_FORMAT, sizes, offsets, loss::UNKEPT), (1, [64, 408, 48], [8, 48], 3));
+        assert_eq!((PINNED_FORMAT, sizes, offsets, loss::UNKEPT), (2, [64, 408, 128], [8, 48], 3));
     }
 }

@@ -37,6 +37,7 @@ pub fn layout(types: &Types<'_>) -> Result<Layout, BpfError> {
     };
 
     let totals = totals(types).unwrap_or(Layout { cgroup_time: ABSENT, ..Layout::zeroed() });
+    let optional = waits(types, totals).unwrap_or(Layout { task_run_delay: ABSENT, ..totals });
 
     Ok(Layout {
         task_cgroups: types.offset("task_struct.cgroups")?,
@@ -79,7 +80,20 @@ pub fn layout(types: &Types<'_>) -> Result<Layout, BpfError> {
         split_items: ["NR_ANON_MAPPED", "NR_FILE_PAGES", "NR_SHMEM", "MEMCG_SWAP"]
             .map(|item| types.constant(item).unwrap_or(ABSENT)),
         victim_task_argument: argument("mark_victim", "task_struct"),
-        ..totals
+        ..optional
+    })
+}
+
+/// Adds the part that the probe needs.
+fn waits(types: &Types<'_>, rest: Layout) -> Result<Layout, BpfError> {
+    Ok(Layout {
+        task_run_delay: types.offset("task_struct.sched_info.run_delay")?,
+        task_run_count: types.offset("task_struct.sched_info.pcount")?,
+        task_last_queued: types.offset("task_struct.sched_info.last_queued")?,
+        task_cfs_rq: types.offset("task_struct.se.cfs_rq")?,
+        cfs_rq_rq: types.offset("cfs_rq.rq")?,
+        rq_clock: types.offset("rq.clock")?,
+        ..rest
     })
 }
 

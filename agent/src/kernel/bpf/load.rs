@@ -13,6 +13,7 @@ use super::btf::{BTF_PATH, Types};
 use super::error::Attempt;
 use super::hook::{HOOK, TICK};
 use super::layout::{self, RECLAIM_TRACEPOINT};
+use super::probe::PROBE;
 use super::{BpfError, Sizes};
 use crate::kernel::cgroupfs::Hierarchy;
 use crate::kernel::host;
@@ -28,6 +29,8 @@ pub struct Features {
     pub memcg_tracepoints: bool,
     /// Its own totals of CPU time are where the programs look for them.
     pub totals: bool,
+    /// The probe was asked for, and has been loaded.
+    pub probe: bool,
 }
 
 /// A program, with its tracepoint.
@@ -48,10 +51,11 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes, cpus: u32) -> Result<Loaded, 
     let types = Types::parse(&raw)?;
     let layout = layout::layout(&types)?;
     let settings = layout::settings(accounted, cpus);
-    let features = Features {
+    let mut features = Features {
         reclaim_names_memcg: layout.reclaim_memcg_argument != ABSENT,
         memcg_tracepoints: types.has_tracepoint("mod_memcg_lruvec_state"),
         totals: layout.cgroup_time != ABSENT,
+        probe: false,
     };
     let btf =
         Btf::parse(&raw, Endianness::default()).map_err(|e| BpfError::BadBtf(e.to_string()))?;
@@ -73,6 +77,9 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes, cpus: u32) -> Result<Loaded, 
         .map_max_entries("EVENTS", sizes.ring_bytes)
         .map_max_entries("SPLITS", sizes.splits.max(1))
         .map_max_entries("CPU_OFFSETS", cpus)
+        .map_max_entries("TASKS", 2 * sizes.waits.max(1))
+        .map_max_entries("WAITS", sizes.waits.max(1))
+        .map_max_entries("BLAME", sizes.waits.max(1))
         .load(OBJECT)
         .attempting("create the BPF maps")
         .map_err(UnlimitedMemlock::explain)?;
@@ -106,6 +113,13 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes, cpus: u32) -> Result<Loaded, 
         tracing::debug!("loaded {name}");
     }
     load_typed(&mut ebpf, HOOK, &btf)?;
+    let counts_time = settings.unified_slot != ABSENT || settings.cpuacct_slot != ABSENT;
+    if sizes.waits > 0 && layout.task_run_delay != ABSENT && counts_time {
+        // The accounting does not depend on it.
+        let loaded = load_typed(&mut ebpf, PROBE, &btf).map(drop);
+        let warn = |error: &_| tracing::warn!("`why` will not know who held a CPU: {error}");
+        features.probe = loaded.inspect_err(warn).is_ok();
+    }
     if sizes.splits > 0 && features.memcg_tracepoints && has_memory {
         for name in ["mod_memcg_lruvec_state", "mod_memcg_state"] {
             load_typed(&mut ebpf, name, &btf)?.attach().attempting(&format!("attach to {name}"))?;
@@ -127,6 +141,13 @@ pub fn attach(ebpf: &mut Ebpf, (name, tracepoint): Attachment) -> Result<FdLink,
     let program = program::<RawTracePoint>(ebpf, name, action)?;
     let link = program.attach(tracepoint).and_then(|id| program.take_link(id));
     link.map(FdLink::from).attempting(action)
+}
+
+/// The same for a BTF tracepoint program.
+pub fn attach_typed(ebpf: &mut Ebpf, name: &str) -> Result<FdLink, BpfError> {
+    let action = &format!("attach to {name}");
+    let program = program::<BtfTracePoint>(ebpf, name, action)?;
+    program.attach().and_then(|id| program.take_link(id)).map(FdLink::from).attempting(action)
 }
 
 /// Loads the BTF tracepoint program that is named after its tracepoint.

@@ -11,6 +11,7 @@ mod journal;
 mod layout;
 mod load;
 mod pins;
+mod probe;
 mod record;
 mod sweep;
 
@@ -34,6 +35,7 @@ pub use self::load::Features;
 use self::load::{Attachment, Loaded};
 use self::pins::Pinned;
 pub use self::pins::Pins;
+use self::probe::Probe;
 pub use self::record::{Event, Row, until_nul};
 pub use self::sweep::Sweep;
 use super::cgroupfs::Hierarchy;
@@ -47,6 +49,8 @@ pub struct Sizes {
     pub ring_bytes: u32,
     /// Cgroups whose split into anon and file is followed. With none, that costs nothing.
     pub splits: u32,
+    /// Pairs of a cgroup that waits and one that holds the CPU. With none, the probe is not loaded.
+    pub waits: u32,
 }
 
 /// What did not fit, since loading.
@@ -73,6 +77,7 @@ pub struct Programs {
     known_cpus: BTreeSet<u32>,
     alarms: Option<Alarms>,
     hook: Hook,
+    probe: Probe,
     links: Vec<FdLink>,
     /// Absent unless that was asked for.
     pinned: Option<Result<Pinned, BpfError>>,
@@ -96,6 +101,7 @@ impl Programs {
             journal,
             known_cpus: BTreeSet::new(),
             hook: Hook { work: take_map(&mut ebpf, "HOOK_WORK")?, link: None },
+            probe: Probe::new(&mut ebpf)?,
             links: Vec::new(),
             pinned,
             features,

@@ -3,16 +3,19 @@
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 
 use cgwarden_common::model::{
-    Bandwidth, Bytes, CgroupPath, CpuSplit, Limit, Memory, MemorySplit, Nanos, Pressure, Readings,
-    Source,
+    Bandwidth, Bytes, CgroupPath, CpuSplit, Limit, Memory, MemoryEvents, MemorySplit, Nanos,
+    Readings, Source,
 };
+use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::pread;
 
 use super::memory_stat::MemoryStat;
-use super::{Controller, Dir, Hierarchy, Keyed, Version};
+use super::{Controller, Dir, Hierarchy, Keyed, Version, io_stat};
 use crate::kernel::host;
+use crate::kernel::pressure::{pressure, stall_totals};
 
 /// More than any file that is read here holds.
 const MAX_FILE_BYTES: usize = 8192;
@@ -39,11 +42,13 @@ pub struct Meter {
     version: Version,
     counts_cpu: bool,
     open: Vec<(&'static str, File)>,
+    /// While many files are opened, this spares the kernel the way to each.
+    folder: Option<OwnedFd>,
 }
 
 impl Meter {
     pub(super) fn of_memory(dir: Dir, version: Version) -> Self {
-        Self { dir, version, counts_cpu: false, open: Vec::new() }
+        Self { dir, version, counts_cpu: false, open: Vec::new(), folder: None }
     }
 
     pub fn new(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Self {
@@ -52,6 +57,7 @@ impl Meter {
             version: hierarchy.version,
             counts_cpu: hierarchy.has(Controller::CpuAcct),
             open: Vec::new(),
+            folder: None,
         }
     }
 
@@ -152,10 +158,18 @@ impl Meter {
 
     /// What only the files hold.
     pub fn details(&mut self) -> Readings {
+        if self.open.is_empty() {
+            self.folder = open(self.dir.path(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+        }
         let mut readings = Readings::default();
         readings.cpu_split = self.cpu_split();
         readings.memory_split = self.memory_split();
-        readings.pressure = self.pressure();
+        readings.memory_events = readings.memory_split.and_then(|_| self.memory_events());
+        if self.version == Version::V2 {
+            readings.pressure = pressure(|file| self.with(file, stall_totals));
+            readings.io = self.with("io.stat", |text| Some(io_stat::parse(text)));
+        }
+        self.folder = None;
         readings
     }
 
@@ -195,17 +209,14 @@ impl Meter {
         Some(split)
     }
 
-    fn pressure(&mut self) -> Option<Pressure> {
-        let totals = |text: &str| Some(["some", "full"].map(|kind| stall_total(text, kind)));
-        let [cpu_some, cpu_full] = self.with("cpu.pressure", totals)?;
-        let [memory_some, memory_full] = self.with("memory.pressure", totals)?;
-        Some(Pressure {
-            cpu_some: cpu_some?,
-            cpu_full,
-            memory_some: memory_some?,
-            memory_full: memory_full?,
-            source: Source::Cgroupfs,
-        })
+    fn memory_events(&mut self) -> Option<MemoryEvents> {
+        let (max, high) = match self.version {
+            Version::V1 => (self.number("memory.failcnt")?, None),
+            Version::V2 => self.with("memory.events.local", |text| {
+                Some((Keyed(text).get("max")?, Keyed(text).get("high")))
+            })?,
+        };
+        Some(MemoryEvents { max, high, source: Source::Cgroupfs })
     }
 
     fn named(&self, v1: &'static str, v2: &'static str) -> &'static str {
@@ -236,7 +247,11 @@ impl Meter {
         if let Some(held) = self.open.iter().position(|(open, _)| *open == name) {
             return Ok(held);
         }
-        self.open.push((name, File::open(self.dir.path().join(name))?));
+        let file = match &self.folder {
+            Some(folder) => openat(folder, name, OFlags::CLOEXEC, Mode::empty())?.into(),
+            None => File::open(self.dir.path().join(name))?,
+        };
+        self.open.push((name, file));
         Ok(self.open.len() - 1)
     }
 }
@@ -252,10 +267,4 @@ fn state_in(stat: MemoryStat, usage: Bytes, swap: Option<Bytes>) -> MemoryState 
         swapped: swap.saturating_sub(in_both),
         refaulted: stat.refaulted(),
     }
-}
-
-/// From a line such as `some avg10=0.00 avg60=0.00 avg300=0.00 total=1234`.
-fn stall_total(pressure: &str, kind: &str) -> Option<Nanos> {
-    let line = pressure.lines().find(|line| line.starts_with(kind))?;
-    line.rsplit_once("total=")?.1.trim().parse().ok().map(Nanos::from_micros)
 }

@@ -3,6 +3,7 @@
 mod file;
 mod hierarchy;
 mod inner;
+mod io_stat;
 mod kernel_cache;
 mod lifecycle;
 mod limits;

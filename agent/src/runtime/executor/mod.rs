@@ -161,6 +161,9 @@ impl Executor {
                     (self.guardian.clone(), !owners.capabilities(&cgroup).instant_raise);
                 self.pool(!is_lowered).run(move || {
                     let set = guardian.set_brake(&cgroup, high, terms, may_be_wiped);
+                    if set.is_ok() {
+                        setup.tape.note_brake(&cgroup, high);
+                    }
                     Input::BrakeSet(cgroup, set.map_err(|error| error.to_string()))
                 });
             }

@@ -13,7 +13,7 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use self::worker::{Reply, Request, Worker, measure, want_names};
-use super::Notices;
+use super::{Notices, SharedTape};
 use crate::calculator::{self, Accounting, Births, Budget, CalculatorError, CgroupTracker, Orders};
 use crate::identity;
 use crate::kernel::bpf::{Alarms, Pins};
@@ -66,6 +66,7 @@ impl Observer {
             (Births::default(), None),
             watch::channel(Arc::default()).1,
             engines,
+            SharedTape::default(),
         )
     }
 
@@ -76,16 +77,22 @@ impl Observer {
         (births, pins): (Births, Option<Pins>),
         mut pods: watch::Receiver<Arc<Pods>>,
         engines: EngineDirectory,
+        tape: SharedTape,
     ) -> Result<Self, ObserverError> {
         let mut calculator = calculator::open(hierarchies, accounting, pins)?;
         let boot_id = host::boot_id()?;
         let mut tracker = CgroupTracker::new(boot_id.clone(), accounting.peak_window)
             .knowing(identity::of, births);
-        let first = measure(&mut tracker, || calculator.pass())?;
+        let mut first = measure(&mut tracker, || calculator.pass())?;
+        tape.absorb(&first.snapshot, first.turn.take(), &mut first.notices);
         want_names(&engines, &first.snapshot, &[]);
         let interval = accounting.interval;
         let alarms = Arc::new(Mutex::new(calculator.take_alarms()));
-        let orders = Orders { hook_budget: accounting.hook_budget, stored_until: Nanos(0) };
+        let orders = Orders {
+            hook_budget: accounting.hook_budget,
+            stored_until: Nanos(0),
+            wants_probe: false,
+        };
         let orders = Arc::new(Mutex::new(orders));
         let (requests, inbox) = mpsc::channel(64);
         let (publisher, snapshots) = watch::channel(Arc::new(first.snapshot));
@@ -100,6 +107,7 @@ impl Observer {
             containers: engines.known(),
             has_new_names: false,
             engines,
+            tape,
             publisher,
             notices: notices.clone(),
             wakeup,

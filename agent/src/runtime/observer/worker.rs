@@ -15,6 +15,8 @@ use crate::kernel::wakeup::Wakeup;
 use crate::owner::engine::EngineDirectory;
 use crate::policy::engine::EngineContainers;
 use crate::policy::pod::Pods;
+use crate::recording::Turn;
+use crate::runtime::SharedTape;
 
 /// News brings the next pass forward, but a storm of it gets no more than about 5% of a core.
 const MIN_GAP: Duration = Duration::from_millis(20);
@@ -32,6 +34,7 @@ pub enum Request {
 pub struct Measured {
     pub snapshot: Snapshot,
     pub notices: Vec<Notice>,
+    pub turn: Option<Turn>,
     is_whole: bool,
 }
 
@@ -40,12 +43,12 @@ pub fn measure(
     pass: impl FnOnce() -> Result<Pass, CalculatorError>,
 ) -> Result<Measured, CalculatorError> {
     let began = host::monotonic();
-    let pass = pass()?;
-    let is_whole = pass.only.is_none();
+    let mut pass = pass()?;
+    let (is_whole, turn) = (pass.only.is_none(), pass.turn.take());
     let at = pass.counted_at.unwrap_or_else(Moment::now);
     let (mut snapshot, notices) = tracker.absorb(pass, at);
     snapshot.health.drain_time = host::monotonic().saturating_sub(began);
-    Ok(Measured { snapshot, notices, is_whole })
+    Ok(Measured { snapshot, notices, turn, is_whole })
 }
 
 /// Has an engine asked, if a container of its has no name.
@@ -69,6 +72,7 @@ pub struct Worker {
     pub containers: watch::Receiver<Arc<EngineContainers>>,
     /// A rule may be waiting for them.
     pub has_new_names: bool,
+    pub tape: SharedTape,
     pub publisher: watch::Sender<Arc<Snapshot>>,
     pub notices: broadcast::Sender<Arc<[Notice]>>,
     pub alarms: Arc<Mutex<Option<Alarms>>>,
@@ -140,11 +144,17 @@ impl Worker {
         if self.pods.has_changed().unwrap_or(false) {
             self.tracker.learn_of(self.pods.borrow_and_update().clone());
         }
-        let orders = *self.orders.lock();
+        let wants_probe = self.tape.with(|it| it.wants_probe()).unwrap_or(false);
+        let orders = Orders { wants_probe, ..*self.orders.lock() };
         self.calculator.follow(orders, &|key| self.tracker.has(key));
-        let Measured { mut snapshot, notices, is_whole } =
+        let Measured { mut snapshot, mut notices, turn, is_whole } =
             measure(&mut self.tracker, || make(self.calculator.as_mut()))?;
         self.follow_reload();
+        if is_whole {
+            self.tape.absorb(&snapshot, turn, &mut notices);
+        } else {
+            self.tape.with(|it| it.absorb_part(&snapshot, &notices));
+        }
         want_names(&self.engines, &snapshot, &notices);
         let earlier = self.unsent.extract_if(.., |_| self.notices.receiver_count() > 0);
         let notices: Arc<[Notice]> = earlier.chain(notices).collect();

@@ -48,6 +48,12 @@ pub fn event(notice: &Notice) -> Option<Event> {
             let (cgroup, reason) = (cgroup.clone(), reason.clone());
             Some(Event { kind: EventKind::Degraded, cgroup, reason, readings: json!({}) })
         }
+        Notice::Pressure { cgroup, cause, stalled, over, reason } => Some(Event {
+            kind: EventKind::Pressure,
+            cgroup: Some(cgroup.clone()),
+            reason: reason.clone(),
+            readings: json!({ "cause": cause, "stalled_ns": stalled, "over_ns": over }),
+        }),
         Notice::Ended(_) => None,
     }
 }

@@ -1,9 +1,10 @@
-//! Keeps what the accounting sees: a record for each cgroup that ends, the events, and enough about
+//! Keeps what the accounting sees: a record for each cgroup that ends, the events, the recording, and enough about
 //! the living to account for them after a restart.
 //!
 //! It takes turns with the controller on the store writer, so the accounting waits for no disk.
 
 mod backlog;
+mod blocks;
 mod writer;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use self::backlog::Backlog;
+use self::blocks::BlockWriter;
 use self::writer::{RecordWriter, WRITE_INTERVAL};
 use super::store_writer::LazyStore;
 use super::{AgentError, ControlHandle, Notices, Observer, Setup};
@@ -35,6 +37,7 @@ pub struct Recorder {
     observer: Observer,
     notices: Notices,
     state: State,
+    blocks: BlockWriter,
 }
 
 enum State {
@@ -47,7 +50,7 @@ enum State {
 }
 
 /// A recorder at work.
-pub struct Recording {
+pub struct RecorderTask {
     stop: oneshot::Sender<()>,
     task: JoinHandle<Result<(), AgentError>>,
 }
@@ -75,11 +78,16 @@ impl Recorder {
         control: ControlHandle,
         observer: Observer,
         notices: Notices,
-    ) -> Result<Recording, AgentError> {
+    ) -> Result<RecorderTask, AgentError> {
         let (stop, mut stopped) = oneshot::channel();
         let state = State::Unopened { backlog: Backlog::default(), failed_at: None };
-        let recorder =
-            Self { setup: Arc::clone(control.setup()), observer: observer.clone(), notices, state };
+        let recorder = Self {
+            setup: Arc::clone(control.setup()),
+            observer: observer.clone(),
+            notices,
+            state,
+            blocks: <_>::default(),
+        };
         // The first pass's notices come with the second, and complete what ended between two daemons.
         _ = observer.fresh().await;
         // A pass's notices are sent before its snapshot, so they are there when it arrives.
@@ -105,7 +113,7 @@ impl Recorder {
             _ = observer.fresh().await;
             Ok(())
         };
-        Ok(Recording { stop, task: tokio::spawn(work) })
+        Ok(RecorderTask { stop, task: tokio::spawn(work) })
     }
 
     fn is_holding_back(&self) -> bool {
@@ -154,6 +162,7 @@ impl Recorder {
             if writer.backlog.waiting.is_empty() {
                 self.observer.note_stored(snapshot);
             }
+            self.blocks.write(&self.setup, store, is_last);
             if is_last {
                 store.consolidate().unwrap_or_else(|error| tracing::warn!("{error}"));
             }
@@ -200,7 +209,7 @@ fn recover(setup: &Setup, store: &Store) -> Result<RecordWriter, AgentError> {
     ))
 }
 
-impl Recording {
+impl RecorderTask {
     /// Stores all that has ended until now, and stops.
     pub async fn finish(self) {
         drop(self.stop);

@@ -12,12 +12,21 @@ use super::table::{self, Column, Name};
 use crate::tui::app::App;
 use crate::tui::outline::{Key, Order, Row};
 use crate::tui::timeline::{Stalled, Timeline};
+use crate::words;
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
-    let App { timeline, outline, cgroup_list: list, .. } = app;
+    let App { timeline, outline, cgroup_list: list, past, .. } = app;
+    if let Some(gap) = past.and_then(|it| it.gap) {
+        return table::explain(
+            frame,
+            area,
+            &format!("Nothing was recorded {}.", words::period(gap)),
+        );
+    }
     if list.rows.is_empty() {
         let why = match (timeline.taken_at, timeline.cgroups.is_empty()) {
             (None, _) => "Measuring…",
+            (_, true) if past.is_some() => "The cgroups that were named did not exist then.",
             (_, true) => "The cgroups that were named no longer exist.",
             (_, false) => "No cgroup matches the filter. Esc clears it.",
         };

@@ -26,11 +26,14 @@ pub fn tabs(frame: &mut Frame, area: Rect, app: &App) {
         false => format!(" {name} ").into(),
     });
     let origin = if app.origin == Origin::Daemon { "daemon " } else { "no daemon " };
-    let clock = app.timeline.taken_at.map(|at| marks::moment(at, None, &app.zone));
+    let format = if app.past.is_some() { "%F %T" } else { "%T" };
+    let clock =
+        app.timeline.taken_at.map(|at| app.zone.to_datetime(at).strftime(format).to_string());
     let state = [
         if app.frozen.is_some() { " FROZEN ".reversed() } else { "".into() },
         " ".into(),
-        origin.dim(),
+        if app.past.is_some() { " PAST ".reversed() } else { origin.dim() },
+        if app.past.is_some() { " " } else { "" }.into(),
         clock.unwrap_or_default().into(),
     ];
     let left = [" cgwarden  ".bold()].into_iter().chain(tabs);
@@ -85,6 +88,15 @@ pub fn footer(frame: &mut Frame, area: Rect, app: &mut App) {
         (_, View::Ended) => {
             &[("?", "help"), ("q", "quit"), ("/", "filter"), ("Enter", "details"), ("s", "sort")]
         }
+        (_, View::Cgroups) if app.past.is_some() => &[
+            ("?", "help"),
+            ("q", "quit"),
+            (",.", "step"),
+            ("[]", "ten"),
+            ("{}", "far"),
+            ("0", "now"),
+            ("Enter", "details"),
+        ],
         (_, View::Cgroups) => &[
             ("?", "help"),
             ("q", "quit"),
@@ -94,6 +106,7 @@ pub fn footer(frame: &mut Frame, area: Rect, app: &mut App) {
             ("←→", "fold"),
             ("t", if app.outline.flat { "tree" } else { "flat" }),
             ("z", "freeze"),
+            ("[", "past"),
         ],
     };
     for (key, action) in hints {

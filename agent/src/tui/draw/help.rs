@@ -16,6 +16,7 @@ const PAGE: &[(&str, &str)] = &[
     ("t", "Switch between the tree and a flat list of its leaves"),
     ("1 2 3  Tab", "The cgroups, the queues, or what has ended"),
     ("z", "Freeze the screen, or let it go on"),
+    (", . [ ] { }", "Step back or on in time: a little, more, far. 0 is now"),
     ("q", "Quit"),
     ("", ""),
     ("CPU", "Cores in use; 250m is a quarter of one"),

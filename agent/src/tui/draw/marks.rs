@@ -10,6 +10,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders};
 
 use crate::tui::timeline::{Trend, share};
+use crate::words;
 
 /// How a resource is drawn.
 #[derive(Clone, Copy)]
@@ -22,8 +23,6 @@ pub struct Ink {
 pub const CPU: Ink = Ink { colour: Color::Cyan, quiet: 100 };
 pub const MEMORY: Ink = Ink { colour: Color::Magenta, quiet: 4 << 20 };
 
-const HEIGHTS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-
 /// Text from outside.
 pub fn text(text: &str) -> String {
     Printable::from(text).to_string()
@@ -35,7 +34,7 @@ pub fn reading(value: Option<impl Display>) -> Span<'static> {
 
 /// A share that is best at zero.
 pub fn harm(share: Option<f64>) -> Span<'static> {
-    let percent = reading(share.map(|share| format!("{:.0}%", 100.0 * share)));
+    let percent = reading(share.map(words::percent));
     match share.unwrap_or_default() {
         ..0.005 => percent.dim(),
         ..0.25 => percent.yellow(),
@@ -84,7 +83,7 @@ impl Ink {
         let line = |floor: usize| {
             let column = |&reading| {
                 let eighths = (share(reading, top) * (8 * height - 1) as f64).round() as usize;
-                HEIGHTS[eighths.max(1).saturating_sub(8 * floor).min(8)]
+                words::EIGHTHS[eighths.max(1).saturating_sub(8 * floor).min(8)]
             };
             format!("{:>width$}", String::from_iter(shown.clone().map(column))).fg(self.colour)
         };

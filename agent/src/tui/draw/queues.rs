@@ -21,7 +21,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
     let App { queues, queue_list: list, origin, .. } = app;
     let (Some(queues), Some(&selected)) = (&*queues, list.selected()) else {
         let why = match (origin, &queues) {
-            (Origin::Standalone, _) => {
+            (Origin::Standalone | Origin::Archive, _) => {
                 "Only the daemon serves queues, and top is not using one. \
                  `cgwarden queues` shows the ledger without."
             }

@@ -61,8 +61,9 @@ fn a_switch_eight_levels_down_with_memory_sampled_at_each() {
         all
     });
     let switch = |budget: Option<u8>| {
-        let _agent =
-            budget.map(|it| Agent::start(&format!("accounting.hook_budget = '{it}%'"), ""));
+        let _agent = budget.map(|it| {
+            Agent::start(&format!("accounting.hook_budget = '{it}%'\nrecording.size = 0"), "")
+        });
         let output = levels[6].run("workload switches --rounds 20000").succeeds();
         output.stdout.lines().last().unwrap().parse().unwrap()
     };

@@ -1,4 +1,4 @@
-//! The daemon's own memory.
+//! The daemon's own memory, without the recording, which has a benchmark of its own.
 
 use std::process::ExitCode;
 use std::thread;
@@ -25,7 +25,7 @@ fn measure(most: f64) -> ExitCode {
     let [mut resident, mut maps] = [Series::default(), Series::default()];
 
     for _ in 0..3 {
-        let agent = Agent::start_by(command, "accounting.interval = '2s'", "");
+        let agent = Agent::start_by(command, "accounting.interval = '2s'\nrecording.size = 0", "");
         for _ in 0..3 {
             eventually("it is scraped", || fetch(PORT, "/metrics").is_some_and(|it| it.0 == 200));
             thread::sleep(Duration::from_secs(4));

@@ -5,6 +5,7 @@ mod hook;
 mod memory;
 mod peers;
 mod programs;
+mod recording;
 mod rescue;
 mod run;
 

@@ -26,7 +26,7 @@ const WINDOW: Duration = Duration::from_secs(30);
 const CADVISOR: &str = "cadvisor -listen_ip 127.0.0.1 -port 9747 -allow_dynamic_housekeeping=false \
     -disable_metrics disk,diskIO,network,tcp,advtcp,udp,sched,process,percpu,hugetlb,accelerator,\
 referenced_memory,cpu_topology,resctrl,memory_numa";
-const BELOW: &str = "below record --disable-disk-stat --disable-exitstats";
+pub const BELOW: &str = "below record --disable-disk-stat --disable-exitstats";
 
 /// Scrapes, and says whether every container is there.
 fn scrape(family: &str) -> bool {
@@ -36,11 +36,11 @@ fn scrape(family: &str) -> bool {
 }
 
 /// The milliseconds of CPU time a second that `used` counts, while `family` is scraped.
-fn rate(family: Option<&str>, used: impl Fn() -> Duration) -> f64 {
+pub fn rate(family: Option<&str>, window: Duration, used: impl Fn() -> Duration) -> f64 {
     eventually("it has found the containers", || family.is_none_or(scrape));
     thread::sleep(WARM_UP);
     let (began, before) = (Instant::now(), used());
-    for scrapes in 1..=WINDOW.div_duration_f64(SCRAPE_INTERVAL) as u32 {
+    for scrapes in 1..=window.div_duration_f64(SCRAPE_INTERVAL) as u32 {
         assert!(family.is_none_or(scrape));
         thread::sleep((scrapes * SCRAPE_INTERVAL).saturating_sub(began.elapsed()));
     }
@@ -50,7 +50,7 @@ fn rate(family: Option<&str>, used: impl Fn() -> Duration) -> f64 {
 fn peer(line: &str, family: Option<&str>) -> f64 {
     let home = Cgroup::new("peer");
     let mut process = home.spawn(line);
-    let rate = rate(family, || home.cpu_time());
+    let rate = rate(family, WINDOW, || home.cpu_time());
     assert!(process.is_running(), "{}", process.wait());
     rate
 }
@@ -65,7 +65,7 @@ fn at_250_containers() -> ExitCode {
     let mut cgwarden = || {
         let (home, config) = (Cgroup::new("agent"), format!("accounting.interval = '{INTERVAL}s'"));
         let agent = Agent::start_by(|line| home.command(line), &config, "");
-        let rate = rate(Some("cgwarden_cpu_usage"), || home.cpu_time() + agent.hook_time());
+        let rate = rate(Some("cgwarden_cpu_usage"), WINDOW, || home.cpu_time() + agent.hook_time());
         assert!(agent.hook_time() > Duration::ZERO);
         rate
     };

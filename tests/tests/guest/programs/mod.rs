@@ -2,6 +2,7 @@
 
 mod owners;
 pub mod suite;
+mod why;
 
 use cgwarden_tests::{Cgroup, Daemon, MIB, eventually, node, repetitions};
 

@@ -39,7 +39,9 @@ fn a_pipe_ping_pong() -> ExitCode {
     drop(by_default);
 
     // That is the state of a daemon with no budget, which need not settle anew for each round.
-    let with_budget = |percent| Agent::start(&format!("accounting.hook_budget = '{percent}%'"), "");
+    let with_budget = |percent| {
+        Agent::start(&format!("accounting.hook_budget = '{percent}%'\nrecording.size = 0"), "")
+    };
     let [none, settled, hooked] = interleave(
         101,
         [&mut || under((), switch), &mut || under(with_budget(0), switch), &mut || {

@@ -1,0 +1,198 @@
+//! One cgroup while it is being recorded.
+
+use cgwarden_common::model::{Bytes, Nanos, PassPeaks, Readings, Resource, Sample};
+
+use super::block::{EntryWriter, Frame};
+use super::column::{Column, Merge, Pace};
+use super::growth::Floors;
+use super::point::Values;
+use super::{Millis, Series, SeriesId};
+
+/// A share of less time than this would be noise.
+const MIN_TURN: Nanos = Nanos(1_000_000_000);
+
+pub struct Track {
+    pub series: Series,
+    pub writer: EntryWriter,
+    /// Those of its last frame.
+    pub last: Values,
+    pub floors: Floors,
+    /// What the counters had reached when their gains were last recorded.
+    counters: Values,
+    /// Since the last frame.
+    pub peaks: PassPeaks,
+    /// The brake that cgwarden has set, and the highest since the last frame.
+    pub brake: [Option<Bytes>; 2],
+    /// Its run-queue wait in this turn.
+    pub waited: Nanos,
+    /// Its vital signs at the last frame, if nothing moved in that.
+    at_rest: Option<Vitals>,
+    /// Whether the store has heard of it, and knows all of `series`.
+    pub is_known: bool,
+    pub has_news: bool,
+}
+
+/// Nothing else changes unless one of these does, or at a turn.
+type Vitals = [Option<u64>; 5];
+
+fn vitals(Readings { cpu, memory, bandwidth, .. }: &Readings) -> Vitals {
+    [
+        cpu.map(|it| it.usage.0),
+        memory.map(|it| it.usage.0),
+        memory.and_then(|it| Some(it.limit?.amount()?.0)),
+        memory.and_then(|it| it.oom_kills),
+        bandwidth.and_then(|it| Some(it.limit.amount()?.0)),
+    ]
+}
+
+/// Where a point goes.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub index: usize,
+    pub frame: Frame,
+    /// The time since the last turn.
+    pub turn: Nanos,
+    pub is_probed: bool,
+}
+
+impl Track {
+    /// The counters of one that `is_new` began at zero a moment ago.
+    pub fn new(id: SeriesId, sample: &Sample, from: Millis, is_new: bool) -> Self {
+        let mut bare = Sample::new(sample.cgroup.clone(), sample.cgroup_id);
+        (bare.identity, bare.started_at) = (sample.identity.clone(), sample.started_at);
+        let mut now = Values::default();
+        for &column in Column::ALL {
+            now.set(column, if is_new { Some(0) } else { read(column, &sample.readings) });
+        }
+        Self {
+            series: Series { id, sample: bare, from, to: None },
+            writer: EntryWriter::default(),
+            last: Values::default(),
+            floors: Floors::new(now.held().unwrap_or(0)),
+            counters: now,
+            peaks: PassPeaks::default(),
+            brake: [None; 2],
+            waited: Nanos(0),
+            at_rest: None,
+            is_known: false,
+            has_news: true,
+        }
+    }
+
+    pub fn is_of(&self, sample: &Sample) -> bool {
+        self.series.sample.cgroup_id == sample.cgroup_id
+            && self.series.sample.cgroup == sample.cgroup
+    }
+
+    /// Takes from any pass what the next frame must not miss.
+    pub fn note(&mut self, sample: &Sample) {
+        self.peaks.memory = self.peaks.memory.max(sample.pass_peaks.memory);
+        self.peaks.need = self.peaks.need.max(sample.pass_peaks.need);
+        if self.series.sample.identity != sample.identity {
+            self.series.sample.identity.clone_from(&sample.identity);
+            (self.has_news, self.at_rest) = (true, None);
+        }
+    }
+
+    pub fn set_brake(&mut self, high: Option<Bytes>) {
+        (self.brake, self.at_rest) = ([high, high.max(self.brake[1])], None);
+    }
+
+    pub fn record(&mut self, readings: &Readings, place: Place) {
+        let (peaks, vitals) = (std::mem::take(&mut self.peaks), vitals(readings));
+        let has_spiked = readings.memory.is_some_and(|it| peaks.memory > it.usage);
+        if self.at_rest == Some(vitals) && !has_spiked && !place.frame.is_turn {
+            return;
+        }
+        let mut values = self.follow(readings, place.frame.is_turn);
+        let request = |of| self.series.sample.identity.as_ref()?.requests.as_ref()?.get(&of);
+        let need = readings.need.map(|it| it.now.max(peaks.need).0);
+        values.set(Column::Memory, readings.memory.map(|it| it.usage.max(peaks.memory).0));
+        values.set(Column::Need, need);
+        values.set(Column::CpuRequest, request(Resource::Cpu));
+        values.set(Column::MemoryRequest, request(Resource::Memory));
+        values.set(Column::Brake, self.brake[1].map(|it| it.0));
+        if place.frame.is_turn {
+            let waited = std::mem::take(&mut self.waited);
+            values.set(Column::RunQueue, place.is_probed.then_some(waited.0));
+            for (all, peak) in Column::PRESSURES {
+                let percent = |time: u64| (time / (place.turn.max(MIN_TURN).0 / 100)).min(100);
+                values.set(peak, values.get(all).map(percent));
+            }
+        }
+        values.held().into_iter().for_each(|held| self.floors.note(held));
+
+        let is_gain = |(column, merge, pace)| {
+            (merge == Merge::Sum || pace == Pace::Turn) && values.or_zero(column) > 0
+        };
+        let has_moved =
+            Column::specs().map(|(column, it)| (column, it.merge, it.pace)).any(is_gain)
+                || values.or_zero(Column::CpuPeak) > 0
+                || has_spiked
+                || need != readings.need.map(|it| it.now.0)
+                || self.brake[0] != self.brake[1];
+        self.brake[1] = self.brake[0];
+        self.at_rest = (!has_moved).then_some(vitals);
+        self.writer.push(place.index, &values);
+        self.last = values;
+    }
+
+    /// Records what it has done between its last frame and its end.
+    pub fn record_last(&mut self, last: &Sample, place: Place) {
+        self.note(last);
+        // Its files have gone with it, so this is its last turn, of which little is known.
+        let frame = Frame { is_turn: true, ..place.frame };
+        self.record(&last.readings, Place { frame, is_probed: false, ..place });
+        (self.series.to, self.has_news) = (Some(frame.period.to), true);
+    }
+
+    pub fn begin_at(&mut self, readings: &Readings) {
+        Column::ALL.iter().for_each(|&it| self.counters.set(it, read(it, readings)));
+    }
+
+    pub fn begin_block(&mut self) {
+        (self.writer, self.at_rest, self.is_known) = (EntryWriter::default(), None, true);
+    }
+
+    /// The columns that follow a reading.
+    fn follow(&mut self, readings: &Readings, is_turn: bool) -> Values {
+        let mut values = Values::default();
+        for (column, spec) in Column::specs() {
+            if spec.pace == Pace::Turn && !is_turn {
+                values.set(column, self.last.get(column).map(|_| 0));
+                continue;
+            }
+            let Some(now) = read(column, readings) else { continue };
+            let before = self.counters.get(column);
+            self.counters.set(column, Some(now));
+            values.set(
+                column,
+                if spec.merge == Merge::Sum {
+                    before.map(|it| now.saturating_sub(it))
+                } else {
+                    Some(now)
+                },
+            );
+        }
+        values
+    }
+
+    /// Says that it is not there, from this frame on.
+    pub fn skip(&mut self, frame: usize) {
+        self.writer.push(frame, &Values::default());
+        self.at_rest = None;
+    }
+
+    /// The most that it has held since the frame before the last.
+    pub fn level(&self) -> u64 {
+        let last = &self.last;
+        let peak = last.or_zero(Column::Memory).max(self.peaks.memory.0);
+        peak.saturating_sub(last.or_zero(Column::Cache))
+    }
+}
+
+/// It is cut to the column's precision here, so that a counter's gains add up to it.
+fn read(column: Column, readings: &Readings) -> Option<u64> {
+    let spec = column.spec();
+    spec.field.as_ref()?.amount(readings).map(|amount| amount - amount % spec.precision)
+}

@@ -1,0 +1,83 @@
+//! Moves the recording's closed blocks from memory into the store.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use cgwarden_common::model::Bytes;
+use serde_json::json;
+
+use crate::event::{Event, EventKind};
+use crate::policy::Backoff;
+use crate::runtime::Setup;
+use crate::store::Store;
+
+const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
+
+/// The recording leaves this much of a disk to those who need it more, or a twentieth of a small one.
+const RESERVE: Bytes = Bytes(32 << 20);
+
+#[derive(Default)]
+pub struct BlockWriter {
+    has_written: bool,
+    /// While the store fails: when it last did, and how long to leave it alone.
+    failure: Option<(Instant, Duration)>,
+}
+
+impl BlockWriter {
+    pub fn write(&mut self, setup: &Setup, store: &Store, is_last: bool) {
+        if !is_last && self.failure.is_some_and(|(at, delay)| at.elapsed() < delay) {
+            return;
+        }
+        let settings = setup.config.borrow().recording;
+        let new = setup.tape.with(|tape| {
+            tape.lasting_pressure = settings.lasting_pressure;
+            if is_last {
+                tape.close();
+            }
+            (!tape.unstored.items.is_empty()).then(|| tape.unstored.clone())
+        });
+        let Some(new) = new.flatten() else { return };
+        let loss = (new.lost > 0).then(|| Event {
+            kind: EventKind::Degraded,
+            cgroup: None,
+            reason: format!("{} minutes or kills of the recording could not be stored", new.lost),
+            readings: json!({ "lost_blocks": new.lost }),
+        });
+        // Turning it off waits for a restart, and deletes nothing.
+        let size = if settings.size == Bytes(0) { Bytes(u64::MAX) } else { settings.size };
+        let write = || {
+            store.set_synchronous(true)?;
+            store.atomically(|| {
+                store.add_recording(&new, size, !self.has_written)?;
+                loss.clone().map_or(Ok(()), |event| store.record_unlogged(event))
+            })
+        };
+        let written = match has_room(&setup.state_dir) {
+            true => write().map_err(|error| error.to_string()),
+            false => Err(format!("the disk of {} is nearly full", setup.state_dir.display())),
+        };
+        let last_delay = self.failure.take().map(|(_, delay)| delay);
+        match written {
+            Ok(()) => {
+                self.has_written = true;
+                setup.tape.with(|tape| tape.unstored.forget(&new));
+                loss.iter().for_each(Event::log);
+            }
+            Err(error) => {
+                if last_delay.is_none() || is_last {
+                    tracing::error!(
+                        "the recording is held in memory, and is not being stored: {error}"
+                    );
+                }
+                self.failure = Some((Instant::now(), AFTER_FAILURE.after(last_delay)));
+            }
+        }
+    }
+}
+
+fn has_room(dir: &Path) -> bool {
+    rustix::fs::statvfs(dir).map_or(true, |disk| {
+        let [free, all] = [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize));
+        free >= RESERVE.0.min(all / 20)
+    })
+}
