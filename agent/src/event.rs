@@ -76,8 +76,13 @@ impl Event {
             reason += ", as the node ran out of memory";
         }
         let first = kill.growth.as_ref().and_then(|it| it.cgroups.first());
+        let verb = if kill.growth.iter().any(|it| it.since.is_some()) {
+            "had grown most, by"
+        } else {
+            "held most,"
+        };
         if let Some(Grower { name, grown, .. }) = first.filter(|it| it.cgroup != kill.cgroup) {
-            reason += &format!(". {} had grown most, by {grown}", Printable::from(&**name));
+            reason += &format!(". {} {verb} {grown}", Printable::from(&**name));
         }
         let cgroup = Some(kill.cgroup.clone());
         Self { kind: EventKind::OomKill, cgroup, reason, readings: json!(kill) }

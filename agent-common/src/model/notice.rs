@@ -93,10 +93,11 @@ pub struct MemoryAtKill {
 }
 
 /// The cgroups that had grown most before a kill.
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Growth {
-    /// Since about when.
-    pub since: Timestamp,
+    /// Since about when. Absent if none had grown much, and the amounts are then all that each held.
+    pub since: Option<Timestamp>,
     /// By how much all had grown together.
     #[serde(rename = "total_bytes")]
     pub total: Bytes,

@@ -71,7 +71,7 @@ impl<'a> Scene<'a> {
                 );
                 return Err(AnswerError::OutOfRange(when, kept));
             }
-            _ => {}
+            (Some(life), Some(asked)) => period.to = asked.to.min(life.to),
         }
         if period.from < likely.from || !series.iter().any(|it| it.sample.cgroup.is_root()) {
             series = recording.series(period, None)?;
@@ -149,7 +149,17 @@ fn find(question: &Question, series: &[Series]) -> Result<Vec<CgroupPath>, Answe
                 .filter_map(|it| Some((it.sample.cgroup.clone(), it.sample.identity.clone()?)));
             one_workload(name, closest(name.trim(), named))?
         }
-        None if question.cgroups.is_empty() => vec![CgroupPath::root()],
+        // The daemon may have been confined to a subtree.
+        None if question.cgroups.is_empty() => {
+            vec![
+                series
+                    .iter()
+                    .map(|it| &it.sample.cgroup)
+                    .min()
+                    .cloned()
+                    .unwrap_or_else(CgroupPath::root),
+            ]
+        }
         None => Vec::new(),
     };
     let is_there =

@@ -10,6 +10,9 @@ const HORIZONS: [Millis; 3] = [MINUTE, 30 * MINUTE, DAY];
 /// The nearest horizon is taken within which this part of the limit was filled.
 const EXPLAINS: f64 = 0.25;
 
+/// Less than this part within the farthest is no reason to blame anyone for growing.
+const MATTERS: f64 = 0.05;
+
 /// The least that a cgroup has held, for each horizon: in its last whole span, and in the present one.
 pub struct Floors([[u64; 2]; HORIZONS.len()]);
 
@@ -42,22 +45,30 @@ impl Spans {
         }
     }
 
-    /// Since when, and by how much each of `cgroups` has grown by itself, to the level beside it.
+    /// Since when, and by how much each of `cgroups` has grown by itself, to the level beside it. If none
+    /// has grown much, this is what each holds.
     pub fn growth(
         &self,
         cgroups: &[(&CgroupPath, &Floors, u64)],
         limit: Bytes,
-    ) -> (Millis, Vec<(CgroupPath, u64)>) {
+    ) -> (Option<Millis>, Vec<(CgroupPath, u64)>) {
         let within = |horizon: usize| {
             let grown = cgroups.iter().map(|&(path, Floors(floors), level)| {
                 let [earlier, present] = floors[horizon];
                 (path.clone(), level.saturating_sub(earlier.min(present)))
             });
-            (self.0[horizon][0], shares::own(grown))
+            (Some(self.0[horizon][0]), shares::own(grown))
         };
-        let explains = |(_, grown): &(_, Vec<(_, u64)>)| {
-            grown.iter().map(|(_, it)| *it as f64).sum::<f64>() >= EXPLAINS * limit.0 as f64
+        let fills = |part: f64| {
+            move |(_, grown): &(_, Vec<(_, u64)>)| {
+                grown.iter().map(|(_, it)| *it as f64).sum::<f64>() >= part * limit.0 as f64
+            }
         };
-        (0..HORIZONS.len()).map(within).find(explains).unwrap_or_else(|| within(HORIZONS.len() - 1))
+        let held =
+            || (None, shares::own(cgroups.iter().map(|&(path, _, level)| (path.clone(), level))));
+        let nearest = (0..HORIZONS.len()).map(within).find(fills(EXPLAINS));
+        nearest
+            .or_else(|| Some(within(HORIZONS.len() - 1)).filter(fills(MATTERS)))
+            .unwrap_or_else(held)
     }
 }

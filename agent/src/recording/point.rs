@@ -42,11 +42,18 @@ impl Values {
         self.known == 0
     }
 
+    /// The split may be a turn old, so the working set has a say too.
+    pub fn cache(&self) -> u64 {
+        let inactive = self
+            .get(Column::WorkingSet)
+            .map_or(0, |it| self.or_zero(Column::MemoryMean).saturating_sub(it));
+        inactive.max(self.or_zero(Column::Cache))
+    }
+
     /// The memory that it could not give up. The need may be a turn old, so what has been taken since
     /// counts too, unless it is plainly cache.
     pub fn held(&self) -> Option<u64> {
-        let rest = self.get(Column::MemoryMean)?.saturating_sub(self.or_zero(Column::Cache));
-        let lately = self.get(Column::WorkingSet).map_or(rest, |it| it.min(rest));
+        let lately = self.get(Column::MemoryMean)?.saturating_sub(self.cache());
         Some(lately.max(self.or_zero(Column::Need)))
     }
 }
@@ -79,6 +86,8 @@ impl Point {
         let weight = later.recorded.0 as f64 / recorded.0.max(1) as f64;
         for (column, spec) in Column::specs() {
             let merged = match (spec.merge, ours.get(column), theirs.get(column)) {
+                // A point that has only the probe's late word says nothing of limits.
+                (Merge::Last, earlier, None) if theirs.known == Column::RunQueue.bit() => earlier,
                 (Merge::Last, _, last) => last,
                 (Merge::Sum, Some(one), Some(other)) => Some(one.saturating_add(other)),
                 (Merge::Mean, Some(one), Some(other)) => {

@@ -163,6 +163,7 @@ impl Node {
     pub fn remove(&mut self, cgroup: &str) {
         let (load, mut last, _) = self.cgroups.remove(&path(cgroup)).unwrap();
         advance(&mut last.readings, &load);
+        (last.readings.pressure, last.readings.io) = (None, None);
         let (boot_id, ended_at) = (self.boot_id.clone(), time(self.now()));
         let record = Record { last, boot_id, ended_at, incomplete: false, oom_victims: Vec::new() };
         self.store.keep(record.clone()).unwrap();
@@ -204,7 +205,7 @@ impl Node {
     }
 
     fn pass(&mut self) {
-        let is_turn = self.uptime % 10 == 1;
+        let is_turn = self.uptime % 10 == 1 || self.tape.unstored.epoch == 0;
         let seen = |(_, sample, at_turn): &mut (Load, Sample, Readings)| {
             if is_turn {
                 *at_turn = sample.readings;
@@ -212,6 +213,9 @@ impl Node {
             let mut readings = *at_turn;
             let Readings { cpu, bandwidth, memory, .. } = sample.readings;
             (readings.cpu, readings.bandwidth, readings.memory) = (cpu, bandwidth, memory);
+            if sample.cgroup.is_root() {
+                (readings.memory, readings.need) = (None, None);
+            }
             Sample { readings, ..sample.clone() }
         };
         let (taken_at, monotonic) = (time(self.now()), Nanos(self.uptime * 1_000_000_000));
@@ -220,7 +224,8 @@ impl Node {
         let turn = is_turn.then(|| Turn {
             waits: Some(std::mem::take(&mut self.waits)).filter(|it| !it.is_empty()),
         });
-        let memory = json!({ "memory_bytes": 0, "memory_limit_bytes": 1024 * MIB, "memory_source": "procfs" });
+        let used: u64 = self.cgroups.values().map(|it| it.0.memory).sum();
+        let memory = json!({ "memory_bytes": used * MIB, "memory_limit_bytes": 1024 * MIB, "memory_source": "procfs" });
         let node = is_turn.then(|| serde_json::from_value(memory).unwrap());
         self.tape
             .absorb(Input { snapshot: &snapshot, suspended: Nanos(0), turn, node }, &mut self.news);

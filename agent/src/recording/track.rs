@@ -21,6 +21,10 @@ pub struct Track {
     counters: Values,
     /// Since the last frame.
     pub peaks: PassPeaks,
+    /// Its inactive file pages at the last pass.
+    inactive: Bytes,
+    /// What its files said when they were last read out of turn, as they are before `run` removes it.
+    pub parting: Option<Box<Readings>>,
     /// The brake that cgwarden has set, and the highest since the last frame.
     pub brake: [Option<Bytes>; 2],
     /// Its run-queue wait in this turn.
@@ -71,6 +75,8 @@ impl Track {
             floors: Floors::new(now.held().unwrap_or(0)),
             counters: now,
             peaks: PassPeaks::default(),
+            inactive: Bytes(0),
+            parting: None,
             brake: [None; 2],
             waited: Nanos(0),
             at_rest: None,
@@ -88,6 +94,9 @@ impl Track {
     pub fn note(&mut self, sample: &Sample) {
         self.peaks.memory = self.peaks.memory.max(sample.pass_peaks.memory);
         self.peaks.need = self.peaks.need.max(sample.pass_peaks.need);
+        if let Some(memory) = sample.readings.memory {
+            self.inactive = memory.usage.saturating_sub(memory.working_set.unwrap_or(memory.usage));
+        }
         if self.series.sample.identity != sample.identity {
             self.series.sample.identity.clone_from(&sample.identity);
             (self.has_news, self.at_rest) = (true, None);
@@ -113,6 +122,7 @@ impl Track {
         values.set(Column::MemoryRequest, request(Resource::Memory));
         values.set(Column::Brake, self.brake[1].map(|it| it.0));
         if place.frame.is_turn {
+            self.parting = None;
             let waited = std::mem::take(&mut self.waited);
             values.set(Column::RunQueue, place.is_probed.then_some(waited.0));
             for (all, peak) in Column::PRESSURES {
@@ -142,7 +152,9 @@ impl Track {
         self.note(last);
         // Its files have gone with it, so this is its last turn, of which little is known.
         let frame = Frame { is_turn: true, ..place.frame };
-        self.record(&last.readings, Place { frame, is_probed: false, ..place });
+        let mut readings = last.readings;
+        self.parting.take().into_iter().for_each(|it| readings.fill_from(&it));
+        self.record(&readings, Place { frame, ..place });
         (self.series.to, self.has_news) = (Some(frame.period.to), true);
     }
 
@@ -177,9 +189,16 @@ impl Track {
         values
     }
 
-    /// Says that it is not there, from this frame on.
-    pub fn skip(&mut self, frame: usize) {
-        self.writer.push(frame, &Values::default());
+    /// Says that it is not there. The probe's word on its last moments comes only with the next turn.
+    pub fn skip(&mut self, place: Place) {
+        let waited = Some(std::mem::take(&mut self.waited).0)
+            .filter(|it| *it > 0 && self.last.get(Column::CpuWait).is_none());
+        let mut values = Values::default();
+        values.set(Column::RunQueue, waited);
+        if waited.is_some() {
+            (self.series.to, self.has_news) = (Some(place.frame.period.to), true);
+        }
+        self.writer.push(place.index, &values);
         self.at_rest = None;
     }
 
@@ -187,7 +206,7 @@ impl Track {
     pub fn level(&self) -> u64 {
         let last = &self.last;
         let peak = last.or_zero(Column::Memory).max(self.peaks.memory.0);
-        peak.saturating_sub(last.or_zero(Column::Cache))
+        peak.saturating_sub(last.cache().max(self.inactive.0))
     }
 }
 

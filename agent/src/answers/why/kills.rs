@@ -6,7 +6,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, MemoryAtKill, OomKill, Printable
 
 use super::chart::{self, Measure};
 use super::shape::{self, Rise, Shape};
-use super::{Culprit, Figures, Finding, listed};
+use super::{Culprit, Figures, Finding, OUTSIDE_ADVICE, listed};
 use crate::answers::scene::Scene;
 use crate::recording::{
     Cause, Column, DAY, MINUTE, Millis, Period, Point, SECOND, SeriesId, length,
@@ -107,13 +107,22 @@ pub fn explain(scene: &Scene, death: &Death) -> Result<Finding, StoreError> {
         }
     }
     let course = course(scene, &suspect, at, &curves, kill)?;
-    let is_itself = suspect.is_within(cgroup) || cgroup.is_within(&suspect);
-    let who = if is_itself { "it".into() } else { scene.called(&suspect) };
+    let is_itself = suspect.is_within(cgroup);
+    let who = if is_itself { "it".into() } else { scene.culprit(&suspect) };
 
     let mut sentences = vec![opening(scene, death)];
     if !is_itself {
-        let grown = listed(&culprits, |it| Printable::from(&*it.name).to_string());
-        sentences.push(format!("The growth had come from {grown}."));
+        let grown = listed(&culprits, |it| {
+            if it.cgroup.is_root() {
+                scene.culprit(&it.cgroup)
+            } else {
+                Printable::from(&*it.name).to_string()
+            }
+        });
+        sentences.push(match kill.and_then(|it| it.growth.as_ref()?.since) {
+            Some(_) => format!("The growth had come from {grown}."),
+            None => format!("Nothing was seen to grow much, and the memory was held by {grown}."),
+        });
     }
     sentences.extend(course.map(|(rise, level)| describe(&who, rise, level)));
     sentences.extend(kill.and_then(|it| trigger(scene, it)));
@@ -142,7 +151,11 @@ pub fn explain(scene: &Scene, death: &Death) -> Result<Finding, StoreError> {
         period,
         occurrences: count,
         summary: sentences.join(" "),
-        advice: advice(&who, is_itself, rise.map(|it| it.shape), kill),
+        advice: if suspect.is_root() {
+            OUTSIDE_ADVICE.into()
+        } else {
+            advice(&who, is_itself, rise.map(|it| it.shape), kill)
+        },
         charts: chart::draw(scene, shown, &lines, Some(&curves))?,
         figures: Figures {
             memory_limit: kill.and_then(|it| it.limit),
@@ -215,8 +228,7 @@ fn course(
 
 /// Its time, what it held, and its peak without the cache.
 fn brief(point: &Point) -> (Period, Option<u64>, u64) {
-    let peak =
-        point.values.or_zero(Column::Memory).saturating_sub(point.values.or_zero(Column::Cache));
+    let peak = point.values.or_zero(Column::Memory).saturating_sub(point.values.cache());
     (point.period, point.values.held(), peak)
 }
 

@@ -24,6 +24,9 @@ use crate::words;
 const MAX_FINDINGS: usize = 10;
 const MAX_CULPRITS: usize = 5;
 
+const OUTSIDE_ADVICE: &str =
+    "Look for it among the kernel's own work and the processes outside the recorded cgroups.";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub cgroup: CgroupPath,
@@ -108,17 +111,27 @@ pub fn report(recording: &Recording, question: &Question) -> Result<Report, Answ
 
     let (cgroup, period) = (scene.subject(), scene.period);
     let is_own = |id| scene.path(id).is_some_and(|it| *it == cgroup);
-    let mut sums = Vec::from_iter(recording.sums(period, Detail::Finest, is_own)?.into_values());
-    sums.sort_by_key(|it| it.period);
-    let mut whole = None;
-    sums.iter().for_each(|it| it.merge_into(&mut whole));
+    let (mut whole, mut unmeasured) = (None, Nanos(0));
+    for part in recording.parts(period, Detail::Finest) {
+        let part = part?;
+        for (_, point) in
+            part.entries().iter().filter(|it| is_own(it.id)).flat_map(|it| part.turns(it))
+        {
+            point.merge_into(&mut whole);
+            unmeasured +=
+                if point.values.get(Column::CpuWait).is_none() { point.recorded } else { Nanos(0) };
+        }
+    }
+    if findings.is_empty() && whole.is_none() && scene.record.is_none() {
+        return Err(AnswerError::OutOfRange(words::period(period), Kept::of(recording)));
+    }
     let lines = [(&cgroup, Measure::Cpu), (&cgroup, Measure::Memory)];
     Ok(Report {
         name: scene.name(&cgroup),
         period,
         more_findings: count - findings.len(),
         findings,
-        notes: notes(&scene, whole),
+        notes: notes(&scene, whole, unmeasured),
         gaps: recording.gaps(period)?,
         charts: chart::draw(&scene, period, &lines, None)?,
         kept: Kept::of(recording),
@@ -127,7 +140,7 @@ pub fn report(recording: &Recording, question: &Question) -> Result<Report, Answ
     })
 }
 
-fn notes(scene: &Scene, whole: Option<Point>) -> Vec<String> {
+fn notes(scene: &Scene, whole: Option<Point>, unmeasured: Nanos) -> Vec<String> {
     let Some(whole) = whole else {
         let note = "It has no series, so its record was all there was to go by: that shows only kills and throttling.";
         return scene.record.iter().map(|_| note.to_owned()).collect();
@@ -148,9 +161,8 @@ fn notes(scene: &Scene, whole: Option<Point>) -> Vec<String> {
         let limit = get(Column::MemoryLimit).map(|it| Bytes(it).to_string());
         format!("Its memory peaked at {}{}.", Bytes(peak), of(limit))
     });
-    let blind = get(Column::CpuWait).is_none().then(|| {
-        "No pressure was recorded for it, so a wait for a disk or a CPU may have gone unseen."
-            .to_owned()
+    let blind = (unmeasured.0 >= whole.recorded.0 / 10).then(|| {
+        format!("For {unmeasured} of that time no pressure was recorded, so a wait may have gone unseen.")
     });
     [cpu, memory, blind].into_iter().flatten().collect()
 }
@@ -195,6 +207,11 @@ impl Scene<'_> {
     /// A name as it goes into a sentence.
     fn called(&self, cgroup: &CgroupPath) -> String {
         Printable::from(&*self.name(cgroup)).to_string()
+    }
+
+    /// What is put down to the root is all that no other cgroup accounts for.
+    fn culprit(&self, cgroup: &CgroupPath) -> String {
+        if cgroup.is_root() { "the rest of the node".into() } else { self.called(cgroup) }
     }
 
     /// From `amounts`, which have the greatest first.

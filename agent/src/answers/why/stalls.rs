@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::chart::{self, Measure};
 use super::survey::{Trouble, point_of};
-use super::{Culprit, Figures, Finding, listed};
+use super::{Culprit, Figures, Finding, OUTSIDE_ADVICE, listed};
 use crate::answers::scene::Scene;
 use crate::recording::{Cause, Column, MINUTE, Period, Point, SECOND, length, quota_wait, shares};
 use crate::store::{Detail, StoreError};
@@ -13,6 +13,9 @@ use crate::words::percent;
 
 /// Over a longer time than this, the minutes are exact enough.
 const DETAILED: i64 = 10 * MINUTE;
+
+/// A neighbour that moves fewer bytes a second keeps no disk busy.
+const MIN_TRAFFIC: u64 = 256 << 10;
 
 /// What one cause adds to a finding.
 #[derive(Default)]
@@ -137,7 +140,7 @@ impl Inquiry<'_> {
 
     fn listed(&self, culprits: &[Culprit], itself: &str) -> String {
         listed(culprits, |it| match &it.cgroup {
-            cgroup if cgroup.is_root() => "processes outside any cgroup".into(),
+            cgroup if cgroup.is_root() => self.scene.culprit(cgroup),
             cgroup if cgroup == self.cgroup => itself.into(),
             _ => Printable::from(&*it.name).to_string(),
         })
@@ -192,7 +195,9 @@ impl Inquiry<'_> {
                 "Give it a CPU request, which sets its weight against the others.".into(),
             ),
             Some(first) => {
-                let advice = if first.cgroup == *self.cgroup {
+                let advice = if first.cgroup.is_root() {
+                    OUTSIDE_ADVICE.into()
+                } else if first.cgroup == *self.cgroup {
                     "It has more busy threads than CPUs to run them on. Run fewer, or give it more CPUs.".into()
                 } else {
                     lines.push((first.cgroup.clone(), Measure::Cpu));
@@ -321,6 +326,12 @@ impl Inquiry<'_> {
         };
         let [read, written] = all.get(&first.cgroup).map(moved).unwrap_or_default().map(Bytes);
         let is_itself = first.cgroup == *self.cgroup;
+        if !is_itself
+            && (read + written).0 < MIN_TRAFFIC * (self.period.length() / SECOND).unsigned_abs()
+        {
+            let evidence = "No cgroup had enough disk traffic to explain that.".into();
+            return Ok(Case { evidence, advice: OUTSIDE_ADVICE.into(), ..Case::default() });
+        }
         let who = if is_itself { "It".into() } else { self.scene.called(&first.cgroup) };
         let advice = match is_itself {
             true => "It waits for its own reads and writes, so it needs a faster disk or less I/O."

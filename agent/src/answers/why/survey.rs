@@ -134,6 +134,7 @@ fn innermost(mut all: Vec<Trouble>) -> Vec<Trouble> {
             other.cgroup != it.cgroup
                 && other.cause.pressure() == it.cause.pressure()
                 && other.cost >= it.cost
+                && other.worst.period.widened(LULL).overlaps(it.worst.period)
         })
     };
     let mut edges = Vec::from_iter(all.iter().enumerate().map(is_an_edge)).into_iter();

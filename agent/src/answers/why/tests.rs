@@ -212,3 +212,42 @@ fn a_name_stays_text_on_the_page_and_in_the_sentences() {
             && !page.contains("<script")
     );
 }
+
+#[test]
+fn a_gap_is_not_taken_for_all_being_well() {
+    let mut node = after(&[("/a", Load::default())]);
+    node.restart(600);
+    node.run(10);
+    let [since, until] = [9, 1].map(|ago| Some(time(node.now() - ago * MINUTE)));
+    assert!(node.ask(report, "/a", Question { since, until, ..<_>::default() }).is_err());
+}
+
+#[test]
+fn a_neighbour_that_has_hardly_grown_or_written_is_not_blamed() {
+    let mut node = Node::new();
+    (node.load("/big").memory, node.load("/victim").memory) = (860, 20);
+    node.run(10);
+    node.restart(1);
+    (node.load("/small").memory, node.load("/victim").io_wait) = (5, 500);
+    node.run(20);
+    node.load("/small").written = 1;
+    node.run(1);
+    node.load("/small").written = 0;
+    node.run(20);
+    node.kill("/victim", None);
+    node.run(1);
+    assert_eq!(brief(&why(&node, "/victim")), ["oom_kill /victim /big", "io_wait /victim ?"]);
+}
+
+#[test]
+fn the_probe_s_word_on_a_last_turn_counts_after_its_cgroup_has_gone() {
+    let mut node = Node::new();
+    node.load("/b");
+    *node.load("/old") = Load { cpu_wait: 500, behind: Some("/b"), ..<_>::default() };
+    node.run(11);
+    *node.load("/job") = Load { cpu_wait: 700, behind: Some("/b"), ..<_>::default() };
+    node.run(6);
+    node.remove("/job");
+    node.run(10);
+    assert_eq!(brief(&why(&node, "/job")), ["cpu_contention /job /b"]);
+}

@@ -152,6 +152,11 @@ impl Block {
                 frames.start = end;
             }
         }
+        if let Some((turn, point)) = turns.last_mut()
+            && !self.frames[*turn].is_turn
+        {
+            forget_if_unread(std::slice::from_mut(point));
+        }
         turns
     }
 
@@ -168,6 +173,7 @@ impl Block {
             }
         }
         spread(&mut points[turn_start..]);
+        forget_if_unread(&mut points[turn_start..]);
         points
     }
 
@@ -301,6 +307,15 @@ impl Blame {
 
 fn slow_columns() -> impl Iterator<Item = Column> {
     Column::specs().filter(|(_, it)| it.pace == Pace::Turn).map(|(column, _)| column)
+}
+
+/// For points that no turn has ended. Their zeroes only say that nothing has been read yet.
+fn forget_if_unread(points: &mut [Point]) {
+    if points.iter().all(|point| slow_columns().all(|it| point.values.or_zero(it) == 0)) {
+        points
+            .iter_mut()
+            .for_each(|point| slow_columns().for_each(|it| point.values.set(it, None)));
+    }
 }
 
 /// Divides what the last point of a turn has counted among them all.

@@ -59,6 +59,12 @@ impl Tape {
                 ));
             }
         }
+        // What no cgroup accounts for is the root's own. A node is full before its reserves are used.
+        let root = self
+            .tracks
+            .first()
+            .filter(|it| it.series.sample.cgroup.is_root() && kill.limit.is_none());
+        cgroups.extend(root.map(|it| (&scope, &it.floors, limit.0 - limit.0 / 8)));
         // It may have come and gone between two passes.
         let nothing = Floors::new(0);
         if !cgroups.iter().any(|(path, ..)| *path == full) {
@@ -71,7 +77,7 @@ impl Tape {
             grown: Bytes(*grown),
         };
         Some(Growth {
-            since: time(since + self.unstored.epoch),
+            since: since.map(|it| time(it + self.unstored.epoch)),
             total: grown.iter().map(|(_, it)| Bytes(*it)).sum(),
             cgroups: grown.iter().take(MAX_GROWERS).map(grower).collect(),
         })

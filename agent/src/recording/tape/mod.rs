@@ -140,10 +140,10 @@ impl Tape {
     /// Takes a pass over a part of the tree, whose peaks and records no other will have.
     pub fn absorb_part(&mut self, snapshot: &Snapshot, notices: &[Notice]) {
         for sample in &snapshot.cgroups {
-            self.track_mut(&sample.cgroup)
-                .filter(|it| it.is_of(sample))
-                .into_iter()
-                .for_each(|it| it.note(sample));
+            if let Some(track) = self.track_mut(&sample.cgroup).filter(|it| it.is_of(sample)) {
+                track.note(sample);
+                track.parting = Some(sample.readings.into());
+            }
         }
         self.note_records(notices);
     }
@@ -337,7 +337,7 @@ impl Tape {
         for (id, track) in &mut self.leaving {
             match self.ended.get(id) {
                 Some(last) => track.record_last(last, place),
-                None => track.skip(place.index),
+                None => track.skip(place),
             }
         }
         self.ended.clear();

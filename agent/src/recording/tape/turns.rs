@@ -2,7 +2,7 @@
 
 use cgwarden_common::model::{CgroupPath, Notice, Printable};
 
-use super::Tape;
+use super::{MIN_LIFE, Tape};
 use crate::recording::lasting::Ongoing;
 use crate::recording::track::{Place, Track};
 use crate::recording::{
@@ -29,14 +29,26 @@ impl Tape {
 
     /// The series of a cgroup or, if it was too short-lived to get one, of the nearest above it.
     fn series_for(&self, path: &CgroupPath) -> Option<SeriesId> {
-        path.ancestors().find_map(|it| Some(self.track(&it)?.series.id))
+        let now = self.frame_end.unwrap_or_default();
+        let has_series =
+            |it: &&Track| it.is_known || it.series.from + MIN_LIFE <= it.series.to.unwrap_or(now);
+        path.ancestors().find_map(|it| Some(self.track(&it).filter(has_series)?.series.id))
     }
 
     pub(super) fn add_waits(&mut self, waits: Vec<Wait>, place: Place) {
         let mut harmed = Vec::new();
         for Wait { waiter, time, .. } in waits.iter().filter(|it| it.holder.is_none()) {
             for path in waiter.ancestors() {
-                self.track_mut(&path).into_iter().for_each(|it| it.waited += *time);
+                let id = self
+                    .position(&path)
+                    .is_none()
+                    .then(|| Some(self.track(&path)?.series.id))
+                    .flatten();
+                let track = match id {
+                    Some(gone) => self.leaving.get_mut(&gone).map(|it| &mut **it),
+                    None => self.track_mut(&path),
+                };
+                track.into_iter().for_each(|it| it.waited += *time);
             }
             if time.0 as f64 >= MIN_WAIT * place.turn.0 as f64 {
                 harmed.push(waiter);

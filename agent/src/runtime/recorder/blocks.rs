@@ -34,7 +34,8 @@ impl BlockWriter {
             if is_last {
                 tape.close();
             }
-            (!tape.unstored.items.is_empty()).then(|| tape.unstored.clone())
+            // The first write also ends the series that an earlier daemon has left open.
+            (!self.has_written || !tape.unstored.items.is_empty()).then(|| tape.unstored.clone())
         });
         let Some(new) = new.flatten() else { return };
         let loss = (new.lost > 0).then(|| Event {

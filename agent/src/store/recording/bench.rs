@@ -115,9 +115,6 @@ async fn answers_from_a_full_store() {
     judge("why NAME --since 14d", 200, Question { since: Some(time(0)), ..of_one }, true).await;
     judge("top --at 30m", 500, lately, false).await;
     judge("top --at 13d", 500, long_ago, false).await;
-    if let Some(copy) = std::env::var_os("KEEP") {
-        node.store.consolidate().unwrap();
-        std::fs::copy(node.dir.path().join("state.db"), copy).unwrap();
-    }
+
     assert!(is_met, "a target is missed");
 }

@@ -185,18 +185,17 @@ impl Store {
                     if fits { (bytes + it.bytes, recorded + it.recorded) } else { (bytes, kept) };
                 fits
             };
-            let (old, latest) =
-                rows.split_at(rows.len() - rows.iter().rev().take_while(fits).count());
+            let (old, _) = rows.split_at(rows.len() - rows.iter().rev().take_while(fits).count());
             room -= bytes;
             old.iter().try_for_each(|it| self.drop_block(it))?;
-            Ok::<_, StoreError>(latest.first().copied().filter(|_| !old.is_empty()))
+            Ok::<_, StoreError>(old.last().copied())
         };
         cut(self.rows(Tier::Passes)?, size / 2, PASSES_KEPT)?;
         cut(self.rows(Tier::Kill)?, size / 8, Millis::MAX)?;
         let minutes = [self.rows(Tier::Hour)?, self.rows(Tier::Minute)?].concat();
-        let Some(first) = cut(minutes, size, MINUTES_KEPT)? else { return Ok(()) };
-        let start = [first.boot, first.period.from];
-        self.execute("DELETE FROM series WHERE boot < ?1 OR boot = ?1 AND to_ms < ?2", start)?;
+        let Some(last) = cut(minutes, size, MINUTES_KEPT)? else { return Ok(()) };
+        let start = [last.boot, last.period.to];
+        self.execute("DELETE FROM series WHERE boot < ?1 OR boot = ?1 AND to_ms <= ?2", start)?;
         self.execute("DELETE FROM blocks WHERE tier = 3 AND (boot, to_ms) < (?, ?)", start)
     }
 }

@@ -18,14 +18,12 @@ use crate::store::{Json, Store, StoreError};
 /// How many blocks stand for a long period, at [`Detail::Outline`].
 const OUTLINE_BLOCKS: usize = 72;
 
-/// Each boot with its epoch, which for the present one the daemon may know better.
-const BOOTS: &str =
-    "(SELECT id AS boot, iif(boot_id = :boot_id, :epoch, epoch_ms) AS epoch FROM boots)";
+const BOOTS: &str = "(SELECT value ->> 0 AS boot, value ->> 1 AS epoch FROM json_each(:boots))";
 
 pub struct Recording<'a> {
     store: Option<&'a Store>,
-    /// A store of an earlier release lacks them until a daemon has opened it.
-    has_tables: bool,
+    /// Each boot with its epoch. A store of an earlier release has none until a daemon has opened it.
+    boots: Vec<(i64, Millis)>,
     unstored: Unstored,
     /// All but the kills', the earliest first.
     blocks: Vec<Listed>,
@@ -111,6 +109,22 @@ impl Part<'_> {
     }
 }
 
+/// The daemon knows best when the present boot was. An earlier one whose clock was ahead is moved before it.
+fn boots(store: &Store, unstored: &Unstored) -> Result<Vec<(i64, Millis)>, StoreError> {
+    let sql = "SELECT id, boot_id, epoch_ms,
+                    ifnull((SELECT max(to_ms) FROM blocks WHERE tier IN (1, 2) AND boot = boots.id), 0)
+               FROM boots ORDER BY id";
+    let all: Vec<(i64, String, Millis, Millis)> = store.query(sql, [], |row| row.try_into())?;
+    let (latest, began) = match all.last() {
+        Some((_, boot_id, epoch, _)) if unstored.boot_id.is_empty() => (boot_id, *epoch),
+        _ => (&unstored.boot_id, unstored.epoch),
+    };
+    let dated = |(id, boot_id, epoch, end): &(i64, String, Millis, Millis)| {
+        (*id, if boot_id == latest { began } else { began.saturating_sub(*end).min(*epoch) })
+    };
+    Ok(all.iter().map(dated).collect())
+}
+
 impl<'a> Recording<'a> {
     /// `unstored` must be older than this reading of the store, or a block could be in neither.
     pub fn new(
@@ -119,7 +133,9 @@ impl<'a> Recording<'a> {
         unstored: Unstored,
     ) -> Result<Self, StoreError> {
         let (blocks, detailed, unreadable) = <_>::default();
-        let mut this = Self { store, has_tables, unstored, blocks, detailed, unreadable };
+        let boots =
+            store.filter(|_| has_tables).map_or(Ok(Vec::new()), |it| boots(it, &unstored))?;
+        let mut this = Self { store, boots, unstored, blocks, detailed, unreadable };
         let mut blocks = this.listed("tier != 3", Period::ALL)?;
         // The open block has grown and been stored, or a minute has been joined into its hour.
         let stored = Vec::from_iter(blocks.iter().map(|it| (it.tier == Tier::Passes, it.period)));
@@ -139,11 +155,10 @@ impl<'a> Recording<'a> {
         period: Period,
         read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>, StoreError> {
-        let Unstored { boot_id, epoch, .. } = &self.unstored;
-        let values = named_params! { ":boot_id": boot_id, ":epoch": epoch, ":from": period.from, ":to": period.to };
-        self.store
-            .filter(|_| self.has_tables)
-            .map_or(Ok(Vec::new()), |store| store.query(sql, values, read))
+        let values =
+            named_params! { ":boots": Json(&self.boots), ":from": period.from, ":to": period.to };
+        let store = self.store.filter(|_| !self.boots.is_empty());
+        store.map_or(Ok(Vec::new()), |store| store.query(sql, values, read))
     }
 
     fn listed(&self, condition: &str, period: Period) -> Result<Vec<Listed>, StoreError> {

@@ -153,3 +153,25 @@ fn a_damaged_block_is_named_and_hides_no_other() {
     let page = node.ask(series::page, "a", Question::default()).unwrap();
     assert_eq!((page.points.len(), page.unreadable.len()), (120, 1));
 }
+
+#[test]
+fn an_earlier_boot_whose_clock_was_ahead_does_not_hide_the_present() {
+    let mut node = busy();
+    node.run(100);
+    node.reboot(10);
+    node.epoch -= 24 * HOUR;
+    node.run(100);
+    assert_eq!(node.read(|it| it.range()).unwrap().to, node.now());
+}
+
+#[test]
+fn the_pages_of_one_that_has_ended_stop_at_its_end_and_its_open_turn_has_no_pressure() {
+    let mut node = busy();
+    node.run(25);
+    let known =
+        Vec::from_iter(series(&node, "a", 0).iter().map(|it| it.point.values.get(Column::CpuWait)));
+    assert_eq!(known, [[Some(0); 20].as_slice(), &[None; 5]].concat());
+    node.remove("/a.service");
+    node.run(2 * 3_600);
+    assert_eq!(sum(&series(&node, "a", 0), Column::CpuTime), 26 * 250_000_000);
+}
