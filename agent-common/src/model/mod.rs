@@ -17,7 +17,7 @@ mod units;
 
 pub use field::{Field, FieldKind, Heading, Unit, Value};
 pub use identity::{EngineNames, Identity, Pod, PodNames, Qos, Role, Runtime};
-pub use notice::{Grower, Growth, MemoryAtKill, Notice, OomKill, Record, Trigger};
+pub use notice::{Grower, Growth, Job, MemoryAtKill, Notice, OomKill, Record, Trigger};
 pub use path::{CgroupPath, PathError};
 pub use quantity::QuantityError;
 pub use readings::{

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Bytes, CgroupPath, Nanos, Sample};
+use super::{Bytes, CgroupPath, Nanos, Resources, Sample};
 
 /// Something that the accounting saw happen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,4 +131,28 @@ pub struct Record {
     pub incomplete: bool,
     /// The first OOM kills in it and its descendants.
     pub oom_victims: Vec<OomKill>,
+    /// Present if `run` has made it.
+    #[serde(flatten)]
+    pub job: Option<Job>,
+}
+
+/// Who has launched a job, and for what.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    /// Whom it ran as.
+    pub user: String,
+    /// Who launched it, and so may resize and kill it.
+    pub uid: u32,
+    /// The queue that it began in.
+    pub queue: String,
+    /// What it requested then.
+    pub requested: Resources,
+    /// Its command line. Only that user and root get to see it.
+    pub command: Option<Vec<String>>,
+    /// For how long it waited for room.
+    #[serde(rename = "wait_ns")]
+    pub wait: Nanos,
+    /// As a shell gives it. Absent if its `run` has died.
+    pub exit_status: Option<u8>,
 }

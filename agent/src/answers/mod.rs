@@ -1,8 +1,13 @@
 //! Questions about the past, answered from the recording.
 
+mod containers;
+pub mod history;
 pub mod replay;
 mod scene;
 pub mod series;
+#[cfg(test)]
+mod tests;
+pub mod usage;
 pub mod why;
 
 use cgwarden_common::model::{CgroupPath, Printable};

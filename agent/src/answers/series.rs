@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scene::Scene;
 use super::{AnswerError, Kept, Question};
-use crate::recording::{MINUTE, Period, Point, Steps, time};
+use crate::recording::{MINUTE, Millis, Period, Point, Series, Steps, time};
 use crate::store::{Detail, Recording, Unreadable};
 
 /// About how many rows are read at once.
@@ -53,7 +53,10 @@ pub fn page(recording: &Recording, question: &Question) -> Result<Page, AnswerEr
     let mut all = FxHashMap::<_, Steps>::default();
     let is_own = |id| scene.path(id).is_some_and(|it| scene.roots.contains(it));
     recording.points(part, Detail::Finest, is_own, |id, point| {
-        if (part.from..part.to).contains(&point.period.from.midpoint(point.period.to)) {
+        // Its first and last minutes reach beyond its life.
+        let Series { from, to, .. } = scene.series[&id];
+        let middle = point.period.from.midpoint(point.period.to);
+        if (part.from..part.to).contains(&middle.min(to.unwrap_or(Millis::MAX) - 1).max(from)) {
             all.entry(id).or_default().push(point, step);
         }
     })?;

@@ -23,7 +23,7 @@ use crate::runtime::{About, Agent};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    #[error("only root may use the daemon's socket {}. Run with sudo", .0.display())]
+    #[error("only root may use the daemon's socket {}, and the group in access.group. Run with sudo", .0.display())]
     Denied(PathBuf),
     #[error("cannot talk to the daemon: {0}")]
     Transport(Box<dyn Error + Send + Sync>),

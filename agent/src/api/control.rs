@@ -1,16 +1,22 @@
 //! The routes that control the node, and the calls to them. A refusal is a successful response.
 
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use cgwarden_common::model::CgroupPath;
+use cgwarden_common::model::{CgroupPath, Job, Nanos};
 use serde::{Deserialize, Serialize};
 
+use super::access::{Caller, forbidden};
 use super::error::ApiError;
 use super::input::{Nothing, Payload, Query};
 use super::{Client, ClientError};
-use crate::control::{ControlError, Decision, Launch, Resize};
+use crate::control::{ControlError, Decision, Launch, Outcome, Resize};
 use crate::policy::ledger::QueueReport;
 use crate::policy::workload::Workload;
 use crate::runtime::Agent;
@@ -18,9 +24,25 @@ use crate::runtime::{AgentError, ContainerReport, ControlHandle, Kill, Killed, S
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
+/// How much of a command line is kept.
+const MAX_COMMAND_BYTES: usize = 4_096;
+
+/// A thread of the daemon's waits it out.
+const MAX_MEMBER_GRACE: Nanos = Nanos(60_000_000_000);
+
+const ENTER_TIMEOUT: Duration = Duration::from_secs(30);
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Finish {
+    cgroup: CgroupPath,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    exit_status: Option<u8>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Enter {
     cgroup: CgroupPath,
 }
 
@@ -59,6 +81,7 @@ struct Forgotten {
 pub fn routes(agent: &Agent) -> Router<Agent> {
     without_accounting(agent.control.clone())
         .route("/v1/launch", post(launch))
+        .route("/v1/enter", post(enter))
         .route("/v1/finish", post(finish))
         .route("/v1/containers", get(containers))
 }
@@ -73,8 +96,84 @@ fn without_accounting<S: Clone + Send + Sync + 'static>(control: ControlHandle) 
         .with_state(control)
 }
 
-async fn launch(State(agent): State<Agent>, Payload(request): Payload<Launch>) -> Reply<Decision> {
-    Ok(Json(agent.control.launch(request).await?))
+async fn launch(
+    State(Agent { control, .. }): State<Agent>,
+    Caller(member): Caller,
+    Payload(mut request): Payload<Launch>,
+) -> Reply<Decision> {
+    if let Some(member) = &member {
+        request = member.launch(&control, request).await?;
+    }
+    let (command, user, began) =
+        (std::mem::take(&mut request.command), request.user.take(), Instant::now());
+    let mut decision = control.launch(request).await?;
+    if decision.outcome == Outcome::Applied {
+        let (uid, user) = member.map_or((0, user.unwrap_or_else(|| "root".into())), |it| {
+            (it.uid, it.account.name.clone())
+        });
+        let (queue, requested) = (decision.queue.to_string(), decision.to.requests.clone());
+        let job = Job {
+            user,
+            uid,
+            queue,
+            requested,
+            command: shortened(command),
+            wait: began.elapsed().into(),
+            exit_status: None,
+        };
+        match control.add_job(decision.cgroup.clone(), job).await {
+            Err(error) if uid == 0 => {
+                _ = decision
+                    .warning
+                    .get_or_insert(format!("its record will lack its command: {error}"))
+            }
+            stored => stored?,
+        }
+    }
+    Ok(Json(decision))
+}
+
+fn shortened(mut command: Vec<String>) -> Option<Vec<String>> {
+    let mut room = MAX_COMMAND_BYTES;
+    command.retain_mut(|word| {
+        let has_room = room > 0;
+        word.truncate(word.floor_char_boundary(room));
+        room = room.saturating_sub(word.len() + 1);
+        has_room
+    });
+    Some(command).filter(|it| !it.is_empty())
+}
+
+/// Only root may write to a cgroup's files, so a member's process asks to be moved. It can name no other.
+async fn enter(
+    State(agent): State<Agent>,
+    Caller(member): Caller,
+    Payload(request): Payload<Enter>,
+) -> Reply<Enter> {
+    let member = member.ok_or_else(|| forbidden("root writes to cgroup.procs itself"))?;
+    member.require_own(&agent.control, &request.cgroup).await?;
+    agent.control.enter(request.cgroup.clone(), member.uid, member.pid).await?;
+    Ok(Json(request))
+}
+
+/// What a process does to be moved into `cgroup`, between its fork and its exec. So it allocates nothing.
+pub fn knock(socket: PathBuf, cgroup: &CgroupPath) -> impl Fn() -> io::Result<()> + use<> {
+    let body = serde_json::json!(Enter { cgroup: cgroup.clone() }).to_string();
+    let request = format!(
+        "POST /v1/enter HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    move || {
+        let (mut stream, mut status) = (UnixStream::connect(&socket)?, [0; "HTTP/1.0 200".len()]);
+        stream.set_read_timeout(Some(ENTER_TIMEOUT))?;
+        stream.write_all(request.as_bytes())?;
+        stream.read_exact(&mut status)?;
+        if status.ends_with(b"200") {
+            Ok(())
+        } else {
+            Err(io::Error::from_raw_os_error(libc::EACCES))
+        }
+    }
 }
 
 /// For an agent that does not measure, and so can only make a dry run of a launch.
@@ -85,21 +184,41 @@ async fn dry_run_launch(
     Ok(Json(control.launch(Launch { dry_run: true, ..request }).await?))
 }
 
-async fn finish(State(agent): State<Agent>, Payload(request): Payload<Finish>) -> Reply<Summary> {
-    Ok(Json(agent.control.finish(request.cgroup, &agent.observer).await?))
+async fn finish(
+    State(agent): State<Agent>,
+    Caller(member): Caller,
+    Payload(request): Payload<Finish>,
+) -> Reply<Summary> {
+    if let Some(member) = member {
+        member.require_own(&agent.control, &request.cgroup).await?;
+    }
+    Ok(Json(agent.control.finish(request.cgroup, request.exit_status, &agent.observer).await?))
 }
 
 async fn resize(
     State(control): State<ControlHandle>,
-    Payload(request): Payload<Resize>,
+    Caller(member): Caller,
+    Payload(mut request): Payload<Resize>,
 ) -> Reply<Decision> {
+    if let Some(member) = member {
+        request = member.resize(&control, request).await?;
+    }
     Ok(Json(control.resize(request).await?))
 }
 
 async fn kill(
     State(control): State<ControlHandle>,
+    Caller(member): Caller,
     Payload(request): Payload<Kill>,
 ) -> Reply<Killed> {
+    if let Some(member) = member {
+        member.require_own(&control, &request.cgroup).await?;
+        if request.grace_ns > MAX_MEMBER_GRACE {
+            return Err(forbidden(format!(
+                "only root may give a grace of more than {MAX_MEMBER_GRACE}"
+            )));
+        }
+    }
     Ok(Json(control.kill(request).await?))
 }
 
@@ -159,8 +278,12 @@ impl Client {
         self.post("/v1/launch", request).await
     }
 
-    pub async fn finish(&self, cgroup: &CgroupPath) -> Result<Summary, ClientError> {
-        self.post("/v1/finish", &Finish { cgroup: cgroup.clone() }).await
+    pub async fn finish(
+        &self,
+        cgroup: &CgroupPath,
+        exit_status: Option<u8>,
+    ) -> Result<Summary, ClientError> {
+        self.post("/v1/finish", &Finish { cgroup: cgroup.clone(), exit_status }).await
     }
 
     pub async fn resize(&self, request: &Resize) -> Result<Decision, ClientError> {

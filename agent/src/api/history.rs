@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 
+use super::access::Caller;
 use super::error::ApiError;
 use super::input::Query;
 use super::{Client, ClientError};
@@ -16,18 +17,46 @@ use crate::store::{Archive, EventPage, EventQuery, History, HistoryQuery, StoreE
 
 pub fn routes<S: Clone + Send + Sync + 'static>(archive: Archive) -> Router<S> {
     Router::new()
-        .route("/v1/history", get(|archive, query| answer(archive, query, Archive::history)))
-        .route("/v1/events", get(|archive, query| answer(archive, query, Archive::events)))
+        .route("/v1/history", get(|archive, caller, query| answer(archive, caller, query, history)))
+        .route("/v1/events", get(|archive, caller, query| answer(archive, caller, query, events)))
         .with_state(archive)
+}
+
+/// A `member` sees only their own command lines.
+fn history(
+    archive: &Archive,
+    member: Option<u32>,
+    query: &HistoryQuery,
+) -> Result<History, StoreError> {
+    let mut history = archive.history(query)?;
+    let jobs = history.records.iter_mut().filter_map(|it| it.job.as_mut());
+    jobs.filter(|job| member.is_some_and(|uid| uid != job.uid)).for_each(|it| it.command = None);
+    Ok(history)
+}
+
+/// The event of a kill lists the processes with theirs.
+fn events(
+    archive: &Archive,
+    member: Option<u32>,
+    query: &EventQuery,
+) -> Result<EventPage, StoreError> {
+    let mut page = archive.events(query)?;
+    for readings in page.events.iter_mut().filter_map(|it| it.readings.as_object_mut()) {
+        readings.retain(|key, value| member.is_none() || key != "processes" || value.is_number());
+    }
+    Ok(page)
 }
 
 /// An answer can be long, so even its JSON is made off the controller's thread.
 async fn answer<Q: DeserializeOwned + Send + 'static, T: Serialize + 'static>(
     State(archive): State<Archive>,
+    Caller(member): Caller,
     Query(query): Query<Q>,
-    read: fn(&Archive, &Q) -> Result<T, StoreError>,
+    read: fn(&Archive, Option<u32>, &Q) -> Result<T, StoreError>,
 ) -> Result<Response, ApiError> {
-    let work = move || read(&archive, &query).map(|found| Json(found).into_response());
+    let work = move || {
+        read(&archive, member.map(|it| it.uid), &query).map(|found| Json(found).into_response())
+    };
     spawn_blocking(work).await.map_err(internal)?.map_err(internal)
 }
 
@@ -38,7 +67,7 @@ fn internal(error: impl ToString) -> ApiError {
 impl Client {
     /// A client that can only read the past, straight from a state folder.
     pub fn of_archive(archive: Archive) -> Self {
-        let recording = super::recording::routes(archive.clone(), <_>::default());
+        let recording = super::recording::routes(archive.clone(), <_>::default(), None);
         Self::InProcess(routes(archive).merge(recording))
     }
 

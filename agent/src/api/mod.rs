@@ -1,5 +1,7 @@
 //! The agent's HTTP API, and the client that the commands use it through.
 
+mod access;
+mod advice;
 mod client;
 mod control;
 mod error;
@@ -16,6 +18,7 @@ mod socket;
 mod survey;
 
 pub use self::client::{Client, ClientError};
+pub use self::control::knock;
 pub use self::extender::Extender;
 pub use self::headroom::{HeadroomQuery, HeadroomReport};
 pub use self::public::{bind, listen, public};

@@ -18,48 +18,72 @@ use super::{Client, ClientError};
 use crate::answers::replay::{self, Replay};
 use crate::answers::series::{self, Page};
 use crate::answers::why::{self, Report};
-use crate::answers::{AnswerError, Kept, Question};
+use crate::answers::{AnswerError, Kept, Question, usage};
+use crate::kernel::residency;
+use crate::owner::kubernetes::Cluster;
 use crate::runtime::SharedTape;
-use crate::store::{Archive, Recording};
+use crate::store::{Archive, Recording, StoreError};
 
 /// Each answer takes a CPU and some megabytes of a daemon that has other work.
 const AT_ONCE: usize = 2;
 
 #[derive(Clone)]
-struct Sources {
+pub struct Sources {
     archive: Archive,
     tape: SharedTape,
+    pub cluster: Option<Cluster>,
     turns: Arc<Semaphore>,
 }
 
-pub fn routes<S: Clone + Send + Sync + 'static>(archive: Archive, tape: SharedTape) -> Router<S> {
+pub fn routes<S: Clone + Send + Sync + 'static>(
+    archive: Archive,
+    tape: SharedTape,
+    cluster: Option<Cluster>,
+) -> Router<S> {
     let kept = |recording: &Recording, _: &Nothing| Ok(Kept::of(recording));
     Router::new()
         .route("/v1/recording", get(move |sources, query| answer(sources, query, kept)))
         .route("/v1/why", get(|sources, query| answer(sources, query, why::report)))
         .route("/v1/series", get(|sources, query| answer(sources, query, series::page)))
         .route("/v1/replay", get(|sources, query| answer(sources, query, replay::replay)))
-        .with_state(Sources { archive, tape, turns: Arc::new(Semaphore::new(AT_ONCE)) })
+        .route("/v1/usage", get(|sources, query| answer(sources, query, usage::usage)))
+        .route("/v1/recommend", get(super::advice::recommend))
+        .with_state(Sources { archive, tape, cluster, turns: Arc::new(Semaphore::new(AT_ONCE)) })
 }
 
 async fn answer<Q: DeserializeOwned + Send + 'static, T: Serialize + 'static>(
-    State(Sources { archive, tape, turns }): State<Sources>,
+    State(sources): State<Sources>,
     Query(question): Query<Q>,
     find: fn(&Recording, &Q) -> Result<T, AnswerError>,
 ) -> Result<Response, ApiError> {
-    let turn = turns.acquire_owned().await;
-    let work = move || {
-        let (_turn, unstored) = (turn, tape.with(|it| it.unstored_so_far()).unwrap_or_default());
-        let found = archive.recording(unstored, |recording| find(recording, &question));
-        found.map_err(AnswerError::from).flatten().map(|it| Json(it).into_response())
-    };
-    let found = spawn_blocking(work).await;
-    Ok(found.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))??)
+    sources
+        .read(move |recording| find(recording, &question).map(|it| Json(it).into_response()))
+        .await
+}
+
+impl Sources {
+    /// Runs `find` on another thread.
+    pub async fn read<T: Send + 'static>(
+        self,
+        find: impl FnOnce(&Recording) -> Result<T, AnswerError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let turn = self.turns.acquire_owned().await;
+        let work = move || {
+            let (_turn, unstored) =
+                (turn, self.tape.with(|it| it.unstored_so_far()).unwrap_or_default());
+            let found = self.archive.recording(unstored, find);
+            residency::trim_heap();
+            found?
+        };
+        let found = spawn_blocking(work).await;
+        Ok(found.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))??)
+    }
 }
 
 impl From<AnswerError> for ApiError {
     fn from(error: AnswerError) -> Self {
         let status = match error {
+            AnswerError::Store(StoreError::TooMany(_)) => StatusCode::BAD_REQUEST,
             AnswerError::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
             AnswerError::Unknown { .. } => StatusCode::NOT_FOUND,
             _ => StatusCode::BAD_REQUEST,

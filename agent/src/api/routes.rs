@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use axum::{Json, Router};
 use cgwarden_common::model::{CgroupPath, Snapshot};
 use serde::{Deserialize, Serialize};
 
+use super::access::{Caller, admit};
 use super::error::ApiError;
 use super::input::{Nothing, Query};
-use crate::runtime::{About, Agent};
+use crate::runtime::{About, Agent, Rights};
 
 /// The whole API.
 pub fn router(agent: Agent) -> Router {
@@ -22,13 +24,20 @@ pub fn router(agent: Agent) -> Router {
         .merge(super::recording::routes(
             agent.control.archive(),
             agent.control.setup().tape.clone(),
+            agent.control.setup().cluster.clone(),
         ))
         .with_state(agent.clone())
-        .merge(super::public(agent))
+        .merge(super::public(agent.clone()))
+        .layer(from_fn_with_state(agent.control, admit))
 }
 
-async fn about(State(agent): State<Agent>, _: Query<Nothing>) -> Json<About> {
-    Json(About { problems: agent.control.problems(), ..agent.about })
+async fn about(
+    State(agent): State<Agent>,
+    Caller(member): Caller,
+    _: Query<Nothing>,
+) -> Json<About> {
+    let caller = Some(Rights { is_root: member.is_none(), prefix: member.map(|it| it.prefix()) });
+    Json(About { problems: agent.control.problems(), caller, ..agent.about })
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

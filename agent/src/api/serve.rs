@@ -21,12 +21,16 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
 use super::error::ApiError;
+use super::socket::Credentials;
 
 /// The most that a request's line and headers may take together.
 const HEAD_BYTES: usize = 16 << 10;
 
 /// The most that is held for a client that is slow to read.
 const BUFFER_BYTES: usize = 64 << 10;
+
+/// How many connections one user other than root may have. All of them together get half.
+const FOR_EACH_MEMBER: usize = 128;
 
 /// What a listener's clients are allowed.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +66,13 @@ impl Allowance {
 
 /// Where a connection comes from.
 pub trait Peer {
-    fn host(&self) -> Option<IpAddr>;
+    fn host(&self) -> Option<IpAddr> {
+        None
+    }
+
+    fn credentials(&self) -> Option<Credentials> {
+        None
+    }
 }
 
 impl Peer for std::net::SocketAddr {
@@ -71,9 +81,9 @@ impl Peer for std::net::SocketAddr {
     }
 }
 
-impl Peer for tokio::net::unix::SocketAddr {
-    fn host(&self) -> Option<IpAddr> {
-        None
+impl Peer for Credentials {
+    fn credentials(&self) -> Option<Credentials> {
+        Some(*self)
     }
 }
 
@@ -91,10 +101,17 @@ pub async fn serve(mut listener: impl Listener<Addr: Peer>, router: Router, allo
         .max_header_size(HEAD_BYTES)
         .max_buf_size(BUFFER_BYTES);
     let permits = Arc::new(Semaphore::new(allowance.connections));
-    let mut open = Vec::new();
+    let (mut open, mut of_members) = (Vec::new(), Vec::new());
     loop {
         let (stream, peer) = listener.accept().await;
         open.retain(|(_, task): &(_, AbortHandle)| !task.is_finished());
+        let credentials = peer.credentials();
+        let member = credentials.filter(|it| !it.is_trusted()).map(|it| it.uid);
+        of_members.retain(|(_, task): &(_, AbortHandle)| !task.is_finished());
+        let is_greedy = |uid| of_members.iter().filter(|it| it.0 == uid).count() >= FOR_EACH_MEMBER;
+        if member.is_some_and(|it| is_greedy(it) || of_members.len() >= allowance.connections / 2) {
+            continue;
+        }
         if permits.available_permits() == 0 {
             end_one(&mut open);
         }
@@ -102,7 +119,8 @@ pub async fn serve(mut listener: impl Listener<Addr: Peer>, router: Router, allo
         let (requested, service) =
             (Arc::new(Notify::new()), TowerToHyperService::new(router.clone()));
         let noted = Arc::clone(&requested);
-        let service = service_fn(move |request: Request<Incoming>| {
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            credentials.into_iter().for_each(|it| _ = request.extensions_mut().insert(it));
             noted.notify_one();
             service.call(request)
         });
@@ -116,6 +134,7 @@ pub async fn serve(mut listener: impl Listener<Addr: Peer>, router: Router, allo
             }
             drop(permit);
         });
+        of_members.extend(member.map(|uid| (uid, task.abort_handle())));
         open.extend(peer.host().map(|host| (host, task.abort_handle())));
     }
 }

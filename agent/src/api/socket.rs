@@ -1,14 +1,19 @@
-//! The daemon's socket, which only root may use.
+//! The daemon's socket, which only root and the configured group may use.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream as BlockingStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use axum::serve::Listener;
-use tokio::net::unix::SocketAddr;
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+
+use crate::config::Config;
+use crate::kernel::user;
 
 pub const DEFAULT_SOCKET: &str = "/run/cgwarden/api.sock";
 
@@ -46,23 +51,64 @@ impl Socket {
     }
 }
 
+/// Who has connected, as the kernel says.
+#[derive(Clone, Copy, Debug)]
+pub struct Credentials {
+    pub uid: u32,
+    /// It is 0 if that process is out of the daemon's sight.
+    pub pid: u32,
+}
+
+impl Credentials {
+    pub fn is_trusted(self) -> bool {
+        [0, rustix::process::geteuid().as_raw()].contains(&self.uid)
+    }
+}
+
+impl Socket {
+    /// Keeps it open to the group that the configuration names, if any.
+    pub fn follow(
+        &self,
+        mut config: watch::Receiver<Arc<Config>>,
+    ) -> impl Future<Output = ()> + use<> {
+        let (path, mut shared_with) = (self.path.clone(), None);
+        config.mark_changed();
+        async move {
+            while config.changed().await.is_ok() {
+                let group = config.borrow_and_update().access.group.clone();
+                if group == shared_with {
+                    continue;
+                }
+                let (path, wanted) = (path.clone(), group.clone());
+                match spawn_blocking(move || user::share(&path, wanted.as_deref()))
+                    .await
+                    .map_err(Into::into)
+                    .flatten()
+                {
+                    Ok(()) => shared_with = group,
+                    Err(error) => tracing::error!("only root may use the socket: {error:#}"),
+                }
+            }
+        }
+    }
+}
+
 impl Listener for Socket {
     type Io = UnixStream;
-    type Addr = SocketAddr;
+    type Addr = Credentials;
 
-    /// Checks the peer too, since the socket was open to all for an instant under a lax umask.
-    async fn accept(&mut self) -> (UnixStream, SocketAddr) {
-        let owner = rustix::process::geteuid().as_raw();
+    async fn accept(&mut self) -> (UnixStream, Credentials) {
         loop {
-            let (stream, address) = Listener::accept(&mut self.listener).await;
-            if stream.peer_cred().is_ok_and(|peer| [0, owner].contains(&peer.uid())) {
-                return (stream, address);
+            let (stream, _) = Listener::accept(&mut self.listener).await;
+            if let Ok(peer) = stream.peer_cred() {
+                let pid = peer.pid().unwrap_or(0).cast_unsigned();
+                return (stream, Credentials { uid: peer.uid(), pid });
             }
         }
     }
 
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
+    fn local_addr(&self) -> io::Result<Credentials> {
+        Ok(Credentials { uid: rustix::process::geteuid().as_raw(), pid: std::process::id() })
     }
 }
 

@@ -128,7 +128,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let recorder = Recorder::start(control.clone(), agent.observer.clone(), notices).await?;
 
     let socket = Socket::bind(&globals.socket)?;
+    tokio::spawn(socket.follow(control.setup().config.clone()));
     drop(starting);
+    tokio::spawn(control.clone().report_charges());
     tokio::spawn(supervisor::report(agent.clone()));
     if role == Role::Daemon {
         tokio::spawn(control.clone().patrol());

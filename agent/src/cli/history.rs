@@ -1,7 +1,7 @@
 //! `cgwarden history`.
 
 use anyhow::{Result, ensure};
-use cgwarden_common::model::{Field, Record};
+use cgwarden_common::model::{Field, Nanos, Printable, Record};
 use jiff::Timestamp;
 
 use super::flags::Globals;
@@ -15,6 +15,9 @@ use crate::words;
 
 /// How many records a table has, unless more are asked for.
 const TABLE_ROWS: u32 = 50;
+
+/// Any launch takes a moment, which is no wait.
+const LONG_WAIT: Nanos = Nanos(1_000_000_000);
 
 /// Show the final records of cgroups that have ended
 #[derive(clap::Args)]
@@ -91,14 +94,21 @@ fn print_table(records: &[Record]) -> std::io::Result<()> {
     let fields = Field::columns(|field| field.history);
     let mut columns = vec![Text("ENDED"), Text("CGROUP"), Text("NAME"), Number("LIFETIME")];
     columns.extend(fields.iter().map(|(heading, _)| Number(heading)));
-    columns.push(Text("NOTE"));
+    columns.extend([Text("USER"), Text("QUEUE"), Number("WAITED"), Number("STATUS"), Text("NOTE")]);
     let labels = Labels::of(records.iter().map(|it| &it.last));
     let rows = records.iter().map(|record| {
         let [cgroup, name] = labels.cells(&record.last.cgroup, output::name(&record.last));
         let mut row =
             vec![words::local_time(record.ended_at), cgroup, name, cell(words::lifetime(record))];
         row.extend(fields.iter().map(|(_, field)| cell(field.get(&record.last.readings))));
-        row.push(cell(words::end_note(record)));
+        let job = record.job.as_ref();
+        row.extend([
+            cell(job.map(|it| Printable::from(&*it.user))),
+            cell(job.map(|it| Printable::from(&*it.queue))),
+            cell(job.map(|it| it.wait).filter(|it| *it >= LONG_WAIT)),
+            cell(job.and_then(|it| it.exit_status)),
+            cell(words::end_note(record)),
+        ]);
         row
     });
     output::table_without_blanks(columns, rows.collect())

@@ -25,6 +25,7 @@ mod past;
 mod pause;
 mod place;
 mod queues;
+mod recommend;
 mod release;
 mod resize;
 mod run;
@@ -34,6 +35,7 @@ mod sizing;
 mod stat;
 mod top;
 mod unload;
+mod usage;
 mod values;
 mod why;
 
@@ -71,6 +73,8 @@ enum Command {
     Stat(stat::Args),
     Diff(diff::Args),
     Why(why::Args),
+    Recommend(recommend::Args),
+    Usage(usage::Args),
     Series(series::Args),
     History(history::Args),
     Events(events::Args),
@@ -132,7 +136,8 @@ pub fn main() -> ExitCode {
     logging.start(&command);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let asks_others = matches!(command, Command::Place(_) | Command::Extender(_));
+    let asks_others =
+        matches!(command, Command::Place(_) | Command::Extender(_) | Command::Recommend(_));
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command.run(&globals));
         if asks_others {
@@ -159,6 +164,8 @@ impl Command {
             Self::Stat(args) => stat::run(args, globals).await?.into(),
             Self::Diff(args) => diff::run(args, globals).await?.into(),
             Self::Why(args) => why::run(args, globals).await?.into(),
+            Self::Recommend(args) => recommend::run(args, globals).await?.into(),
+            Self::Usage(args) => usage::run(args, globals).await?.into(),
             Self::Series(args) => series::run(args, globals).await?.into(),
             Self::History(args) => history::run(args, globals).await?.into(),
             Self::Events(args) => events::run(args, globals).await?.into(),

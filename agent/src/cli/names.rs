@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use cgwarden_common::model::{CgroupPath, Identity, PathError, Printable};
+use cgwarden_common::model::{CgroupPath, Identity, PathError, Printable, Role};
 use tokio::time::timeout;
 
 use super::flags::Globals;
@@ -117,16 +117,22 @@ pub async fn living_or_ended(globals: &Globals, names: &[Called]) -> Result<Vec<
 /// At least one. The daemon knows the pods' names, and the kernel the very latest cgroups.
 async fn find(globals: &Globals, name: &str) -> Result<Vec<Candidate>> {
     let daemon = Client::daemon(&globals.socket).await.unwrap_or_default();
-    let scope = match &daemon {
-        Some(daemon) if globals.subtree.is_none() => daemon.about().await?.scope,
-        _ => globals.scope(),
+    let about = match &daemon {
+        Some(daemon) => Some(daemon.about().await?),
+        None => None,
     };
+    let prefix =
+        about.as_ref().and_then(|it| it.caller.as_ref()?.prefix.clone()).unwrap_or_default();
+    let scope =
+        about.filter(|_| globals.subtree.is_none()).map_or_else(|| globals.scope(), |it| it.scope);
     let all = Hierarchies::discover(&scope)?;
-    if let Ok(run) = name.parse::<Name>().map(|it| it.cgroup(all.subtree()))
-        && all.contains(&run)
-    {
-        let identity = Identity::new(cgwarden_common::model::Role::Run, name);
-        return Ok(vec![(run, Arc::new(identity))]);
+    // A member's own job comes first.
+    for name in [&(prefix + name), name] {
+        if let Ok(run) = name.parse::<Name>().map(|it| it.cgroup(all.subtree()))
+            && all.contains(&run)
+        {
+            return Ok(vec![(run, Arc::new(Identity::new(Role::Run, name)))]);
+        }
     }
 
     let paths = all.accounted().iter().flat_map(|it| it.walk(all.subtree()));

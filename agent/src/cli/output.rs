@@ -10,6 +10,8 @@ use serde::Serialize;
 
 const ABSENT: &str = "-";
 
+const TEXT_WIDTH: usize = 78;
+
 /// Prints a line of results. Unlike `println!`, it does not panic on a closed pipe.
 pub fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{text}")
@@ -121,4 +123,15 @@ fn print_columns(
         }
     }
     line(table.trim_fmt())
+}
+
+/// The later lines are indented as far as `lead` is long.
+pub fn wrap(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(lead.len());
+    let options =
+        textwrap::Options::new(TEXT_WIDTH).initial_indent(lead).subsequent_indent(&indent);
+    textwrap::fill(
+        text,
+        options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation),
+    )
 }

@@ -14,11 +14,9 @@ use super::output::Column::{Number, Text};
 use super::output::{self, cell};
 use super::{Status, past, values};
 use crate::answers::series::Row;
+use crate::config::series::{COLUMNS, REQUIRED};
 use crate::recording::{self, Column, SECOND};
 use crate::words;
-
-/// The columns of a CSV that `recommend --series` needs.
-const CSV_HEADER: [&str; 3] = ["seconds", "cpu_millicores", "memory_bytes"];
 
 /// Export a container's recorded readings
 ///
@@ -97,7 +95,11 @@ fn further_columns(all: bool) -> impl Iterator<Item = Column> {
 
 fn csv_header(all: bool) -> impl Iterator<Item = &'static str> {
     let last = ["recorded_ns", "cgroup"].into_iter().filter(move |_| all);
-    CSV_HEADER.into_iter().chain(further_columns(all).map(|it| it.spec().name)).chain(last)
+    COLUMNS
+        .into_iter()
+        .take(REQUIRED)
+        .chain(further_columns(all).map(|it| it.spec().name))
+        .chain(last)
 }
 
 /// What is not known is empty. A path begins with `/`, so no spreadsheet takes it for a formula.

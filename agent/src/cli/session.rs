@@ -13,7 +13,7 @@ use crate::api::{Client, ClientError};
 use crate::control::Role;
 use crate::kernel::cgroupfs::{Hierarchies, Scope};
 use crate::owner::engine::EngineDirectory;
-use crate::runtime::{About, Agent, AgentError, ControlHandle, Observer, Setup};
+use crate::runtime::{About, Agent, AgentError, ControlHandle, Observer, Rights, Setup};
 use crate::store::Lock;
 
 /// How long a command waits for a daemon that is starting, and how often it looks.
@@ -24,6 +24,8 @@ const START_POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Session {
     pub client: Client,
     pub hierarchies: Hierarchies,
+    /// Absent with a daemon of an earlier release.
+    pub rights: Option<Rights>,
     /// Present if the agent is within this process.
     control: Option<ControlHandle>,
 }
@@ -72,7 +74,10 @@ impl Session {
                 && cgroups.iter().chain(&globals.subtree).all(covers)
             {
                 let hierarchies = discover(&scope, cgroups)?;
-                return Ok((Self { client, hierarchies, control: None }, None));
+                return Ok((
+                    Self { client, hierarchies, rights: about.caller, control: None },
+                    None,
+                ));
             }
         }
         Self::own(globals, discover(&globals.scope(), cgroups)?, Some(measuring))
@@ -82,7 +87,7 @@ impl Session {
     /// may: it holds the ledger and the pause.
     pub async fn controlling(globals: &Globals, measuring: Option<&Measuring>) -> Result<Self> {
         if let Some(client) = await_daemon(globals).await? {
-            let About { scope, calculator, .. } = client.about().await?;
+            let About { scope, calculator, caller, .. } = client.about().await?;
             let conflicts = [
                 (
                     "--calculator",
@@ -101,7 +106,12 @@ impl Session {
                     "the daemon controls this node, and runs with another {flag}. Leave that out"
                 );
             }
-            return Ok(Self { client, hierarchies: Hierarchies::discover(&scope)?, control: None });
+            return Ok(Self {
+                client,
+                hierarchies: Hierarchies::discover(&scope)?,
+                rights: caller,
+                control: None,
+            });
         }
         AgentError::unless_root()?;
         Ok(Self::own(globals, Hierarchies::discover(&globals.scope())?, measuring)?.0)
@@ -125,9 +135,10 @@ impl Session {
             cluster: None,
             tape: <_>::default(),
         })?;
+        let rights = Some(Rights { is_root: true, prefix: None });
         let Some(measuring) = measuring else {
             let client = Client::of_control(control.clone());
-            return Ok((Self { client, hierarchies, control: Some(control) }, None));
+            return Ok((Self { client, hierarchies, rights, control: Some(control) }, None));
         };
         let accounting = measuring.applied_to(config.accounting.clone());
         let observer = Observer::start(&hierarchies, &accounting, engines)?;
@@ -136,7 +147,12 @@ impl Session {
         tokio::spawn(agent.control.follow(agent.observer.clone()));
         let observer = agent.observer.clone();
         let client = Client::in_process(agent);
-        Ok((Self { client, hierarchies, control: Some(control) }, Some(observer)))
+        Ok((Self { client, hierarchies, rights, control: Some(control) }, Some(observer)))
+    }
+
+    /// Whether the caller may use the daemon only as a member of its group.
+    pub fn is_member(&self) -> bool {
+        self.rights.as_ref().is_some_and(|it| !it.is_root)
     }
 
     /// `cgroups`, or the top of the scope when none is named.

@@ -1,5 +1,6 @@
 //! The configuration file.
 
+mod access;
 mod accounting;
 mod amounts;
 mod catalog;
@@ -14,6 +15,7 @@ mod queues;
 mod recording;
 mod rules;
 mod scalars;
+pub mod series;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -25,6 +27,7 @@ use std::path::{Path, PathBuf};
 use cgwarden_common::model::Printable;
 use toml::de::{DeTable, DeValue};
 
+use self::access::Access;
 use self::engines::Engines;
 use self::entry::{Entry, Findings};
 pub use self::metrics::{Listen, Metrics};
@@ -32,6 +35,7 @@ pub use self::node::Node;
 use self::placement::Placement;
 pub use self::queues::weight_as_number;
 pub use self::scalars::{parse_duration, parse_interval, parse_span};
+pub use self::text::read as read_text;
 use crate::policy::accounting::Accounting;
 use crate::policy::pod::PodPolicy;
 use crate::policy::queue::Queues;
@@ -52,6 +56,7 @@ pub struct Config {
     pub node: Node,
     pub catalog: Catalog,
     pub queues: Queues,
+    pub access: Access,
     pub pods: PodPolicy,
     pub engines: Engines,
     pub placement: Placement,
@@ -137,6 +142,7 @@ impl Config {
             docker,
             podman,
             recording,
+            access,
         ] = document.fields([
             "accounting",
             "metrics",
@@ -151,6 +157,7 @@ impl Config {
             "docker",
             "podman",
             "recording",
+            "access",
         ]);
         let mut catalog = Catalog::default();
         let (node, root_policy) = node::read(node, &mut catalog);
@@ -166,6 +173,7 @@ impl Config {
             metrics,
             node,
             catalog,
+            access: access::read(access, &queues),
             queues,
             engines,
             placement,

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource, Size, Snapshot};
+use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource, Resources, Size, Snapshot};
 
 use super::container::{Container, Phase};
 use super::{CgroupKey, ContainerState, Controller, EnforcedContainer, PodName, Role};
 use crate::policy::headroom::Headroom;
 use crate::policy::ledger::QueueReport;
+use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
 use crate::policy::{Rule, Spec, select};
 
@@ -46,6 +47,19 @@ impl Controller {
 
     pub fn state_of(&self, cgroup: &CgroupPath) -> Option<&ContainerState> {
         self.containers.get(cgroup).map(Container::state)
+    }
+
+    /// The queue and the requests of each container that is charged to one.
+    pub fn charges(&self) -> BTreeMap<CgroupPath, (QueueName, Resources)> {
+        let sized = self
+            .containers
+            .iter()
+            .filter(|(_, it)| it.is_sized())
+            .map(|(cgroup, it)| (cgroup, it.spec()));
+        let charge = |(cgroup, it): (&CgroupPath, &Spec)| {
+            (cgroup.clone(), (it.queue.clone(), it.size.resolved().requests))
+        };
+        self.pods.specs().chain(sized).map(charge).collect()
     }
 
     pub fn find_pod(&self, name: &PodName) -> Option<CgroupPath> {

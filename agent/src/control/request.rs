@@ -59,6 +59,11 @@ pub struct Launch {
     /// This repeats a launch whose connection was lost, and takes up its place or its container.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resume: bool,
+    /// For its record: the command line, and whom root runs it as.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     #[serde(default)]
     pub dry_run: bool,
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{ContainerState, Controller};
 use crate::event::{Event, EventKind};
 use crate::policy::autoscale::{Scaling, grain};
+use crate::policy::estimate;
 use crate::policy::pod::Pod;
 use crate::policy::workload::Workload;
 
@@ -197,7 +198,7 @@ impl Controller {
 
     /// A container that was killed at `limit` needed more than it could be seen to.
     pub(super) fn note_kill(&mut self, cgroup: &CgroupPath, workload: Workload, limit: Bytes) {
-        let more = Bytes((limit.0 + limit.0 / 2).next_multiple_of(grain(&Resource::Memory)));
+        let more = Bytes(estimate::beyond(limit.0).next_multiple_of(grain(&Resource::Memory)));
         self.workloads.starting.remove(cgroup);
         self.learn(workload, |it| it.start = it.start.max(more));
     }

@@ -1,11 +1,13 @@
 //! Decisions. Nothing here does I/O or reads a clock, so a dry run decides as a real one does.
 
 pub mod accounting;
+pub mod advice;
 pub mod autoscale;
 mod backoff;
 mod catalog;
 pub mod enforcement;
 pub mod engine;
+pub mod estimate;
 mod fairness;
 pub mod headroom;
 pub mod ledger;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cgwarden_common::model::{EngineNames, Identity, Printable, Role, Runtime};
+use cgwarden_common::model::{CgroupPath, EngineNames, Identity, Printable, Role, Runtime, Sample};
 use serde::{Deserialize, Serialize};
 
 /// Its kind and its name, as in `unit/redis.service`, `compose/shop/db` or `deployment/shop/web/app`.
@@ -10,7 +10,62 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Workload(pub String);
 
+/// The parts of the name of a pod's container.
+pub struct PodWorkload<'a> {
+    pub kind: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub container: &'a str,
+}
+
 impl Workload {
+    /// Any that has a history of its own: a job of `run` too, and no slice or passing scope.
+    pub fn of_sample(sample: &Sample) -> Option<Self> {
+        let identity = sample.identity.as_deref()?;
+        let is_unnamed =
+            |name: &str| name.strip_prefix("run-").is_some_and(|it| it.parse::<u32>().is_ok());
+        match identity.role {
+            Role::Run => {
+                (!is_unnamed(&identity.name)).then(|| Self(format!("run/{}", identity.name)))
+            }
+            Role::Unit if !identity.unit.as_ref()?.ends_with(".service") => None,
+            _ => Self::of(identity),
+        }
+    }
+
+    /// For a cgroup that has no other name.
+    pub fn of_path(cgroup: &CgroupPath) -> Self {
+        Self(format!("cgroup{}", cgroup.as_path().to_string_lossy()))
+    }
+
+    pub fn of_file(name: &str) -> Self {
+        Self(format!("series/{name}"))
+    }
+
+    /// Its kind, and the rest.
+    pub fn parts(&self) -> (&str, &str) {
+        self.0.split_once('/').unwrap_or(("", &self.0))
+    }
+
+    pub fn as_pod(&self) -> Option<PodWorkload<'_>> {
+        let [kind, namespace, name, container] =
+            Vec::from_iter(self.0.split('/')).try_into().ok()?;
+        (kind != "cgroup").then_some(PodWorkload { kind, namespace, name, container })
+    }
+
+    /// Whether it is meant to end.
+    pub fn is_job(&self) -> bool {
+        ["run", "job", "cronjob"].contains(&self.parts().0)
+    }
+
+    /// Like [`Self::is_called`], but any whole segments of its name will do, such as its namespace.
+    pub fn is_meant_by(&self, text: &str) -> bool {
+        self.is_called(text)
+            || format!("/{}/", self.0)
+                .to_lowercase()
+                .contains(&format!("/{}/", text.to_lowercase()))
+    }
+
     pub fn of(identity: &Identity) -> Option<Self> {
         if let Some(names) = &identity.names {
             let (owner, container) = (identity.workload.as_deref(), names.container.as_ref()?);

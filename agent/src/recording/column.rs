@@ -98,6 +98,7 @@ columns! {
     CpuWaitPeak: "cpu_pressure_peak_percent", COUNT, Max, Turn, None;
     MemoryWaitPeak: "memory_pressure_peak_percent", COUNT, Max, Turn, None;
     IoWaitPeak: "io_pressure_peak_percent", COUNT, Max, Turn, None;
+    Mapped: "memory_mapped_bytes", KIB, Max, Pass, Some(MemorySplit::MAPPED);
 }
 
 impl Column {

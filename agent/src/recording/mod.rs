@@ -5,6 +5,7 @@
 
 mod block;
 mod column;
+pub mod demand;
 mod growth;
 mod lasting;
 mod period;
@@ -29,7 +30,7 @@ pub use self::period::{DAY, HOUR, MINUTE, Millis, Period, SECOND, as_time, lengt
 pub use self::point::{Point, Steps, Values};
 pub use self::series::{Series, SeriesId, name_of};
 pub use self::stalls::{Cause, Stall, is_notable, quota_wait, stalls};
-pub use self::tape::{Input, Tape};
+pub use self::tape::{Demand, Input, Tape};
 pub use self::unstored::{Item, Tier, Unstored};
 
 /// The `[recording]` table.

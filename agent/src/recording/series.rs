@@ -30,6 +30,8 @@ pub struct Series {
     pub from: Millis,
     /// Absent while it is being recorded.
     pub to: Option<Millis>,
+    /// The last that it was charged to.
+    pub queue: Option<String>,
 }
 
 /// What people call the cgroup at `path`: its own name, or its path from the nearest container or unit.

@@ -99,7 +99,8 @@ fn advance(readings: &mut Readings, load: &Load) -> Option<()> {
     let (memory, usage) = (readings.memory.as_mut()?, Bytes(load.memory * MIB));
     (memory.usage, memory.working_set) = (usage, Some(usage));
     memory.limit = Some(load.limit.map_or(Unlimited, |it| At(Bytes(it * MIB))));
-    readings.need.as_mut()?.now = usage;
+    let need = readings.need.as_mut()?;
+    (need.now, need.peak) = (usage, need.peak.max(usage));
     *readings.memory_split.as_mut()?.refaulted.as_mut()? += Bytes(load.refaulted * MIB);
     let pressure = readings.pressure.as_mut()?;
     pressure.cpu_some += millis(load.cpu_wait);
@@ -165,7 +166,14 @@ impl Node {
         advance(&mut last.readings, &load);
         (last.readings.pressure, last.readings.io) = (None, None);
         let (boot_id, ended_at) = (self.boot_id.clone(), time(self.now()));
-        let record = Record { last, boot_id, ended_at, incomplete: false, oom_victims: Vec::new() };
+        let record = Record {
+            last,
+            boot_id,
+            ended_at,
+            incomplete: false,
+            oom_victims: Vec::new(),
+            job: None,
+        };
         self.store.keep(record.clone()).unwrap();
         self.news.push(Notice::Ended(record.into()));
     }

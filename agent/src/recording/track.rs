@@ -1,12 +1,13 @@
 //! One cgroup while it is being recorded.
 
-use cgwarden_common::model::{Bytes, Nanos, PassPeaks, Readings, Resource, Sample};
+use cgwarden_common::model::{Bytes, Nanos, PassPeaks, Readings, Resource, Resources, Sample};
 
 use super::block::{EntryWriter, Frame};
 use super::column::{Column, Merge, Pace};
 use super::growth::Floors;
 use super::point::Values;
 use super::{Millis, Series, SeriesId};
+use crate::policy::queue::QueueName;
 
 /// A share of less time than this would be noise.
 const MIN_TURN: Nanos = Nanos(1_000_000_000);
@@ -27,6 +28,8 @@ pub struct Track {
     pub parting: Option<Box<Readings>>,
     /// The brake that cgwarden has set, and the highest since the last frame.
     pub brake: [Option<Bytes>; 2],
+    /// What the ledger charges it for.
+    requests: Resources,
     /// Its run-queue wait in this turn.
     pub waited: Nanos,
     /// Its vital signs at the last frame, if nothing moved in that.
@@ -69,7 +72,7 @@ impl Track {
             now.set(column, if is_new { Some(0) } else { read(column, &sample.readings) });
         }
         Self {
-            series: Series { id, sample: bare, from, to: None },
+            series: Series { id, sample: bare, from, to: None, queue: None },
             writer: EntryWriter::default(),
             last: Values::default(),
             floors: Floors::new(now.held().unwrap_or(0)),
@@ -78,6 +81,7 @@ impl Track {
             inactive: Bytes(0),
             parting: None,
             brake: [None; 2],
+            requests: Resources::default(),
             waited: Nanos(0),
             at_rest: None,
             is_known: false,
@@ -103,6 +107,18 @@ impl Track {
         }
     }
 
+    pub fn set_charge(&mut self, charge: Option<&(QueueName, Resources)>) {
+        let requests = charge.map(|it| it.1.clone()).unwrap_or_default();
+        if requests != self.requests {
+            (self.requests, self.at_rest) = (requests, None);
+        }
+        if let Some((queue, _)) =
+            charge.filter(|it| Some(it.0.as_str()) != self.series.queue.as_deref())
+        {
+            (self.series.queue, self.has_news) = (Some(queue.to_string()), true);
+        }
+    }
+
     pub fn set_brake(&mut self, high: Option<Bytes>) {
         (self.brake, self.at_rest) = ([high, high.max(self.brake[1])], None);
     }
@@ -114,7 +130,8 @@ impl Track {
             return;
         }
         let mut values = self.follow(readings, place.frame.is_turn);
-        let request = |of| self.series.sample.identity.as_ref()?.requests.as_ref()?.get(&of);
+        let of_pod = self.series.sample.identity.as_ref().and_then(|it| it.requests.as_ref());
+        let request = |of| of_pod.unwrap_or(&self.requests).get(&of);
         let need = readings.need.map(|it| it.now.max(peaks.need).0);
         values.set(Column::Memory, readings.memory.map(|it| it.usage.max(peaks.memory).0));
         values.set(Column::Need, need);

@@ -56,11 +56,19 @@ impl ControlHandle {
     pub async fn finish(
         &self,
         cgroup: CgroupPath,
+        exit_status: Option<u8>,
         observer: &Observer,
     ) -> Result<Summary, AgentError> {
         let (key, container) = self.launched(&cgroup).await?;
         let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
         let cgroup_id = key.id;
+        // Whoever stores its record first finds this with its job. It is written before any record can be.
+        if let Some((status, id)) = exit_status.zip(setup.hierarchies.require(&cgroup).ok()) {
+            let cgroup = cgroup.clone();
+            self.writer.submit(move |store| {
+                _ = store.get().map(|it| it.set_exit_status(&cgroup, id, status))
+            });
+        }
         let clear = move || {
             Lock::await_ending(&setup.state_dir, cgroup_id);
             setup.hierarchies.kill(&path)

@@ -12,6 +12,7 @@ mod handle;
 mod headroom;
 mod health;
 pub mod helper;
+mod jobs;
 mod kill;
 mod launches;
 mod load;
@@ -114,11 +115,23 @@ pub struct About {
     /// What keeps it from controlling some or all of the node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,
+    /// Absent from a release that knows only root, and takes no description of a job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Rights>,
+}
+
+/// What whoever has asked may do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rights {
+    pub is_root: bool,
+    /// What the daemon puts before the names of their jobs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<String>,
 }
 
 impl About {
     pub fn new(calculator: calculator::Kind, scope: Scope, role: Role) -> Self {
         let (version, dry_run) = (env!("CARGO_PKG_VERSION").to_owned(), role == Role::DryRunDaemon);
-        Self { version, calculator, dry_run, scope, problems: Vec::new() }
+        Self { version, calculator, dry_run, scope, problems: Vec::new(), caller: None }
     }
 }

@@ -9,6 +9,7 @@ mod events;
 mod flags;
 #[cfg(test)]
 mod golden;
+mod jobs;
 mod lock;
 mod recording;
 mod records;
@@ -60,7 +61,7 @@ const MIGRATIONS: [&[&str]; 3] = [
         records::SCHEMA,
     ],
     &[workloads::SCHEMA],
-    &[recording::SCHEMA],
+    &[recording::SCHEMA, jobs::SCHEMA],
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +82,8 @@ pub enum StoreError {
         path.display()
     )]
     Newer { path: PathBuf, version: u32 },
+    #[error("that period has more than {0} cgroups. Ask about a shorter one")]
+    TooMany(usize),
 }
 
 fn remedy(cause: &rusqlite::Error) -> &'static str {

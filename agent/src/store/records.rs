@@ -1,12 +1,14 @@
 //! The final record of each cgroup that has ended.
 
-use cgwarden_common::model::{CgroupPath, Identity, Record, Sample};
+use cgwarden_common::model::{CgroupPath, Identity, Record};
 use jiff::Timestamp;
+use rusqlite::types::FromSql;
 use rusqlite::{named_params, params};
 use serde::{Deserialize, Serialize};
 
 use super::archive::Unreadable;
 use super::{IN_SUBTREES, Json, Store, StoreError, StoredPath, nanoseconds};
+use crate::recording::{Period, time};
 
 /// `record` is the whole of it. The other columns are there to be searched and sorted.
 pub(super) const SCHEMA: &str = "
@@ -108,7 +110,9 @@ impl Store {
     pub fn keep(&self, mut record: Record) -> Result<(), StoreError> {
         let noted_start = self.strike_out(&record.boot_id, &record.last)?;
         record.last.started_at = record.last.started_at.or(noted_start);
-        if let Some(known) = self.incomplete(&record)? {
+        record.job = self.take_job(&record.boot_id, &record.last)?.or(record.job);
+        if let Some(Record { last: known, job, .. }) = self.incomplete(&record)? {
+            record.job = record.job.or(job);
             // The kernel has kept its end, but only a daemon knew its names and read its files.
             let readings = &mut record.last.readings;
             readings.memory_split = readings.memory_split.or(known.readings.memory_split);
@@ -144,13 +148,13 @@ impl Store {
     fn incomplete(
         &self,
         Record { boot_id, last, .. }: &Record,
-    ) -> Result<Option<Sample>, StoreError> {
+    ) -> Result<Option<Record>, StoreError> {
         let found = self.query(
             "SELECT record FROM records WHERE (boot_id, cgroup_id, cgroup) = (?, ?, ?)",
             params![boot_id, last.cgroup_id.cast_signed(), StoredPath(last.cgroup.clone())],
             |row| Ok(row.get::<_, Json<Record>>(0).ok()),
         )?;
-        Ok(found.into_iter().flatten().find(|it| it.0.incomplete).map(|it| it.0.last))
+        Ok(found.into_iter().flatten().find(|it| it.0.incomplete).map(|it| it.0))
     }
 
     /// Gives the records of a pod the better identities that `name` finds for them.
@@ -189,7 +193,45 @@ impl Store {
 
     /// Drops the earliest records, if there are too many.
     pub fn expire(&self) -> Result<(), StoreError> {
+        self.execute("DELETE FROM jobs WHERE boot_id != ?", [&self.boot_id])?;
         self.execute("DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?", [KEPT])
+    }
+
+    pub fn latest_end(&self) -> Result<Option<Timestamp>, StoreError> {
+        let ends = self
+            .query("SELECT max(ended_ns) FROM records", [], |row| row.get::<_, Option<i64>>(0))?;
+        Ok(ends.into_iter().flatten().find_map(|it| Timestamp::from_nanosecond(it.into()).ok()))
+    }
+
+    /// Gives `each` the records that can be read, of all that were alive at some time in `period`.
+    pub fn each_record(
+        &self,
+        period: Period,
+        mut each: impl FnMut(&Record),
+    ) -> Result<(), StoreError> {
+        self.each_alive("record", period, |Json(record)| each(&record))
+    }
+
+    /// The same for their paths alone.
+    pub fn each_ended_path(
+        &self,
+        period: Period,
+        mut each: impl FnMut(CgroupPath),
+    ) -> Result<(), StoreError> {
+        self.each_alive("cgroup", period, |StoredPath(path)| each(path))
+    }
+
+    fn each_alive<T: FromSql>(
+        &self,
+        column: &str,
+        period: Period,
+        mut each: impl FnMut(T),
+    ) -> Result<(), StoreError> {
+        let sql = format!(
+            "SELECT {column} FROM records WHERE ended_ns >= ? AND ifnull(started_ns, 0) <= ? ORDER BY ended_ns"
+        );
+        let times = [period.from, period.to].map(|it| nanoseconds(time(it)));
+        self.query(&sql, times, |row| Ok(row.get(0).map(&mut each).is_ok())).map(drop)
     }
 
     pub fn history(&self, query: &HistoryQuery) -> Result<History, StoreError> {

@@ -15,13 +15,14 @@ pub const CONFIG: &str = "deploy/systemd/config.toml";
 
 const PROGRAM: &str = "bin/cgwarden";
 
-const DOCUMENTS: [&str; 7] = [
+const DOCUMENTS: [&str; 8] = [
     "README.md",
     "LICENSE-APACHE",
     "LICENSE-GPL-2.0",
     "LICENSE-MIT",
     CONFIG,
     "deploy/prometheus/alerts.yml",
+    "deploy/prometheus/rules.yml",
     "deploy/grafana/dashboard.json",
 ];
 

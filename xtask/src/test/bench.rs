@@ -15,6 +15,9 @@ pub struct Bench {
     /// A cgwarden to measure in place of a release build of this checkout
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// Also replay the traces in this folder: each NAME.csv.gz has rows of series, seconds, millicores and bytes
+    #[arg(long, value_name = "DIR")]
+    traces: Option<PathBuf>,
     /// Run only the benchmarks whose names contain one of these
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
@@ -25,6 +28,7 @@ impl Bench {
     pub fn run(self) -> Result<ExitCode> {
         let is_wanted = |name: &String| {
             name.contains(BENCH)
+                && (self.traces.is_some() || !name.contains("::traces_"))
                 && (self.filters.is_empty() || self.filters.iter().any(|it| name.contains(it)))
         };
         let mut binaries = Binaries::all()?;
@@ -42,10 +46,10 @@ impl Bench {
             })?;
         }
 
-        let tally = Tally::default();
+        let (tally, traces) = (Tally::default(), self.traces.map(path::absolute).transpose()?);
         let options = Options { full: true, nocapture: true, ..Options::default() };
         for name in &units {
-            tally.record(name, None, checks::unit_bench(name));
+            tally.record(name, None, checks::unit_bench(name, traces.as_deref()));
         }
         native::run(&on_host, &binaries, &options, &tally)?;
         let mut left = in_guest;

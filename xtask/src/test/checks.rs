@@ -1,6 +1,7 @@
 //! The checks that need neither root nor a guest.
 
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Instant;
@@ -86,8 +87,11 @@ pub fn unit_benches() -> Result<Vec<String>> {
 }
 
 /// Runs one of them.
-pub fn unit_bench(name: &str) -> Result<()> {
-    let output = cargo_test()?.args(["--nocapture", "--exact", name]).output()?;
+pub fn unit_bench(name: &str, traces: Option<&Path>) -> Result<()> {
+    let output = cargo_test()?
+        .envs(traces.map(|it| ("CGWARDEN_TRACES", it)))
+        .args(["--nocapture", "--exact", name])
+        .output()?;
     let printed = String::from_utf8_lossy(&output.stdout);
     let is_figure =
         |line: &&str| !["running ", "test result"].iter().any(|it| line.starts_with(it));

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{ONE_TEST, Options, Tally, fixtures};
 use crate::cluster::Cluster;
-use crate::setup::{KUBERNETES, OLDER_KUBERNETES};
+use crate::setup::{self, KUBERNETES, OLDER_KUBERNETES};
 use crate::workspace::{Binaries, as_root};
 
 const MARK: &str = "CGWARDEN_TEST_NATIVE=1";
@@ -24,6 +24,9 @@ const OLDER: &str = "older::";
 /// Runs each of `tests` in a process of its own.
 pub fn run(tests: &[String], binaries: &Binaries, options: &Options, tally: &Tally) -> Result<()> {
     let tools = fixtures::prometheus(tests)?.map(|dir| format!("{}:", dir.display()));
+    if tools.is_some() {
+        setup::require("openssl", &["openssl"])?;
+    }
     let (programs, tools) = (binaries.search_path()?, tools.unwrap_or_default());
     let path = format!("PATH={programs}:{tools}{}", env::var("PATH")?);
     let jars =

@@ -311,6 +311,6 @@ fn advice(who: &str, is_itself: bool, shape: Option<Shape>, kill: Option<&OomKil
         _ if is_node => {
             "It needs a node with more free memory, or a limit that it can live within.".into()
         }
-        _ => "Raise the limit, or let cgwarden autoscale it, which also catches a spike.".into(),
+        _ => "Raise the limit, or let cgwarden autoscale it, which also catches a spike. `cgwarden recommend` gives a size.".into(),
     }
 }

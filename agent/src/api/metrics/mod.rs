@@ -12,7 +12,9 @@ mod queues;
 mod sheet;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
@@ -36,7 +38,8 @@ use super::HeadroomReport;
 use crate::calculator::Kind;
 use crate::config::Metrics;
 use crate::control::{Controller, Overview};
-use crate::recording::Cause;
+use crate::policy::workload::Workload;
+use crate::recording::{Cause, Demand};
 use crate::runtime::{Agent, OomCount};
 
 /// Each chunk costs two context switches and a write.
@@ -52,6 +55,7 @@ struct Scrape {
     snapshot: Arc<Snapshot>,
     ooms: Vec<OomCount>,
     lasting_pressure: Vec<(CgroupPath, Cause)>,
+    demands: BTreeMap<Workload, Demand>,
     /// Absent while the agent has no control of the node.
     control: Option<Overview>,
     headroom: Option<HeadroomReport>,
@@ -73,6 +77,7 @@ pub async fn scrape(State(agent): State<Agent>) -> impl IntoResponse {
             .tape
             .with(|it| it.lasting_pressure())
             .unwrap_or_default(),
+        demands: agent.control.setup().tape.with(|it| it.demands()).unwrap_or_default(),
         control,
         headroom: headroom
             .map(|it| HeadroomReport::new(it, &agent.control.setup().config.borrow().catalog)),
@@ -104,6 +109,7 @@ impl Collector for Scrape {
         self.headroom.iter().try_for_each(|report| headroom::write(sheet, report))?;
         cgroups::write(sheet, &exported, &self.ooms)?;
         cgroups::write_pressure(sheet, &exported, &self.lasting_pressure)?;
+        workloads::write(sheet, &self.demands, &self.snapshot, self.settings.max_cgroups)?;
         if self.settings.cadvisor { cadvisor::write(sheet, &exported) } else { Ok(()) }
     }
 }

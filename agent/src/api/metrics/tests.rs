@@ -61,6 +61,7 @@ fn text(cgroups: Vec<Sample>, settings: Metrics) -> String {
         is_config_refused: false,
         snapshot,
         lasting_pressure: Vec::new(),
+        demands: <_>::default(),
         ooms: vec![],
         control: None,
         headroom: None,

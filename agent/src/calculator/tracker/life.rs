@@ -192,6 +192,7 @@ impl Cgroup {
                 .wall_at(removals().map(|removal| removal.at).max().unwrap_or(now.monotonic)),
             incomplete: removals().any(|removal| !removal.witnessed),
             oom_victims: self.victims,
+            job: None,
         }
     }
 }

@@ -4,9 +4,12 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use cgwarden_common::model::{Limit, Record};
+use cgwarden_common::model::{Limit, Limits, Record};
 use serde::Serialize;
 
+use crate::policy::advice::History;
+use crate::policy::workload::Workload;
+use crate::recording::demand;
 use crate::runtime::Summary;
 
 /// How a command ended, and what its container used.
@@ -22,6 +25,9 @@ pub struct Ending {
     oom_killed: Option<bool>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     timed_out: bool,
+    /// What this one run suggests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_time: Option<Limits>,
 }
 
 /// The status as a shell gives it.
@@ -41,7 +47,14 @@ impl Ending {
         } else {
             kills.is_some_and(|kills| kills <= victims.len() as u64).then_some(false)
         };
+        let mut history = History::default();
+        history.days[0] = demand::of_record(&summary.record);
+        // One that has failed or been stopped may not have come to its peak, unless that is what ended it.
+        let is_telling = status.success() || history.days[0].kills > 0;
+        let advice =
+            history.advise(Workload::of_path(&summary.record.last.cgroup)).filter(|_| is_telling);
         Self {
+            next_time: advice.map(|it| it.estimate.limits),
             summary,
             exit_status: shell_status(status),
             signal: status.signal(),
@@ -87,9 +100,10 @@ impl fmt::Display for Ending {
             }
         }
         match leftovers {
-            0 => Ok(()),
-            1 => f.write_str("; 1 leftover process killed"),
-            _ => write!(f, "; {leftovers} leftover processes killed"),
+            0 => {}
+            1 => f.write_str("; 1 leftover process killed")?,
+            _ => write!(f, "; {leftovers} leftover processes killed")?,
         }
+        self.next_time.iter().try_for_each(|it| write!(f, "; next time ask for --set {it}"))
     }
 }

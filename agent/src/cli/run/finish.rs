@@ -17,24 +17,27 @@ const SIGNAL_GRACE: Duration = Duration::from_secs(2);
 
 const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A container, and the exit status for its record.
+type Ended<'a> = (&'a CgroupPath, Option<u8>);
+
 pub async fn finish(
     session: &Session,
-    cgroup: &CgroupPath,
+    ended: Ended<'_>,
     globals: &Globals,
     measuring: &Measuring,
     relay: &Relay,
 ) -> Result<Summary> {
-    match ask(&session.client, cgroup, relay).await {
+    match ask(&session.client, ended, relay).await {
         // The command has outlived the daemon.
         Err(error) if matches!(error.downcast_ref(), Some(ClientError::Transport(_))) => {
-            ask(&Session::controlling(globals, Some(measuring)).await?.client, cgroup, relay).await
+            ask(&Session::controlling(globals, Some(measuring)).await?.client, ended, relay).await
         }
         finished => finished,
     }
 }
 
 /// A signal ends the wait for a daemon. Without one nobody else would clear up, so that goes on.
-async fn ask(client: &Client, cgroup: &CgroupPath, relay: &Relay) -> Result<Summary> {
+async fn ask(client: &Client, (cgroup, status): Ended<'_>, relay: &Relay) -> Result<Summary> {
     let signalled = async {
         while !relay.holds_signal() {
             sleep(SIGNAL_POLL_INTERVAL).await;
@@ -43,7 +46,7 @@ async fn ask(client: &Client, cgroup: &CgroupPath, relay: &Relay) -> Result<Summ
     };
     tokio::select! {
         biased;
-        summary = client.finish(cgroup) => Ok(summary?),
+        summary = client.finish(cgroup, status) => Ok(summary?),
         () = signalled, if matches!(client, Client::Daemon(_)) => {
             bail!("a signal came, and the daemon has not answered")
         }

@@ -11,7 +11,7 @@ use std::io::ErrorKind;
 use std::process::{self, Command, ExitCode};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cgwarden_common::model::{CgroupPath, Printable, Resources};
 
 use self::ending::Ending;
@@ -22,12 +22,18 @@ use super::flags::{Globals, Measuring};
 use super::session::Session;
 use super::sizing::{Sizing, require_accepted};
 use super::{output, values};
+use crate::api::{Client, knock};
 use crate::config::parse_span;
 use crate::control::{Autoscale, Launch, Name};
+use crate::kernel::cgroupfs::Entry;
 use crate::kernel::signals::Relay;
 use crate::kernel::user::User;
 use crate::policy::relative::{self, Bound};
 use crate::policy::workload::Workload;
+
+/// So much of a command line always fits in a request.
+const MAX_WORDS: usize = 128;
+const MAX_LETTERS: usize = 1_024;
 
 /// The status of `timeout`.
 const TIMED_OUT: u8 = 124;
@@ -101,10 +107,17 @@ pub async fn run(args: Args, globals: &Globals) -> ExitCode {
 async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let measuring = Some(&args.measuring).filter(|_| !args.dry_run);
     let session = Session::controlling(globals, measuring).await?;
+    ensure!(!(session.is_member() && args.tied), "only root may give --tied");
     let user = args.user.as_deref().map(User::look_up).transpose()?;
     let launcher = process::id();
+    let is_named = args.name.is_some();
     let name: Name = args.name.map_or_else(|| Workload::unnamed_run(launcher).parse(), Ok)?;
+    let prefix = session.rights.as_ref().and_then(|it| it.prefix.as_deref()).filter(|_| is_named);
+    let name = prefix
+        .filter(|it| !name.to_string().starts_with(it))
+        .map_or(Ok(name.clone()), |it| format!("{it}{name}").parse())?;
     let cgroup = name.cgroup(session.hierarchies.subtree());
+    let is_heard = session.rights.is_some();
     let request = Launch {
         name,
         size: args.sizing.request(),
@@ -118,6 +131,14 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
         launcher,
         wait: !args.no_wait,
         resume: false,
+        command: args
+            .command
+            .iter()
+            .filter(|_| is_heard)
+            .take(MAX_WORDS)
+            .map(|it| format!("{:.MAX_LETTERS$}", it.to_string_lossy()))
+            .collect(),
+        user: user.as_ref().filter(|_| is_heard).map(|it| it.name().to_owned()),
         dry_run: args.dry_run,
     };
     let decision = launch(&session.client, &cgroup, request).await?;
@@ -136,24 +157,32 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let timeout = args.timeout.map(|after| Timeout { after, grace: args.grace });
     let job = Job { words: &args.command, user, timeout, is_tied: args.tied };
     let outcome = execute(job, &session, cgroup, &relay).await;
-    let summary = finish(&session, cgroup, globals, &args.measuring, &relay).await;
+    let status = outcome.as_ref().map_or(FAILED, Outcome::status);
+    let summary =
+        finish(&session, (cgroup, is_heard.then_some(status)), globals, &args.measuring, &relay)
+            .await;
     let summary = summary.inspect_err(|error| {
         output::remark(format_args!("cgwarden: cannot finish {cgroup}: {error:#}"));
     });
-    Ok(match outcome? {
-        Outcome::NotStarted(status) => status,
-        Outcome::Ended { pid, status, timed_out } => {
-            if let Ok(summary) = summary {
-                report(&Ending::new(pid, status, timed_out, summary), globals)?;
-            }
-            if timed_out { TIMED_OUT } else { ending::shell_status(status) }
-        }
-    })
+    if let (Outcome::Ended { pid, status, timed_out }, Ok(summary)) = (outcome?, summary) {
+        report(&Ending::new(pid, status, timed_out, summary), globals)?;
+    }
+    Ok(status)
 }
 
 enum Outcome {
     NotStarted(u8),
     Ended { pid: u32, status: process::ExitStatus, timed_out: bool },
+}
+
+impl Outcome {
+    fn status(&self) -> u8 {
+        match *self {
+            Self::NotStarted(status) => status,
+            Self::Ended { timed_out: true, .. } => TIMED_OUT,
+            Self::Ended { status, .. } => ending::shell_status(status),
+        }
+    }
 }
 
 struct Job<'a> {
@@ -171,7 +200,12 @@ async fn execute(
 ) -> Result<Outcome> {
     let (program, arguments) = words.split_first().context("no command is given")?;
     let mut command = Command::new(program);
-    let entry = session.hierarchies.enter(cgroup, command.args(arguments))?;
+    let entry = match (&session.client, command.args(arguments)) {
+        (Client::Daemon(socket), command) if session.is_member() => {
+            Entry::by(cgroup, command, knock(socket.clone(), cgroup))
+        }
+        (_, command) => session.hierarchies.enter(cgroup, command),
+    }?;
     user.into_iter().for_each(|it| it.assume(&mut command));
     let tether = is_tied.then(|| tether::tie(&session.hierarchies, cgroup)).transpose()?;
     let mut child = match tokio::process::Command::from(command).spawn() {
@@ -186,7 +220,7 @@ async fn execute(
     };
     let pid = child.id().context("the command has no process id")?;
     relay.aim(Some(pid));
-    let ended = supervise::wait(&mut child, (&session.hierarchies, cgroup), timeout).await;
+    let ended = supervise::wait(&mut child, (session, cgroup), timeout).await;
     relay.aim(None);
     // What is left is counted as it is cleared away.
     if let Some(mut tether) = tether {

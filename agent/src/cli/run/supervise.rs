@@ -6,13 +6,14 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use cgwarden_common::model::{CgroupPath, Printable};
+use cgwarden_common::model::{CgroupPath, Nanos, Printable};
 use tokio::process::Child;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::cli::output;
-use crate::kernel::cgroupfs::Hierarchies;
+use crate::cli::session::Session;
+use crate::runtime::Kill;
 
 /// How often the command's cgroup is looked at, at first and at last.
 const FIRST_LOOK: Duration = Duration::from_millis(20);
@@ -26,7 +27,7 @@ pub struct Timeout {
 /// Also says whether its time ran out.
 pub async fn wait(
     child: &mut Child,
-    (all, cgroup): (&Hierarchies, &CgroupPath),
+    (session, cgroup): (&Session, &CgroupPath),
     timeout: Option<Timeout>,
 ) -> io::Result<(ExitStatus, bool)> {
     let pid = child.id();
@@ -40,9 +41,13 @@ pub async fn wait(
         grace = expiry => grace,
         never = warn_if_it_leaves(pid, cgroup) => never,
     };
-    let (all, cgroup) = (all.clone(), cgroup.clone());
+    let (all, cgroup) = (session.hierarchies.clone(), cgroup.clone());
+    let rest = Kill { cgroup: cgroup.clone(), grace_ns: Nanos(0), dry_run: false };
     let end = move || all.require(&cgroup).ok().map(|id| all.terminate(&cgroup, id, grace));
-    if let Some(Err(error)) = spawn_blocking(end).await? {
+    // A member may signal their processes, but not write to the file that kills them all.
+    if let Some(Err(error)) = spawn_blocking(end).await?
+        && (!session.is_member() || session.client.kill(&rest).await.is_err())
+    {
         output::remark(format_args!("cgwarden: {error}"));
     }
     // It may have left the container.

@@ -8,17 +8,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use cgwarden_common::model::Printable;
 
+use super::Status;
 use super::asking::{self, Period};
 use super::flags::Globals;
 use super::names::Called;
-use super::{Status, output};
+use super::output::{self, wrap};
 use crate::answers::why::{Report, page};
 use crate::words;
 
 /// The file that stands for the standard output.
 pub const STDOUT: &str = "-";
-
-const WIDTH: usize = 78;
 
 /// Say what slowed a container or killed it, and who
 ///
@@ -89,14 +88,4 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     }
     let mut overview = report.charts.iter().filter(|_| report.findings.is_empty());
     overview.try_for_each(|it| writeln!(out, "\n{}", chart::draw(it)))
-}
-
-/// The later lines are indented as far as `lead` is long.
-fn wrap(lead: &str, text: &str) -> String {
-    let indent = " ".repeat(lead.len());
-    let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
-    textwrap::fill(
-        text,
-        options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation),
-    )
 }

@@ -4,7 +4,7 @@ use cgwarden_common::model::{CgroupPath, Millicores, Nanos, Resource, Sample, Si
 
 use crate::control::request::Request;
 use crate::control::{ContainerState, Controller};
-use crate::policy::autoscale::{CpuSample, Slack};
+use crate::policy::autoscale::{CPU_MARGIN, CpuSample, Slack};
 use crate::policy::vector::Vector;
 
 /// Throttling is judged over at least this long, which is several periods.
@@ -14,7 +14,7 @@ pub struct ScaledCpu {
     limit: Millicores,
     /// The counters as of the last judgement, under this same limit.
     last: Option<CpuSample>,
-    slack: Slack,
+    pub slack: Slack,
     boost: Boost,
 }
 
@@ -48,6 +48,7 @@ impl Controller {
         let (cgroup, bandwidth, at) =
             (&sample.cgroup, sample.readings.bandwidth?, snapshot.monotonic);
         let is_starting = self.pods.is_starting(cgroup, self.now);
+        let is_slow = self.capabilities(cgroup).is_slow;
         let cpu = self.autoscaler.scaled.get_mut(cgroup)?.cpu.as_mut()?;
         // crun repeats the quota in this child, where it runs out first.
         let inner = snapshot.get(&cgroup.child("container")).and_then(|it| it.readings.bandwidth);
@@ -71,12 +72,14 @@ impl Controller {
 
         let interval = counters.since(earlier);
         let (needed, is_boosted) = (interval.needed(cpu.limit), cpu.boost == Boost::Asked);
-        cpu.slack.observe(self.now, needed.0);
+        cpu.slack.grows_instantly = !is_slow;
+        cpu.slack.observe(self.now, interval.peak(cpu.limit).0);
         let Some(wanted) = interval.grown(cpu.limit) else {
             if is_boosted && self.pods.pod_of(cgroup).is_some_and(|it| it.is_ready) {
                 return self.end_boost(cgroup, needed);
             }
-            return self.give_back(cgroup, &Resource::Cpu, |it| Some(&mut it.cpu.as_mut()?.slack));
+            let needed = cpu.slack.cover(CPU_MARGIN)?.next_multiple_of(10);
+            return self.give_back(cgroup, &Resource::Cpu, (needed, needed));
         };
         cpu.slack.wanted_more(self.now);
         if is_starting && is_boosted {

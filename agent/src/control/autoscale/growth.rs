@@ -11,7 +11,7 @@ use crate::control::request::{Request, WhenFull};
 use crate::control::{Controller, Manner, Origin};
 use crate::event::EventKind;
 use crate::policy::Change;
-use crate::policy::autoscale::{Scaling, Slack, grain, rescaled, rescaled_roundly};
+use crate::policy::autoscale::{Descent, Scaling, grain, rescaled, rescaled_roundly};
 use crate::policy::queue::QueueName;
 use crate::policy::vector::Vector;
 
@@ -129,17 +129,21 @@ impl Controller {
         None
     }
 
-    /// Lowers a limit of an idle container, if its slack is due to go back.
+    /// Lowers a limit of an idle container towards `needed`, if its slack is due to go back.
     pub(super) fn give_back(
         &mut self,
         cgroup: &CgroupPath,
         resource: &Resource,
-        slack: fn(&mut super::ScaledContainer) -> Option<&mut Slack>,
+        (needed, unnoticed): (u64, u64),
     ) -> Option<()> {
-        let container = self.containers.get(cgroup).filter(|it| it.is_idle())?;
+        let from = self.containers.get(cgroup).filter(|it| it.is_idle())?.limit(resource)?;
         let scaled = self.autoscaler.scaled.get_mut(cgroup)?;
         let (floor, window) = (scaled.scaling.min.amount(resource), scaled.scaling.window);
-        let lower = slack(scaled)?.give_back(self.now, container.limit(resource)?, floor)?;
+        let slack = match resource {
+            Resource::Memory => &mut scaled.memory.as_mut()?.slack,
+            _ => &mut scaled.cpu.as_mut()?.slack,
+        };
+        let lower = slack.give_back(self.now, Descent { from, needed, unnoticed, floor })?;
         let cause = format!("autoscaling, as its peaks over {window} have left {resource} unused");
         let request = self.limit_request(cgroup, resource, lower, cause)?;
         self.touch(cgroup)?.push_request(request);

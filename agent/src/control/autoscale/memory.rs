@@ -12,7 +12,7 @@ use crate::control::brakes::Holder;
 use crate::control::request::{Request, Rescue};
 use crate::control::{CgroupKey, Controller, Effect, MemoryReading, Terms, Threshold, Timer};
 use crate::event::EventKind;
-use crate::policy::autoscale::{Brake, RescueMode, Slack, Trend};
+use crate::policy::autoscale::{Brake, MEMORY_MARGIN, RescueMode, Slack, Trend, close_margin};
 use crate::policy::need::HotCache;
 use crate::policy::shrink::Footprint;
 
@@ -61,7 +61,7 @@ pub struct ScaledMemory {
     pub may_be_ahead: bool,
     /// The threshold that the kernel programs have.
     watched: Option<Bytes>,
-    slack: Slack,
+    pub slack: Slack,
     pub is_slow: bool,
     /// With a slow owner and no brake, it has to grow well ahead of need.
     pub trend: Option<Trend>,
@@ -207,6 +207,7 @@ impl Controller {
             ScaledMemory { may_be_ahead: is_open, is_reading_due, outside, ..new }
         });
         memory.mode = mode;
+        memory.slack.grows_instantly = matches!(mode, RescueMode::Brake(it) if !it.awaits_owner);
         let has_trend = memory.is_slow && mode == RescueMode::HeadStart;
         memory.trend = has_trend.then(|| memory.trend.unwrap_or_default());
         let writing = container.operation().filter(|_| memory.is_slow && container.is_writing());
@@ -280,13 +281,18 @@ impl Controller {
         };
         // Whether mapped pages are in use could be found out only by stalling whoever uses them.
         let spared = hot.max(split.and_then(|it| it.mapped).unwrap_or_default());
-        let needed = memory.mode.limit_for(at_peak.need(spared) + memory.outside);
-        memory.slack.observe(self.now, needed.0);
-        self.note_need(&sample.cgroup, needed);
+        let need = at_peak.need(spared) + memory.outside;
+        memory.slack.observe(self.now, need.0);
+        let covering = |margin| Some(memory.mode.limit_above(Bytes(memory.slack.cover(margin)?)));
+        let roomy = covering(MEMORY_MARGIN)?;
+        let needed =
+            if memory.slack.grows_instantly { covering(close_margin(need))? } else { roomy };
+        let unnoticed = memory.mode.limit_above(at_peak.usage + memory.outside);
+        self.note_need(&sample.cgroup, roomy);
         if !is_due {
             self.choose_victim(&sample.cgroup, Footprint { usage: readings.usage, ..at_peak });
         }
-        self.give_back(&sample.cgroup, &Resource::Memory, |it| Some(&mut it.memory.as_mut()?.slack))
+        self.give_back(&sample.cgroup, &Resource::Memory, (needed.0, unnoticed.0))
     }
 
     /// Grows the limit if its need has passed the threshold.
@@ -315,7 +321,7 @@ impl Controller {
         }
         let expected = memory.trend.as_mut().map_or(vital, |trend| trend.forecast(now, vital));
         // The passes do not see a burst that only pushes cache out.
-        memory.slack.observe(now, memory.mode.limit_for(vital).0);
+        memory.slack.observe(now, vital.0);
         if expected >= memory.threshold() && memory.returning.is_some() {
             // It has a use for what was being taken back. A limit that may yet land needs its brake.
             memory.returning.take_if(|_| !container.is_writing());

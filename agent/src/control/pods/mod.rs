@@ -63,6 +63,10 @@ impl NodePods {
         self.running.get(cgroup).map(|it| &it.spec)
     }
 
+    pub fn specs(&self) -> impl Iterator<Item = (&CgroupPath, &Spec)> {
+        self.running.iter().map(|(cgroup, it)| (cgroup, &it.spec))
+    }
+
     pub fn pod_of(&self, cgroup: &CgroupPath) -> Option<&Pod> {
         self.running.get(cgroup).map(|it| &*it.pod)
     }

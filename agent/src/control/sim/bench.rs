@@ -8,6 +8,7 @@ use std::f64::consts::TAU;
 use cgwarden_common::model::Resource;
 
 use super::{World, seconds};
+use crate::policy::advice::bench::{self as traces, Sample, peers};
 
 const HOUR: u64 = 3_600;
 const WEEK: u64 = 7 * 24 * HOUR;
@@ -112,4 +113,47 @@ fn replay_a_daily_rhythm() {
 #[test]
 fn replay_a_leak() {
     judge(&leaking);
+}
+
+/// The kills, and the part of the limit that goes unused from the third day on.
+fn follow(series: &[Sample]) -> (u64, f64) {
+    const STEP: u64 = 30;
+    let mut world = World::daemon(
+        "[[rule]]\nmatch = '/job'\nlimits.memory = '32Gi'\nautoscale = { min = { memory = '16Mi' }, max = { memory = '48Gi' } }",
+    );
+    world.checker = None;
+    world.create(["/job"]);
+    let (mut kills, mut unused, mut reserved) = (0, 0, 0);
+    for sample in series {
+        for _ in 0..300 / STEP {
+            world.cgroup("/job").need = sample.memory as u64;
+            world.raise_alarms();
+            world.drain();
+            let limit = world.limit("/job", &Resource::Memory).unwrap();
+            kills += u64::from(sample.memory as u64 > limit);
+            if sample.day() >= 2 {
+                unused += limit.saturating_sub(sample.memory as u64);
+                reserved += limit;
+            }
+            world.advance(seconds(STEP), World::drain);
+            world.pass();
+            world.drain();
+        }
+    }
+    (kills, unused as f64 / reserved as f64)
+}
+
+#[test]
+fn traces_under_the_autoscaler() {
+    let mut missed = Vec::new();
+    for (name, set) in traces::sets() {
+        println!("{name}, {} series", set.len());
+        let vpa =
+            traces::score("VPA's target", &set, |it| it.memory, |it, _| peers::vpa_memory(it));
+        let (kills, unused): (Vec<_>, Vec<_>) = set.iter().map(|it| follow(it)).unzip();
+        let (kills, unused) = (kills.iter().sum::<u64>(), traces::median(unused));
+        println!("  the autoscaler: {kills} kills, {:.1}% unused", 100.0 * unused);
+        missed.extend((kills > 0 || unused > vpa.unused / 2.0).then_some(name));
+    }
+    assert!(missed.is_empty(), "a kill, or over half of VPA's unused memory, in {missed:?}");
 }

@@ -48,6 +48,8 @@ pub fn launch(name: &str, size: SizeRequest) -> Launch {
         launcher: 1,
         wait: true,
         resume: false,
+        command: Vec::new(),
+        user: None,
         dry_run: false,
     }
 }

@@ -40,6 +40,22 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Has `command` get into `cgroup` by `enter`, which may only make system calls.
+    #[expect(unsafe_code, reason = "only `pre_exec` runs between the fork and the exec")]
+    pub fn by(
+        cgroup: &CgroupPath,
+        command: &mut Command,
+        enter: impl Fn() -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<Self, LifecycleError> {
+        let (alarm, mut bell) = UnixStream::pair().map_err(failed("enter", cgroup))?;
+        alarm.set_nonblocking(true).map_err(failed("enter", cgroup))?;
+        // SAFETY: the closure allocates nothing and takes no lock.
+        unsafe {
+            command.pre_exec(move || enter().or_else(|error| bell.write_all(b"!").and(Err(error))))
+        };
+        Ok(Self { cgroup: cgroup.clone(), alarm })
+    }
+
     /// Gives back the error from starting the command, unless the cgroup was its cause.
     pub fn blame(mut self, error: io::Error) -> Result<io::Error, LifecycleError> {
         match self.alarm.read_exact(&mut [0]) {
@@ -75,24 +91,38 @@ impl Hierarchies {
     }
 
     /// Makes `command` start inside `cgroup`, so that its first instruction is already limited.
-    #[expect(unsafe_code, reason = "only `pre_exec` runs between the fork and the exec")]
     pub fn enter(
         &self,
         cgroup: &CgroupPath,
         command: &mut Command,
     ) -> Result<Entry, LifecycleError> {
-        let open = |dir: Dir| OpenOptions::new().write(true).open(dir.path().join("cgroup.procs"));
-        let doors: io::Result<Vec<File>> = self.dirs(cgroup).map(open).collect();
-        let doors = doors.map_err(failed("enter", cgroup))?;
-        let (alarm, mut bell) = UnixStream::pair().map_err(failed("enter", cgroup))?;
-        alarm.set_nonblocking(true).map_err(failed("enter", cgroup))?;
-        let enter = move || {
-            let entered = doors.iter().try_for_each(|mut door| door.write_all(b"0"));
-            entered.or_else(|error| bell.write_all(b"!").and(Err(error)))
+        let doors = self.doors(cgroup)?;
+        Entry::by(cgroup, command, move || {
+            doors.iter().try_for_each(|mut door| door.write_all(b"0"))
+        })
+    }
+
+    /// Moves a process of the user `uid` into `cgroup`, which must be empty.
+    pub fn admit(&self, cgroup: &CgroupPath, uid: u32, pid: u32) -> Result<(), LifecycleError> {
+        let (doors, is_empty) = (self.doors(cgroup)?, self.members(cgroup)?.is_empty());
+        // The process that has connected may have ended since, and its id be another's.
+        let is_theirs = || {
+            let status =
+                procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.status());
+            status.is_ok_and(|it| [it.ruid, it.euid, it.suid] == [uid; 3])
         };
-        // SAFETY: the closure only writes to files that are already open, and allocates nothing.
-        unsafe { command.pre_exec(enter) };
-        Ok(Entry { cgroup: cgroup.clone(), alarm })
+        let admit = |mut door: &File| match is_empty && pid != 0 && is_theirs() {
+            true => door.write_all(pid.to_string().as_bytes()),
+            false => {
+                Err(io::Error::other("only its user's process may, and only while it is empty"))
+            }
+        };
+        doors.iter().try_for_each(admit).map_err(failed("enter", cgroup))
+    }
+
+    fn doors(&self, cgroup: &CgroupPath) -> Result<Vec<File>, LifecycleError> {
+        let open = |dir: Dir| OpenOptions::new().write(true).open(dir.path().join("cgroup.procs"));
+        self.dirs(cgroup).map(open).collect::<io::Result<_>>().map_err(failed("enter", cgroup))
     }
 
     /// The processes in `cgroup` and its descendants.

@@ -17,7 +17,7 @@ pub use file::{Dir, FileError, Keyed};
 pub use hierarchy::{Controller, Hierarchies, Hierarchy, HierarchyError, Scope, Version};
 pub use inner::BRAKE_ATTRIBUTE;
 pub use kernel_cache::KernelCache;
-pub use lifecycle::LifecycleError;
+pub use lifecycle::{Entry, LifecycleError};
 pub use limits::{Control, PERIOD, cpu_weight};
 pub use meter::{MemoryState, Meter};
 pub use step::{Setting, Step};

@@ -13,14 +13,25 @@ impl Cluster {
     /// Checks that none goes by the request of `resource` in this pod.
     pub(super) async fn check_no_hpa(&self, pod: &Pod, of: &Resource) -> Result<(), PodRefusal> {
         let Some(workload) = &pod.workload else { return Ok(()) };
-        let all: Api<HorizontalPodAutoscaler> =
-            Api::namespaced(self.client.clone(), &pod.namespace);
-        let from_cache = ListParams::default().match_any();
-        let all = self.call_in(Lane::Resize, all.list(&from_cache)).await;
-        let all = all.map_err(|error| PodRefusal::Api(error.message))?;
+        let all = self.hpas(&pod.namespace).await.map_err(PodRefusal::Api)?;
         let found = all.iter().find(|it| goes_by_request(it, workload, of));
         found.map_or(Ok(()), |it| Err(PodRefusal::Hpa(it.name_any())))
     }
+
+    pub async fn hpas(&self, namespace: &str) -> Result<Vec<HorizontalPodAutoscaler>, String> {
+        let all: Api<HorizontalPodAutoscaler> = Api::namespaced(self.client.clone(), namespace);
+        let from_cache = ListParams::default().match_any();
+        let all = self.call_in(Lane::Resize, all.list(&from_cache)).await;
+        Ok(all.map_err(|error| error.message)?.items)
+    }
+}
+
+/// Each resource whose request in `workload` one of these goes by, with that one's name.
+pub fn hpa_targets(all: &[HorizontalPodAutoscaler], workload: &str) -> Vec<(Resource, String)> {
+    let found = |of: Resource| {
+        all.iter().find(|it| goes_by_request(it, workload, &of)).map(|it| (of, it.name_any()))
+    };
+    [Resource::Cpu, Resource::Memory].into_iter().filter_map(found).collect()
 }
 
 /// The kinds are not compared, since an operator's own kind may stand behind a pod's workload.

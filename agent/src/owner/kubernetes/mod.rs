@@ -25,6 +25,7 @@ use tokio::time::{Instant, sleep_until};
 
 pub use self::convert::{pod as read_pod, requests_of};
 pub use self::events::PodEvent;
+pub use self::hpa::hpa_targets;
 pub(super) use self::owner::Kubernetes;
 pub use self::patch::resize_patch;
 use crate::config::Config;

@@ -4,6 +4,11 @@ use std::fmt;
 
 use cgwarden_common::model::{Millicores, Nanos};
 
+use crate::policy::estimate::Margin;
+
+/// What is kept between a peak and the quota.
+pub const CPU_MARGIN: Margin = Margin::flat(0.25);
+
 /// The period of the quotas that the agent sets.
 const PERIOD: Nanos = Nanos(100_000_000);
 
@@ -39,18 +44,22 @@ impl CpuInterval {
         (throttled_periods > 0).then(|| Millicores(limit.saturating_add(more).next_multiple_of(10)))
     }
 
-    /// The quota that would have served it, with a quarter to spare. A container that ran in few
-    /// periods may have used all its time in one of them.
+    /// The quota that would have served it, with a quarter to spare.
     pub fn needed(self, limit: Millicores) -> Millicores {
+        let Millicores(peak) = self.peak(limit);
+        Millicores((peak + peak / 4).next_multiple_of(10))
+    }
+
+    /// A container that ran in few periods may have used all its time in one of them.
+    pub fn peak(self, limit: Millicores) -> Millicores {
         let CpuSample { at: length, usage, periods, .. } = self.0;
         let active = Nanos(PERIOD.0.saturating_mul(periods));
         let span = if active.0 <= length.0 / 2 { PERIOD } else { active.min(length) };
-        let peak = if self.0.throttled_periods > 0 {
+        if self.0.throttled_periods > 0 {
             limit
         } else {
             usage.per(span).unwrap_or_default().min(limit)
-        };
-        Millicores((peak.0 + peak.0 / 4).next_multiple_of(10))
+        }
     }
 }
 

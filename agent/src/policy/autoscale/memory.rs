@@ -7,6 +7,8 @@
 
 use cgwarden_common::model::{Bytes, Nanos};
 
+use crate::policy::estimate::Margin;
+
 const BOUGHT_SECONDS: f64 = 2.0;
 /// An owner may have other changes to finish first, and on a busy node each takes seconds.
 const BOUGHT_SECONDS_WITH_OWNER: f64 = 8.0;
@@ -16,6 +18,16 @@ const MAX_DELAY_SECONDS: f64 = Brake::MAX_DELAY.0 as f64 / 1e9;
 const HUGE_PAGE: u64 = 2 << 20;
 const MIB: u64 = 1 << 20;
 const CREEP: Nanos = Nanos(60_000_000_000);
+
+/// What is kept between a need and the threshold.
+pub const MEMORY_MARGIN: Margin = Margin::flat(0.1);
+
+/// The margin for a need that a brake and an instant rescue protect. It only spares the container
+/// some rescues, so one that is large and steady can do with less.
+pub fn close_margin(Bytes(need): Bytes) -> Margin {
+    let base = ((32 * MIB) as f64 / need.max(1) as f64).clamp(0.02, MEMORY_MARGIN.base);
+    Margin { base, most_for_spread: MEMORY_MARGIN.base - base, for_youth: 0.0 }
+}
 
 /// What the strength of a brake depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +119,11 @@ impl RescueMode {
 
     /// The least limit, in whole MiB, under which `need` stays a tenth short of the threshold.
     pub fn limit_for(self, Bytes(need): Bytes) -> Bytes {
-        let wanted = need.saturating_add(need / 10);
+        self.limit_above(Bytes(need.saturating_add(need / 10)))
+    }
+
+    /// The least limit, in whole MiB, with a threshold of `wanted`.
+    pub fn limit_above(self, Bytes(wanted): Bytes) -> Bytes {
         let short_of = |limit: u64| wanted.saturating_sub(self.below(Bytes(limit)).threshold.0);
         let mut limit = wanted;
         while short_of(limit) > 0 && limit < i64::MAX.unsigned_abs() {

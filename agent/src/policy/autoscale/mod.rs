@@ -15,10 +15,10 @@ use cgwarden_common::model::{Bytes, Limit, Nanos, Resource, Resources, Size};
 use serde::{Deserialize, Serialize};
 
 pub use self::bounds::ScalingBounds;
-pub use self::cpu::CpuSample;
+pub use self::cpu::{CPU_MARGIN, CpuSample};
 pub use self::lasting::LastingNeed;
-pub use self::memory::{Brake, RescueMode};
-pub use self::slack::Slack;
+pub use self::memory::{Brake, MEMORY_MARGIN, RescueMode, close_margin};
+pub use self::slack::{Descent, Slack};
 pub use self::trend::Trend;
 
 /// The bounds within which a container's limits move. Only the types in `max` do.

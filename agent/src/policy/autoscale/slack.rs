@@ -4,22 +4,46 @@ use std::collections::VecDeque;
 
 use cgwarden_common::model::Nanos;
 
+use crate::policy::estimate::{self, Margin};
+
 /// The window is kept as this many peaks, and slack goes back at most once in each.
 const SLICES: u64 = 8;
 
 /// How many times the window can double for a container that keeps needing back what it gave.
 const MAX_REGRETS: u32 = 3;
 
+/// Where growth is instant, slack that stayed away for this long was worth giving back.
+const WORTH_IT: Nanos = Nanos(300_000_000_000);
+
+/// A burst is given this long to end before the step that met it is found too large.
+const SETTLING: Nanos = Nanos(60_000_000_000);
+
 /// What one container has needed of one resource.
 #[derive(Clone, Debug)]
 pub struct Slack {
     window: Nanos,
     regrets: u32,
-    /// When each slice began, and the greatest limit that was needed within it.
+    /// Whether what it last gave back was soon needed again.
+    came_back_soon: bool,
+    /// When each slice began, and the most that was needed within it.
     peaks: VecDeque<(Nanos, u64)>,
     /// Nothing goes back before this.
     holds_until: Nanos,
+    wanted_at: Option<Nanos>,
     shrank_at: Option<Nanos>,
+    /// Whether the container can have its slack back at once, and is safe until then.
+    pub grows_instantly: bool,
+}
+
+/// How far a limit may fall.
+#[derive(Clone, Copy)]
+pub struct Descent {
+    pub from: u64,
+    /// The limit that covers the window's peaks.
+    pub needed: u64,
+    /// The limit that takes nothing from the container, not even cache.
+    pub unnoticed: u64,
+    pub floor: u64,
 }
 
 impl Slack {
@@ -27,9 +51,12 @@ impl Slack {
         Self {
             window,
             regrets: 0,
+            came_back_soon: false,
             peaks: VecDeque::new(),
             holds_until: now + window,
+            wanted_at: None,
             shrank_at: None,
+            grows_instantly: false,
         }
     }
 
@@ -41,7 +68,7 @@ impl Slack {
         Nanos(self.window().0 / SLICES)
     }
 
-    /// Notes the limit that would have served the container's peak since the last call.
+    /// Notes the container's peak since the last call.
     pub fn observe(&mut self, now: Nanos, needed: u64) {
         let (window, slice) = (self.window(), self.slice());
         while self.peaks.pop_front_if(|(began, _)| *began + slice + window < now).is_some() {}
@@ -51,22 +78,42 @@ impl Slack {
         }
     }
 
-    /// Notes that the container is short. If it gave something back lately, the window was too
-    /// short for its rhythm.
-    pub fn wanted_more(&mut self, now: Nanos) {
-        if self.shrank_at.take().is_some_and(|at| now < at + self.window()) {
-            self.regrets = (self.regrets + 1).min(MAX_REGRETS);
-        }
-        self.holds_until = now + self.window();
+    /// The window's peaks, with a margin.
+    pub fn cover(&self, margin: Margin) -> Option<u64> {
+        let peaks = Vec::from_iter(self.peaks.iter().map(|&(_, peak)| peak));
+        estimate::cover(&peaks, peaks.len(), margin)
     }
 
-    /// The limit to go down to now, if any: a quarter less at most, and a twentieth at least unless
-    /// that reaches the floor.
-    pub fn give_back(&mut self, now: Nanos, limit: u64, floor: u64) -> Option<u64> {
-        let needed = self.peaks.iter().map(|&(_, peak)| peak).max()?;
-        let target = needed.max(floor).max(limit - limit / 4);
-        let is_worth_it = target <= limit - limit / 20 || target == floor;
-        (now >= self.holds_until && target < limit && is_worth_it).then(|| {
+    /// Notes that the container is short. If it gave something back lately, the window was too
+    /// short for its rhythm. Where growth is instant, one such case may be chance.
+    pub fn wanted_more(&mut self, now: Nanos) {
+        if let Some(stood) = self.shrank_at.take().map(|at| now.saturating_sub(at)) {
+            let is_soon = stood < self.window() && (!self.grows_instantly || stood < WORTH_IT);
+            let was_soon = std::mem::replace(&mut self.came_back_soon, is_soon);
+            if is_soon && (was_soon || !self.grows_instantly) {
+                self.regrets = (self.regrets + 1).min(MAX_REGRETS);
+            } else if self.grows_instantly && stood >= WORTH_IT.max(self.window) {
+                self.regrets = 0;
+            }
+        }
+        self.wanted_at = Some(now);
+    }
+
+    /// The limit to go down to now, if any: a twentieth less at least, unless that reaches the floor.
+    /// What the container may miss goes a quarter at a time.
+    pub fn give_back(&mut self, now: Nanos, descent: Descent) -> Option<u64> {
+        let Descent { from, needed, unnoticed, floor } = descent;
+        let step = from - from / 4;
+        let step = if self.grows_instantly { step.min(unnoticed) } else { step };
+        let target = needed.max(floor).max(step);
+        let is_worth_it = match self.wanted_at.map(|at| now.saturating_sub(at)) {
+            Some(since) if since < self.window() => {
+                let has_settled = since >= SETTLING.max(self.slice());
+                self.grows_instantly && has_settled && target <= from - from / 8
+            }
+            _ => target <= from - from / 20 || target == floor,
+        };
+        (now >= self.holds_until && target < from && is_worth_it).then(|| {
             (self.holds_until, self.shrank_at) = (now + self.slice(), Some(now));
             target
         })
@@ -77,19 +124,62 @@ impl Slack {
 mod tests {
     use super::*;
 
-    /// The limit at each tick, with a window of 80 ticks and a floor of 100.
-    fn limits(first: u64, ticks: u64, needed: impl Fn(u64) -> u64) -> Vec<u64> {
-        let (mut slack, mut limit) = (Slack::new(Nanos(0), Nanos(80)), first);
+    /// A tick is an eightieth of the window of ten minutes.
+    const TICK: u64 = 7_500_000_000;
+
+    /// The limit at each tick, with a floor of 100. Growth goes to `grown` percent of the need.
+    fn replay(
+        grows_instantly: bool,
+        (first, grown, cached): (u64, u64, u64),
+        ticks: u64,
+        needed: impl Fn(u64) -> u64,
+    ) -> Vec<u64> {
+        let mut slack = Slack { grows_instantly, ..Slack::new(Nanos(0), Nanos(80 * TICK)) };
+        let mut from = first;
         let step = |tick| {
-            slack.observe(Nanos(tick), needed(tick));
-            if needed(tick) > limit {
-                slack.wanted_more(Nanos(tick));
-                limit = needed(tick);
+            let now = Nanos(tick * TICK);
+            slack.observe(now, needed(tick));
+            if needed(tick) > from {
+                slack.wanted_more(now);
+                from = needed(tick) * grown / 100;
             }
-            limit = slack.give_back(Nanos(tick), limit, 100).unwrap_or(limit);
-            limit
+            let needed = slack.cover(Margin::flat(0.0)).unwrap();
+            let descent = Descent { from, needed, unnoticed: cached, floor: 100 };
+            from = slack.give_back(now, descent).unwrap_or(from);
+            from
         };
         (0..ticks).map(step).collect()
+    }
+
+    fn limits(first: u64, ticks: u64, needed: impl Fn(u64) -> u64) -> Vec<u64> {
+        replay(false, (first, 100, 0), ticks, needed)
+    }
+
+    #[test]
+    fn with_instant_growth_what_is_empty_goes_at_once_and_cache_by_quarters() {
+        let limits = replay(true, (1_000, 100, 400), 100, |_| 10);
+        assert_eq!([limits[79], limits[80], limits[90]], [1_000, 400, 300]);
+    }
+
+    #[test]
+    fn with_instant_growth_a_step_that_was_too_large_is_trimmed_once_the_burst_is_over() {
+        let at_110 = |is_instant, grown| {
+            replay(is_instant, (100, grown, 0), 111, |tick| if tick < 100 { 10 } else { 1_000 })
+                [110]
+        };
+        assert_eq!(
+            [at_110(true, 150), at_110(true, 110), at_110(false, 150)],
+            [1_000, 1_100, 1_500]
+        );
+    }
+
+    #[test]
+    fn with_instant_growth_only_a_rhythm_that_keeps_coming_back_soon_keeps_its_room() {
+        let least = |period| {
+            let burst = |tick| if tick % period == 0 { 1_000 } else { 10 };
+            replay(true, (1_000, 100, 0), 3_000, burst)[600..].iter().copied().min().unwrap()
+        };
+        assert_eq!([least(110), least(240)], [1_000, 100]);
     }
 
     #[test]

@@ -2,16 +2,19 @@
 
 mod kills;
 mod turns;
+mod workloads;
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use cgwarden_common::model::{
-    Bytes, CgroupPath, Identity, Nanos, Notice, Readings, Sample, Snapshot,
+    Bytes, CgroupPath, Identity, Nanos, Notice, Readings, Resources, Sample, Snapshot,
 };
 use rustc_hash::FxHashMap;
 
+pub use self::workloads::Demand;
+use self::workloads::Minutes;
 use super::block::Frame;
 use super::growth::Spans;
 use super::lasting::Lasting;
@@ -20,6 +23,8 @@ use super::{
     Blame, Block, Item, MINUTE, Millis, Period, SECOND, SeriesId, Tier, Turn, Unstored, length,
     name_of,
 };
+use crate::policy::queue::QueueName;
+use crate::words;
 
 /// A block ends with the first turn after this long, which by default makes a minute.
 const BLOCK: Millis = 55 * SECOND;
@@ -73,6 +78,7 @@ pub struct Tape {
     curves: FxHashMap<CgroupPath, Millis>,
     spans: Spans,
     lasting: Lasting,
+    minutes: Minutes,
     pub unstored: Unstored,
 }
 
@@ -96,6 +102,7 @@ impl Tape {
             curves: FxHashMap::default(),
             spans: Spans::new(0),
             lasting: Lasting::default(),
+            minutes: Minutes::default(),
             unstored: Unstored { boot_id: boot_id.to_owned(), ..Unstored::default() },
         }
     }
@@ -157,10 +164,17 @@ impl Tape {
         }
     }
 
+    /// Takes each managed container's queue and requests.
+    pub fn set_charges(&mut self, charges: &BTreeMap<CgroupPath, (QueueName, Resources)>) {
+        self.tracks.iter_mut().for_each(|it| it.set_charge(charges.get(&it.series.sample.cgroup)));
+    }
+
     /// Ends the open block.
     pub fn close(&mut self) {
         let block = self.open_block();
         let Some(period) = block.period() else { return };
+        let minute = block.rolled_up();
+        self.close_minute(&minute);
         for track in self.tracks.iter_mut().chain(self.leaving.values_mut()) {
             if std::mem::take(&mut track.has_news) {
                 self.unstored.note(&track.series);
@@ -175,7 +189,6 @@ impl Tape {
         let floors = self.tracks.iter_mut().map(|it| (&mut it.floors, it.last.held().unwrap_or(0)));
         self.spans.advance(period.to, floors);
 
-        let minute = block.rolled_up();
         self.unstored.push(Item { tier: Tier::Passes, block: block.clone(), kill: None });
         self.unstored.push(Item { tier: Tier::Minute, block: minute, kill: None });
         self.recent.push_back(block);
@@ -232,6 +245,9 @@ impl Tape {
     fn note_records(&mut self, notices: &[Notice]) {
         for notice in notices {
             if let Notice::Ended(record) = notice {
+                if words::lifetime(record).is_some_and(|it| it <= length(2 * MIN_LIFE)) {
+                    self.minutes.add_record(record);
+                }
                 self.ended.insert(
                     SeriesId::of(&self.unstored.boot_id, &record.last),
                     record.last.clone(),

@@ -65,6 +65,7 @@ impl Observer {
             ended_at: Timestamp::now(),
             incomplete: true,
             oom_victims: Vec::new(),
+            job: None,
         }
     }
 }

@@ -34,7 +34,14 @@ impl Tally {
     fn pass(&mut self, second: u64, living: Vec<Sample>, ended: Vec<Sample>) -> Vec<(String, u64)> {
         let end = |last| {
             let (boot_id, ended_at) = (String::new(), Timestamp::UNIX_EPOCH);
-            let record = Record { last, boot_id, ended_at, incomplete: false, oom_victims: vec![] };
+            let record = Record {
+                last,
+                boot_id,
+                ended_at,
+                incomplete: false,
+                oom_victims: vec![],
+                job: None,
+            };
             Notice::Ended(Box::new(record))
         };
         self.absorb(&snapshot(second, living), &[ended.into_iter().map(end).collect()]);

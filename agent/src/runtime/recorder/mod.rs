@@ -187,7 +187,14 @@ fn recover(setup: &Setup, store: &Store) -> Result<RecordWriter, AgentError> {
                 memory.window_peak = None;
             }
             let oom_victims = Vec::new();
-            store.keep(Record { last, boot_id, ended_at: now, incomplete: true, oom_victims })?;
+            store.keep(Record {
+                last,
+                boot_id,
+                ended_at: now,
+                incomplete: true,
+                oom_victims,
+                job: None,
+            })?;
         }
         if let Some(from) = store.heartbeat()? {
             store.record(Event {

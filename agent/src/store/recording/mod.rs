@@ -26,6 +26,7 @@ pub(super) const SCHEMA: &str = "
         id      INTEGER NOT NULL,
         to_ms   INTEGER,
         sample  TEXT NOT NULL,
+        queue   TEXT,
         PRIMARY KEY (boot, from_ms, id)
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX series_by_end ON series (boot, to_ms);
@@ -95,8 +96,8 @@ impl Store {
             let sample = serde_json::json!(series.sample).to_string();
             names += sample.len() + SERIES_OVERHEAD;
             self.execute(
-                "INSERT OR REPLACE INTO series VALUES (?, ?, ?, ?, ?)",
-                params![boot, series.from, series.id.0, series.to, sample],
+                "INSERT OR REPLACE INTO series VALUES (?, ?, ?, ?, ?, ?)",
+                params![boot, series.from, series.id.0, series.to, sample, series.queue],
             )?;
         }
         for (_, item) in &new.items {

@@ -18,6 +18,9 @@ use crate::store::{Json, Store, StoreError};
 /// How many blocks stand for a long period, at [`Detail::Outline`].
 const OUTLINE_BLOCKS: usize = 72;
 
+/// Each takes a few kilobytes of the daemon's memory while it answers.
+const MAX_SERIES: usize = 30_000;
+
 const BOOTS: &str = "(SELECT value ->> 0 AS boot, value ->> 1 AS epoch FROM json_each(:boots))";
 
 pub struct Recording<'a> {
@@ -322,24 +325,37 @@ impl<'a> Recording<'a> {
     pub fn series(&self, period: Period, text: Option<&str>) -> Result<Vec<Series>, StoreError> {
         let select = |condition: &str| {
             format!(
-                "SELECT id, from_ms + epoch, to_ms + epoch, sample FROM {BOOTS} CROSS JOIN series USING (boot)
+                "SELECT id, from_ms + epoch, to_ms + epoch, sample, queue FROM {BOOTS} CROSS JOIN series USING (boot)
                  WHERE {condition} AND from_ms + epoch <= :to"
             )
         };
         let sql =
             format!("{} UNION ALL {}", select("to_ms >= :from - epoch"), select("to_ms ISNULL"));
-        let text = text.map(str::to_lowercase);
+        let (text, mut count) = (text.map(str::to_lowercase), 0);
         let rows = self.query(&sql, period, |row| {
             let (id, sample) = (row.get(0)?, row.get_ref(3)?.as_str()?);
             if text.as_ref().is_some_and(|it| !sample.to_lowercase().contains(it)) {
+                return Ok(None);
+            }
+            count += 1;
+            if count > MAX_SERIES {
                 return Ok(None);
             }
             let sample = serde_json::from_str::<Sample>(sample).map(Some);
             let Some(sample) = sample.unwrap_or_else(|error| self.skip("series", id, error)) else {
                 return Ok(None);
             };
-            Ok(Some(Series { id: SeriesId(id), sample, from: row.get(1)?, to: row.get(2)? }))
+            Ok(Some(Box::new(Series {
+                id: SeriesId(id),
+                sample,
+                from: row.get(1)?,
+                to: row.get(2)?,
+                queue: row.get(4)?,
+            })))
         })?;
+        if count > MAX_SERIES {
+            return Err(StoreError::TooMany(MAX_SERIES));
+        }
         let epoch = self.unstored.epoch;
         let newer = self.unstored.series.values().map(|(_, it)| Series {
             from: it.from + epoch,
@@ -348,7 +364,7 @@ impl<'a> Recording<'a> {
         });
         let newer =
             newer.filter(|it| it.from <= period.to && it.to.is_none_or(|to| to >= period.from));
-        let mut all = Vec::from_iter(rows.into_iter().flatten().chain(newer));
+        let mut all = Vec::from_iter(rows.into_iter().flatten().map(|it| *it).chain(newer));
         all.sort_by_key(|it| it.from);
         // Each daemon makes a row of its own. The last has the say.
         let mut merged = indexmap::IndexMap::<_, Series>::new();

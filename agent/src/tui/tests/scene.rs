@@ -81,7 +81,7 @@ pub fn record(path: &str, second: u64, fields: Value) -> Record {
     let last = with(sample(path, second, 400, 55), limits(second, 500, 64, 2));
     let last = Sample { started_at: Some(time(0)), ..with(last, fields) };
     let (boot_id, ended_at) = ("boot".into(), time(second));
-    Record { last, boot_id, ended_at, incomplete: false, oom_victims: Vec::new() }
+    Record { last, boot_id, ended_at, incomplete: false, oom_victims: Vec::new(), job: None }
 }
 
 pub fn records() -> Update {

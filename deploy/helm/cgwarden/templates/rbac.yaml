@@ -22,8 +22,8 @@ rules:
   - { apiGroups: [""], resources: [pods], verbs: [patch] }
   - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
   - { apiGroups: [""], resources: [resourcequotas], verbs: [list] }
-  - { apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list] }
   {{- end }}
+  - { apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list] }
   {{- if include "cgwarden.isOpenShift" . }}
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]

@@ -1,13 +1,15 @@
 //! Debian's Prometheus, with the alert rules and the dashboard of `deploy`.
 
 use std::fs;
+use std::time::Duration;
 
 use cgwarden_tests::{
-    Cgroup, Daemon, Metrics, PORT, Process, cgwarden, command, eventually, fetch, run,
+    Cgroup, Daemon, Metrics, PORT, Process, cgwarden, command, eventually, fetch, poll_for, run,
 };
 use serde_json::Value;
 
 const ALERTS: &str = include_str!("../../../../deploy/prometheus/alerts.yml");
+const RULES: &str = include_str!("../../../../deploy/prometheus/rules.yml");
 const DASHBOARD: &str = include_str!("../../../../deploy/grafana/dashboard.json");
 const MANUAL: &str = include_str!("../../../../docs/metrics.md");
 
@@ -16,11 +18,12 @@ const ADDRESS: &str = "127.0.0.1:9090";
 fn start_prometheus() -> Process {
     let config = format!(
         "global: {{ scrape_interval: 2s, evaluation_interval: 2s }}\n\
-         rule_files: [alerts.yml]\n\
+         rule_files: [alerts.yml, rules.yml]\n\
          scrape_configs: [{{ job_name: cgwarden, static_configs: [{{ targets: ['{PORT}'] }}] }}]"
     );
     fs::write("/tmp/prometheus.yml", config).unwrap();
     fs::write("/tmp/alerts.yml", ALERTS).unwrap();
+    fs::write("/tmp/rules.yml", RULES.replace("interval: 1h", "interval: 2s")).unwrap();
     Process::spawn(command(&format!(
         "prometheus --config.file /tmp/prometheus.yml --storage.tsdb.path /data/tsdb \
          --web.listen-address {ADDRESS}"
@@ -58,7 +61,7 @@ fn dashboard_queries() -> Vec<String> {
 }
 
 fn names_in(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|c: char| c != '_' && !c.is_ascii_alphanumeric());
+    let words = text.split(|c: char| !"_:".contains(c) && !c.is_ascii_alphanumeric());
     words.filter(|word| word.starts_with("cgwarden_") && !word.ends_with('_'))
 }
 
@@ -67,10 +70,13 @@ fn it_scrapes_the_daemon_fills_the_dashboard_and_raises_an_alert() {
     let mut prometheus = start_prometheus();
     let _daemon = Daemon::start("metrics.cadvisor = true\naccounting.detail_interval = '1s'");
     let _odd = Cgroup::create(r#"/"odd" \name} é"#);
-    let _busy = Process::start("cgwarden run --set cpu=50m,memory=32Mi -- workload spin");
+    let _busy =
+        Process::start("cgwarden run --name busy --set cpu=50m,memory=32Mi -- workload spin");
     cgwarden("run --name leak --set memory=16Mi -- workload hog").exits(137);
 
     prometheus.wait_until("it has scraped", |_| has_data("up == 1"));
+    let has_a_minute = || has_data("cgwarden_workload_oom_kills").then_some(());
+    poll_for(Duration::from_secs(150), Duration::from_secs(1), has_a_minute).unwrap();
     let queries = dashboard_queries();
     assert!(queries.len() > 20, "{queries:#?}");
     for query in queries {
@@ -82,13 +88,17 @@ fn it_scrapes_the_daemon_fills_the_dashboard_and_raises_an_alert() {
     assert!(has_data(r#"cgwarden_memory_usage_bytes{cgroup=`/"odd" \name} é`}"#));
     assert!(!has_data(r#"{__name__=~"up|scrape_samples_scraped"} == 0"#));
 
+    let advice = cgwarden(&format!("recommend --prometheus http://{ADDRESS} --json leak busy"));
+    let risks = Vec::from_iter(advice.succeeds().json().iter().map(|it| it["risk"].clone()));
+    assert_eq!(risks, ["killed", "throttled"]);
+
     let Metrics(text) = Metrics::scrape();
     fs::write("/tmp/metrics", &text).unwrap();
     run("sh -c 'promtool check metrics </tmp/metrics'").succeeds();
 
     let served = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let served: Vec<_> = served.collect();
-    for name in names_in(ALERTS).chain(names_in(MANUAL)) {
+    for name in names_in(ALERTS).chain(names_in(RULES)).chain(names_in(MANUAL)) {
         assert!(served.contains(&name), "{name} is not served");
     }
     for name in served {

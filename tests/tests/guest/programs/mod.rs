@@ -1,5 +1,6 @@
 //! Real programs that run well in 512 MiB, autoscaled from an eighth of that.
 
+mod advice;
 mod owners;
 pub mod suite;
 mod why;

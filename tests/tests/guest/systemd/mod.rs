@@ -2,6 +2,7 @@
 
 mod failures;
 mod lasting;
+mod members;
 mod names;
 mod package;
 mod rescue;

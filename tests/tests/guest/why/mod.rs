@@ -1,6 +1,7 @@
 //! The recording, and what `why` makes of it.
 
 mod recording;
+mod usage;
 mod v2;
 
 use cgwarden_tests::{Cgroup, Daemon, Process, cgwarden, eventually, eventually_some};

@@ -2,6 +2,7 @@
 
 mod hooks;
 mod passes;
+mod prometheus;
 mod store;
 mod yarn;
 

@@ -1,0 +1,265 @@
+//! Who has used how much.
+//!
+//! A container's CPU time is the difference between two of its totals, so what it used while no daemon
+//! was recording counts too.
+
+use std::collections::BTreeMap;
+
+use cgwarden_common::model::{CgroupPath, Job, Nanos, Record, Resource, Sample};
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::containers::{self, Kind, Seen};
+use super::{AnswerError, Kept};
+use crate::recording::{Column, DAY, Millis, Period, Point, Series, SeriesId, demand, length};
+use crate::store::Recording;
+
+const USUAL_PERIOD: Millis = 7 * DAY;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    #[default]
+    Workload,
+    Queue,
+    User,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UsageQuery {
+    #[serde(rename = "cgroup")]
+    pub cgroups: Vec<CgroupPath>,
+    pub by: By,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Usage {
+    #[serde(flatten)]
+    pub period: Period,
+    /// The most CPU time first.
+    pub rows: Vec<Row>,
+    /// What the cgroups that were asked about have used outside any container.
+    pub other_cpu_usage_ns: Nanos,
+    pub gaps: Vec<Period>,
+    pub kept: Kept,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Row {
+    /// Absent for the containers that have no workload, queue or user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(flatten)]
+    pub used: Used,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Used {
+    pub containers: u64,
+    pub cpu_usage_ns: Nanos,
+    /// What was requested, and what was used meanwhile.
+    pub cpu_requested_ns: Nanos,
+    pub cpu_usage_under_request_ns: Nanos,
+    pub memory_byte_seconds: u64,
+    pub memory_requested_byte_seconds: u64,
+    pub memory_under_request_byte_seconds: u64,
+}
+
+/// One cgroup within the period.
+struct Life {
+    kind: Kind,
+    /// Whether it is one of those that were asked about.
+    is_root: bool,
+    queue: Option<String>,
+    user: Option<String>,
+    /// Its CPU time as the period began, and at its latest.
+    totals: Option<[u64; 2]>,
+    used: Used,
+    /// The time for which it had no request of CPU and of memory, and what it used then.
+    unrequested: [(Nanos, u64); 2],
+}
+
+pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerError> {
+    let kept = Kept::of(recording);
+    let to = query.until.unwrap_or_else(Timestamp::now).as_millisecond();
+    let mut period =
+        Period { from: query.since.map_or(to - USUAL_PERIOD, Timestamp::as_millisecond), to };
+    if period.from >= period.to {
+        return Err(AnswerError::Invalid("the period must begin before it ends"));
+    }
+    // There is no total to start from within a gap.
+    let gaps = recording.gaps(period)?;
+    period.from = gaps.first().map_or(period.from, |it| (it.from - 1).min(period.from));
+
+    let everything = [CgroupPath::root()];
+    let roots = if query.cgroups.is_empty() { &everything[..] } else { &query.cgroups };
+    let mut lives = FxHashMap::<SeriesId, Life>::default();
+    containers::walk(recording, period, |id, sample, kind, seen| {
+        let is_root = || roots.contains(&sample.cgroup);
+        if !lives.contains_key(&id)
+            && (is_root()
+                || *kind != Kind::Other && roots.iter().any(|it| sample.cgroup.is_within(it)))
+        {
+            let (queue, user, totals, used, unrequested) = <_>::default();
+            lives.insert(
+                id,
+                Life {
+                    kind: kind.clone(),
+                    is_root: is_root(),
+                    queue,
+                    user,
+                    totals,
+                    used,
+                    unrequested,
+                },
+            );
+        }
+        match (lives.get_mut(&id), seen) {
+            (Some(life), Seen::Minute(series, point)) => {
+                life.add_minute(series, point, period, kept)
+            }
+            (Some(life), Seen::Ended(record)) => life.add_record(record, period),
+            (None, _) => {}
+        }
+    })?;
+    for (boot_id, sample, job) in recording.store().map_or(Ok(Vec::new()), |it| it.jobs())? {
+        lives.get_mut(&SeriesId::of(&boot_id, &sample)).into_iter().for_each(|it| it.add_job(&job));
+    }
+
+    let (mut sums, mut whole) = (BTreeMap::<_, Used>::new(), Nanos(0));
+    for life in lives.into_values() {
+        let cpu_usage_ns = Nanos(life.totals.map_or(0, |[first, last]| last.saturating_sub(first)));
+        whole += if life.is_root { cpu_usage_ns } else { Nanos(0) };
+        let name = match (life.kind, query.by) {
+            (Kind::Other, _) => continue,
+            (Kind::Workload(workload), By::Workload) => Some(workload.0),
+            (Kind::Nameless, By::Workload) => None,
+            (_, By::Queue) => life.queue,
+            (_, By::User) => life.user,
+        };
+        if life.totals.is_some() || life.used.memory_byte_seconds > 0 {
+            sums.entry(name).or_default().add(&Used { containers: 1, cpu_usage_ns, ..life.used });
+        }
+    }
+    let mut rows = Vec::from_iter(sums.into_iter().map(|(name, used)| Row { name, used }));
+    rows.sort_by_key(|it| std::cmp::Reverse(it.used.cpu_usage_ns));
+    let other_cpu_usage_ns = whole.saturating_sub(rows.iter().map(|it| it.used.cpu_usage_ns).sum());
+    Ok(Usage { period, rows, other_cpu_usage_ns, gaps, kept })
+}
+
+fn byte_seconds(bytes: u64, time: Nanos) -> u64 {
+    (bytes as f64 * time.0 as f64 / 1e9) as u64
+}
+
+impl Used {
+    pub fn add(&mut self, other: &Self) {
+        self.containers += other.containers;
+        self.cpu_usage_ns += other.cpu_usage_ns;
+        self.cpu_requested_ns += other.cpu_requested_ns;
+        self.cpu_usage_under_request_ns += other.cpu_usage_under_request_ns;
+        for (sum, more) in [
+            (&mut self.memory_byte_seconds, other.memory_byte_seconds),
+            (&mut self.memory_requested_byte_seconds, other.memory_requested_byte_seconds),
+            (&mut self.memory_under_request_byte_seconds, other.memory_under_request_byte_seconds),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+    }
+}
+
+impl Life {
+    /// Both arrays have CPU, and then memory.
+    fn add_span(&mut self, time: Nanos, used: [u64; 2], requests: [Option<u64>; 2]) {
+        let mut more = Used::default();
+        match requests[0] {
+            Some(millicores) => {
+                more.cpu_requested_ns = Nanos((millicores as f64 * time.0 as f64 / 1e3) as u64);
+                more.cpu_usage_under_request_ns = Nanos(used[0]);
+            }
+            None => {
+                self.unrequested[0] =
+                    (self.unrequested[0].0 + time, self.unrequested[0].1.saturating_add(used[0]))
+            }
+        }
+        match requests[1] {
+            Some(bytes) => {
+                more.memory_requested_byte_seconds = byte_seconds(bytes, time);
+                more.memory_under_request_byte_seconds = used[1];
+            }
+            None => {
+                self.unrequested[1] =
+                    (self.unrequested[1].0 + time, self.unrequested[1].1.saturating_add(used[1]))
+            }
+        }
+        self.used.add(&more);
+    }
+
+    fn add_minute(&mut self, series: &Series, point: &Point, period: Period, kept: Kept) {
+        let (get, cpu) = (|column| point.values.get(column), point.values.or_zero(Column::CpuTime));
+        if let Some(total) = get(Column::CpuTotal) {
+            // One that was first seen after the recording had begun was made in the gap before that.
+            let is_new = match series.sample.started_at {
+                Some(start) => start.as_millisecond() >= period.from,
+                None => {
+                    series.from > period.from && kept.range.is_some_and(|it| series.from > it.from)
+                }
+            };
+            let first =
+                self.totals.map_or(if is_new { 0 } else { total.saturating_sub(cpu) }, |it| it[0]);
+            self.totals = Some([first, total]);
+        }
+        let memory = byte_seconds(point.values.or_zero(Column::MemoryMean), point.recorded);
+        self.used.add(&Used { memory_byte_seconds: memory, ..Used::default() });
+        self.add_span(
+            point.recorded,
+            [cpu, memory],
+            [Column::CpuRequest, Column::MemoryRequest].map(get),
+        );
+        if series.queue.is_some() {
+            self.queue.clone_from(&series.queue);
+        }
+    }
+
+    fn add_record(&mut self, record: &Record, period: Period) {
+        let Sample { readings, started_at, .. } = &record.last;
+        let (total, ended) = (readings.cpu.map(|it| it.usage.0), record.ended_at.as_millisecond());
+        match (&mut self.totals, started_at.map(Timestamp::as_millisecond)) {
+            (Some([_, last]), _) if ended <= period.to => *last = total.unwrap_or(0).max(*last),
+            // With no series, its use is taken to be even over its life, and its memory to be its peak need.
+            (None, Some(began)) => {
+                let time = length(ended.min(period.to) - began.max(period.from));
+                let is_within = period.contains(began) && period.contains(ended);
+                let part = if is_within {
+                    1.0
+                } else {
+                    time.0 as f64 / length(ended - began).0.max(1) as f64
+                };
+                let cpu = total.map(|it| (it as f64 * part) as u64).filter(|_| part > 0.0);
+                let memory = byte_seconds(readings.need.map_or(0, |it| it.peak.0), time);
+                let requests = demand::size_of_record(record).requests;
+                self.totals = cpu.map(|it| [0, it]);
+                self.used.add(&Used { memory_byte_seconds: memory, ..Used::default() });
+                self.add_span(
+                    time,
+                    [cpu.unwrap_or(0), memory],
+                    [Resource::Cpu, Resource::Memory].map(|it| requests.get(&it)),
+                );
+            }
+            _ => {}
+        }
+        record.job.iter().for_each(|it| self.add_job(it));
+    }
+
+    /// The recording learns of a request some seconds late, and a job has had its own from the start.
+    fn add_job(&mut self, job: &Job) {
+        self.user = Some(job.user.clone());
+        self.queue.get_or_insert_with(|| job.queue.clone());
+        let [(cpu_time, cpu), (memory_time, memory)] = std::mem::take(&mut self.unrequested);
+        self.add_span(cpu_time, [cpu, 0], [job.requested.get(&Resource::Cpu), Some(0)]);
+        self.add_span(memory_time, [0, memory], [Some(0), job.requested.get(&Resource::Memory)]);
+    }
+}

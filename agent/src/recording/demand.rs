@@ -1,0 +1,111 @@
+//! What a point or a record says of the size that a workload needs.
+
+use cgwarden_common::model::{CgroupPath, Limit, Nanos, Record, Resource, Sample, Size};
+use jiff::Timestamp;
+
+use super::{Column, DAY, Point, is_notable, stalls};
+use crate::policy::advice::{DAYS, Day};
+use crate::words;
+
+/// A quota that runs out in fewer of the periods has hidden no demand.
+const THROTTLED: f64 = 0.05;
+
+const ONE_CORE: u64 = 1_000;
+
+pub fn of_point(point: &Point) -> Day {
+    let (values, get) = (&point.values, |column| point.values.get(column));
+    let (peak, kills) = (get(Column::Memory), values.or_zero(Column::OomKills));
+    let uncached = peak.map(|it| it.saturating_sub(values.cache()));
+    let need = get(Column::Need).or(get(Column::WorkingSet));
+    let with_mapped = need.map(|it| it.saturating_add(values.or_zero(Column::Mapped))).min(peak);
+    let is_held_back = || {
+        let root = CgroupPath::root();
+        is_notable(values)
+            && stalls(&[(&root, point)]).iter().any(|it| it.cause.pressure() == Column::MemoryWait)
+    };
+    let killed_at = (kills > 0)
+        .then(|| at_kill(peak, get(Column::MemoryLimit)).or(need.max(uncached)))
+        .flatten();
+    Day {
+        observed: point.recorded,
+        need: need.max(killed_at),
+        reach: with_mapped.max(get(Column::WorkingSet)).max(uncached),
+        cpu: point.cpu().map(|it| it.0),
+        cpu_peak: get(Column::CpuPeak),
+        memory_cut_off: killed_at.or(peak.filter(|_| is_held_back())),
+        cpu_cut_off: get(Column::CpuLimit).filter(|_| point.throttled() >= Some(THROTTLED)),
+        kills,
+    }
+}
+
+/// Its own limit, if it had reached that.
+fn at_kill(peak: Option<u64>, limit: Option<u64>) -> Option<u64> {
+    limit.filter(|it| peak >= Some(it - it / 10))
+}
+
+/// A record has only its mean rate. Within its life it may have kept whole cores busy.
+pub fn of_record(record: &Record) -> Day {
+    let (readings, life) = (&record.last.readings, words::lifetime(record));
+    let (memory, need) = (readings.memory, readings.need);
+    let kills = memory.and_then(|it| it.oom_kills).unwrap_or(0);
+    let [peak, limit] = [memory.and_then(|it| it.peak), memory.and_then(|it| it.limit?.amount())]
+        .map(|it| it.map(|it| it.0));
+    let killed_at =
+        (kills > 0).then(|| at_kill(peak, limit).or(need.map(|it| it.peak.0))).flatten();
+    let cpu = readings.cpu.zip(life).and_then(|(cpu, life)| cpu.usage.per(life)).map(|it| it.0);
+    let throttled =
+        readings.bandwidth.filter(|it| it.throttled_periods as f64 > THROTTLED * it.periods as f64);
+    Day {
+        observed: life.unwrap_or(Nanos(1)),
+        need: need.map(|it| it.peak.0).max(killed_at),
+        reach: need
+            .map(|it| (it.peak + it.peak_error).0)
+            .max(memory.and_then(|it| Some(it.working_set?.0))),
+        cpu,
+        cpu_peak: cpu.map(|it| if it < ONE_CORE / 10 { it } else { it.next_multiple_of(ONE_CORE) }),
+        memory_cut_off: killed_at,
+        cpu_cut_off: throttled.and_then(|it| Some(it.limit.amount()?.0)),
+        kills,
+    }
+}
+
+/// The kernel's high-water mark, for one whose start was not seen or is too long ago.
+pub fn since_start(sample: &Sample, now: Timestamp) -> Option<u64> {
+    let is_recent = |it: Timestamp| now.as_millisecond() - it.as_millisecond() < DAYS as i64 * DAY;
+    sample
+        .readings
+        .memory?
+        .peak
+        .filter(|_| !sample.started_at.is_some_and(is_recent))
+        .map(|it| it.0)
+}
+
+/// A limit is lifted, and not unknown, if the controller's other readings are there.
+pub fn size_of(point: &Point) -> Size {
+    let columns = [
+        (Resource::Cpu, Column::CpuRequest, Column::CpuLimit, Column::CpuTime),
+        (Resource::Memory, Column::MemoryRequest, Column::MemoryLimit, Column::Memory),
+    ];
+    let known = || columns.iter().filter(|it| point.values.get(it.3).is_some());
+    let limit = |column| point.values.get(column).map_or(Limit::Unlimited, Limit::At);
+    Size {
+        requests: known().filter_map(|it| Some((it.0.clone(), point.values.get(it.1)?))).collect(),
+        limits: known().map(|it| (it.0.clone(), limit(it.2))).collect(),
+    }
+}
+
+pub fn size_of_record(Record { last, job, .. }: &Record) -> Size {
+    let cpu = last.readings.bandwidth.map(|it| (Resource::Cpu, it.limit.amount().map(|it| it.0)));
+    let memory = last
+        .readings
+        .memory
+        .and_then(|it| it.limit)
+        .map(|it| (Resource::Memory, it.amount().map(|it| it.0)));
+    let limits =
+        cpu.into_iter().chain(memory).map(|(of, it)| (of, it.map_or(Limit::Unlimited, Limit::At)));
+    let of_pod = || last.identity.as_ref()?.requests.clone();
+    Size {
+        requests: job.as_ref().map(|it| it.requested.clone()).or_else(of_pod).unwrap_or_default(),
+        limits: limits.collect(),
+    }
+}
