@@ -19,6 +19,7 @@ use crate::kernel::cgroupfs::{Controller, Hierarchy, Meter, Version};
 use crate::kernel::charges::Charges;
 use crate::kernel::load;
 use crate::policy::Pattern;
+use crate::policy::workload::Workload;
 
 /// Says whether the parser took the input.
 pub fn run(input: &[u8]) -> bool {
@@ -30,6 +31,7 @@ pub fn run(input: &[u8]) -> bool {
         b"path" => path(input.trim_ascii_end()),
         b"kernel" => kernel_files(&unpack(text)),
         b"config" => Config::parse(text).is_ok(),
+        b"series" => series(input),
         b"import" => import(&unpack(text)),
         _ => false,
     }
@@ -49,6 +51,10 @@ fn quantities(text: &str) -> bool {
     survives_json(&limits);
     assert_eq!(limits.to_string().parse(), Ok(limits));
     true
+}
+
+fn series(bytes: &[u8]) -> bool {
+    config::series::parse(bytes).is_ok_and(|it| it.advise(Workload::of_file("it")).is_some())
 }
 
 fn path(bytes: &[u8]) -> bool {

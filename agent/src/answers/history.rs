@@ -167,8 +167,8 @@ impl Gathered {
 
     fn finish(mut self, workload: &Workload, now: Millis) -> History {
         self.close_days(now, 0);
-        // A server that has been restarted has not shown all that it does.
-        if !workload.is_job() && self.history.replicas > 0 {
+        // A server that has been restarted, or has failed to start, has not shown all that it does.
+        if !workload.is_job() {
             self.history.runs = 0;
         }
         self.history

@@ -60,6 +60,18 @@ fn jobs_that_are_too_short_for_a_series_are_advised_and_exported_from_their_reco
 }
 
 #[test]
+fn a_service_that_keeps_failing_at_its_start_is_advised_no_cut() {
+    let mut node = Node::new();
+    for _ in 0..3 {
+        *node.load("/a.service") = Load { memory: 5, limit: Some(4_096), ..Load::default() };
+        node.run(1);
+        node.remove("/a.service");
+        node.run(20);
+    }
+    assert_eq!(advice(&node, "a").confidence, Confidence::Low);
+}
+
+#[test]
 fn thrashing_and_throttling_are_lower_bounds() {
     let mut node = Node::new();
     let thrashing =
@@ -105,6 +117,8 @@ fn usage_counts_each_container_once_with_what_it_used_in_a_gap() {
     assert_eq!(used(&node, By::Workload, 60), (rows, 4 * 603 - 1_809));
     assert_eq!(used(&node, By::User, 60).0, [row("", 2, 1_806), row("alice", 1, 3)]);
     assert_eq!(used(&node, By::Workload, 2).0[0], row("unit/a.service", 1, 2 * 123));
+    let from_within_the_gap = used(&node, By::Workload, 7).0[0].2;
+    assert!(from_within_the_gap >= 2 * 503, "{from_within_the_gap}");
 }
 
 #[test]

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::containers::{self, Kind, Seen};
 use super::{AnswerError, Kept};
-use crate::recording::{Column, DAY, Millis, Period, Point, Series, SeriesId, demand, length};
+use crate::recording::{
+    Column, DAY, MINUTE, Millis, Period, Point, Series, SeriesId, demand, length,
+};
 use crate::store::Recording;
 
 const USUAL_PERIOD: Millis = 7 * DAY;
@@ -93,7 +95,10 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
     }
     // There is no total to start from within a gap.
     let gaps = recording.gaps(period)?;
-    period.from = gaps.first().map_or(period.from, |it| (it.from - 1).min(period.from));
+    period.from = gaps.first().map_or(period.from, |it| match it.from <= period.from {
+        true => it.from - MINUTE,
+        false => period.from,
+    });
 
     let everything = [CgroupPath::root()];
     let roots = if query.cgroups.is_empty() { &everything[..] } else { &query.cgroups };

@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use cgwarden_common::model::{CgroupPath, Printable, Resource};
+use cgwarden_common::model::{CgroupPath, Limit, Printable, Resource, Size};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
@@ -23,6 +23,9 @@ use crate::runtime::ControlHandle;
 
 /// For how long the system's word on a user's groups holds.
 const REMEMBERED: Duration = Duration::from_secs(10);
+
+/// For a job that names no limit on processes, since it leaves that of its user's session.
+const USUAL_PIDS: u64 = 4_096;
 
 /// The routes that change something and are open to members. Each checks whose job it is.
 const OPEN_ROUTES: [&str; 5] = ["/v1/launch", "/v1/enter", "/v1/finish", "/v1/resize", "/v1/kill"];
@@ -89,7 +92,8 @@ impl Member {
     /// Goes before the names of their jobs, so that they can take no name that another relies on.
     pub fn prefix(&self) -> String {
         let by_name = format!("{}.", self.account.name);
-        if by_name.parse::<Name>().is_ok() { by_name } else { format!("{}.", self.uid) }
+        let is_distinct = !self.account.name.contains('.') && by_name.parse::<Name>().is_ok();
+        if is_distinct { by_name } else { format!("{}.", self.uid) }
     }
 
     fn named(&self, name: &Name) -> Result<Name, ApiError> {
@@ -123,9 +127,19 @@ impl Member {
             return Err(forbidden("only root may give --user or --autoscale-open"));
         }
         check_request(&launch.size)?;
-        let launch = Launch { name: self.named(&launch.name)?, launcher: self.pid, ..launch };
+        let mut launch = Launch { name: self.named(&launch.name)?, launcher: self.pid, ..launch };
+        let (hierarchies, name) = (&control.setup().hierarchies, &launch.name);
+        let cgroup = name.cgroup(hierarchies.subtree());
+        if launch.resume && hierarchies.require(&cgroup).is_ok() {
+            self.require_own(control, &cgroup).await?;
+        }
         let rehearsal = Launch { dry_run: true, resume: false, ..launch.clone() };
-        self.check_outcome(control, &control.launch(rehearsal).await?)?;
+        let decision = control.launch(rehearsal).await?;
+        self.check_outcome(control, &launch.size, &decision)?;
+        if decision.to.limits.get(&Resource::Pids).is_none() {
+            let limits = [(Resource::Pids, Limit::At(USUAL_PIDS))].into_iter().collect();
+            launch.size.size = launch.size.size.with(&Size { limits, ..Size::default() });
+        }
         Ok(launch)
     }
 
@@ -149,13 +163,18 @@ impl Member {
         let resize = Resize { container: ContainerRef::Path(cgroup), ..resize };
         if resize.action != Action::Cancel {
             let rehearsal = Resize { dry_run: true, wait: false, ..resize.clone() };
-            self.check_outcome(control, &control.resize(rehearsal).await?)?;
+            self.check_outcome(control, &resize.size, &control.resize(rehearsal).await?)?;
         }
         Ok(resize)
     }
 
     /// A job leaves the limits of its user's session, so it must have limits that its queue is charged for.
-    fn check_outcome(&self, control: &ControlHandle, decision: &Decision) -> Result<(), ApiError> {
+    fn check_outcome(
+        &self,
+        control: &ControlHandle,
+        request: &SizeRequest,
+        decision: &Decision,
+    ) -> Result<(), ApiError> {
         let (queue, user) = (&decision.queue, Printable::from(&*self.account.name));
         if !control.setup().config.borrow().access.allows(
             &self.account.name,
@@ -165,6 +184,15 @@ impl Member {
             return Err(forbidden(format!(
                 "{user} may not use the queue {queue}. Choose another with --queue"
             )));
+        }
+        // A factor would widen any gap that a profile has left between the two.
+        let Size { requests, limits } = decision.to.resolved();
+        let is_apart =
+            |of: &Resource| limits.get(of).and_then(|it| it.amount()) != requests.get(of);
+        if request.relative.types().iter().any(is_apart) {
+            return Err(forbidden(
+                "its limit is not its request, so give an amount and not a step",
+            ));
         }
         let is_bounded =
             |of: &Resource| decision.to.limits.get(of).and_then(|it| it.amount()).is_some();

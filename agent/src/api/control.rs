@@ -11,6 +11,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use cgwarden_common::model::{CgroupPath, Job, Nanos};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use super::access::{Caller, forbidden};
 use super::error::ApiError;
@@ -29,6 +30,8 @@ const MAX_COMMAND_BYTES: usize = 4_096;
 
 /// A thread of the daemon's waits it out.
 const MAX_MEMBER_GRACE: Nanos = Nanos(60_000_000_000);
+
+const MAX_MEMBER_KILLS: usize = 32;
 
 const ENTER_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -211,15 +214,18 @@ async fn kill(
     Caller(member): Caller,
     Payload(request): Payload<Kill>,
 ) -> Reply<Killed> {
-    if let Some(member) = member {
-        member.require_own(&control, &request.cgroup).await?;
-        if request.grace_ns > MAX_MEMBER_GRACE {
-            return Err(forbidden(format!(
-                "only root may give a grace of more than {MAX_MEMBER_GRACE}"
-            )));
-        }
+    static TURNS: Semaphore = Semaphore::const_new(MAX_MEMBER_KILLS);
+    let Some(member) = member else { return Ok(Json(control.kill(request).await?)) };
+    member.require_own(&control, &request.cgroup).await?;
+    if request.grace_ns > MAX_MEMBER_GRACE {
+        return Err(forbidden(format!(
+            "only root may give a grace of more than {MAX_MEMBER_GRACE}"
+        )));
     }
-    Ok(Json(control.kill(request).await?))
+    // The turn must last as long as the kill, which goes on when its caller hangs up.
+    let turn = TURNS.acquire().await;
+    let killed = tokio::spawn(async move { (control.kill(request).await, turn) }).await;
+    Ok(Json(killed.map_err(AgentError::from)?.0?))
 }
 
 async fn forget(

@@ -87,6 +87,10 @@ impl Controller {
         } else if !self.containers.get(cgroup)?.is_idle() {
             return None;
         }
+        // From a deep cut, doubling would take many seconds.
+        let is_far_short = wanted.0 >= cpu.limit.0.saturating_mul(2);
+        let wanted =
+            if is_far_short { wanted.max(Millicores(cpu.slack.undo_cuts())) } else { wanted };
         let cause = format!("autoscaling, as it was {interval}");
         let request = self.grow(cgroup, &Resource::Cpu, wanted.0, None, cause)?;
         self.touch(cgroup)?.push_request(request);

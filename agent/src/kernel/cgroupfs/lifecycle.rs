@@ -102,20 +102,26 @@ impl Hierarchies {
         })
     }
 
-    /// Moves a process of the user `uid` into `cgroup`, which must be empty.
+    /// Moves a process of the user `uid` into `cgroup`, which must be empty. One from another job would
+    /// leave its memory behind, charged to no queue once that has ended.
     pub fn admit(&self, cgroup: &CgroupPath, uid: u32, pid: u32) -> Result<(), LifecycleError> {
         let (doors, is_empty) = (self.doors(cgroup)?, self.members(cgroup)?.is_empty());
         // The process that has connected may have ended since, and its id be another's.
-        let is_theirs = || {
-            let status =
-                procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.status());
-            status.is_ok_and(|it| [it.ruid, it.euid, it.suid] == [uid; 3])
+        let may_enter = || {
+            let process = procfs::process::Process::new(pid.cast_signed()).ok()?;
+            let (status, jobs) = (process.status().ok()?, cgroup.parent()?);
+            let is_in_job = |it: &procfs::ProcessCGroup| {
+                let parse = it.pathname.parse::<CgroupPath>();
+                parse.is_ok_and(|it| it.is_within(&jobs) && it != jobs && it != *cgroup)
+            };
+            let is_theirs = [status.ruid, status.euid, status.suid] == [uid; 3];
+            Some(is_theirs && !process.cgroups().ok()?.0.iter().any(is_in_job))
         };
-        let admit = |mut door: &File| match is_empty && pid != 0 && is_theirs() {
+        let admit = |mut door: &File| match is_empty && may_enter() == Some(true) {
             true => door.write_all(pid.to_string().as_bytes()),
-            false => {
-                Err(io::Error::other("only its user's process may, and only while it is empty"))
-            }
+            false => Err(io::Error::other(
+                "only its user's process may, from no other job, while it is empty",
+            )),
         };
         doors.iter().try_for_each(admit).map_err(failed("enter", cgroup))
     }

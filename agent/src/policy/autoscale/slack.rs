@@ -31,6 +31,8 @@ pub struct Slack {
     holds_until: Nanos,
     wanted_at: Option<Nanos>,
     shrank_at: Option<Nanos>,
+    /// The limit that it had before its slack went back.
+    cut_from: u64,
     /// Whether the container can have its slack back at once, and is safe until then.
     pub grows_instantly: bool,
 }
@@ -56,6 +58,7 @@ impl Slack {
             holds_until: now + window,
             wanted_at: None,
             shrank_at: None,
+            cut_from: 0,
             grows_instantly: false,
         }
     }
@@ -99,6 +102,11 @@ impl Slack {
         self.wanted_at = Some(now);
     }
 
+    /// The limit to return to, when a container is far short of what it once had.
+    pub fn undo_cuts(&mut self) -> u64 {
+        if self.grows_instantly { std::mem::take(&mut self.cut_from) } else { 0 }
+    }
+
     /// The limit to go down to now, if any: a twentieth less at least, unless that reaches the floor.
     /// What the container may miss goes a quarter at a time.
     pub fn give_back(&mut self, now: Nanos, descent: Descent) -> Option<u64> {
@@ -106,15 +114,20 @@ impl Slack {
         let step = from - from / 4;
         let step = if self.grows_instantly { step.min(unnoticed) } else { step };
         let target = needed.max(floor).max(step);
-        let is_worth_it = match self.wanted_at.map(|at| now.saturating_sub(at)) {
-            Some(since) if since < self.window() => {
+        let since_want = self.wanted_at.map(|at| now.saturating_sub(at));
+        let since_want = since_want.filter(|it| *it < self.window());
+        let is_worth_it = match since_want {
+            Some(since) => {
                 let has_settled = since >= SETTLING.max(self.slice());
                 self.grows_instantly && has_settled && target <= from - from / 8
             }
-            _ => target <= from - from / 20 || target == floor,
+            None => target <= from - from / 20 || target == floor,
         };
         (now >= self.holds_until && target < from && is_worth_it).then(|| {
             (self.holds_until, self.shrank_at) = (now + self.slice(), Some(now));
+            if since_want.is_none() {
+                self.cut_from = from.max(self.cut_from);
+            }
             target
         })
     }

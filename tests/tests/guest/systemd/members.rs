@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 const CONFIG: &str = "
 queue.etl = {}
 queue.web = {}
+profile.loose = { requests.memory = '32Mi', limits = { cpu = 1, memory = '64Mi' } }
 [access]
 group = 'batch'
 queues = { default = ['*'], etl = ['@data'] }
@@ -81,10 +82,12 @@ fn a_member_runs_as_themselves_in_the_queues_that_are_open_to_them() {
         ("bob", &*format!("--queue etl {SIZE}"), "bob may not use the queue etl"),
         ("alice", &format!("--queue web {SIZE}"), "alice may not use the queue web"),
         ("alice", "--set memory=64Mi", "without limits"),
+        ("alice", "--profile loose --set memory=2x", "not a step"),
         ("alice", &format!("--user root {SIZE}"), "only root"),
     ] {
         by(user, &format!("run {flags} -- true")).exits(125).complains(why);
     }
+    by("bob", &format!("run {SIZE} -- cgwarden run {SIZE} -- echo escaped")).exits(125);
     by("eve", &format!("run {SIZE} -- true")).exits(125);
     assert_ne!(by("eve", "queues").status, 0);
 }
@@ -108,12 +111,12 @@ fn a_member_changes_only_their_own_jobs_whatever_a_request_says() {
 
     for (user, cgroup) in [("bob", &hers), ("alice", &other)] {
         by(user, &format!("resize {cgroup} --set memory=32Mi"))
-            .exits(1)
+            .exits(2)
             .complains("no job of yours");
-        by(user, &format!("kill {cgroup}")).exits(1).complains("no job of yours");
+        by(user, &format!("kill {cgroup}")).exits(2).complains("no job of yours");
     }
-    by("alice", &format!("resize {hers} --queue web")).exits(1).complains("may not use the queue");
-    by("alice", "pause").exits(1).complains("only root");
+    by("alice", &format!("resize {hers} --queue web")).exits(2).complains("may not use the queue");
+    by("alice", "pause").exits(2).complains("only root");
     let (cgroup, size) = (
         json!({ "cgroup": hers.path() }),
         json!({ "cpu_millicores": 100, "memory_bytes": 64 * MIB }),
@@ -136,6 +139,7 @@ fn a_member_changes_only_their_own_jobs_whatever_a_request_says() {
     ];
     assert_eq!(statuses, [200, 403, 403, 403, 403, 403]);
     assert_eq!([hers.memory_limit(), other.memory_limit()], [Some(64 * MIB), None]);
+    assert_eq!(hers.read("pids.max"), "4096");
     assert!(running.is_running() && other.pids().len() == 1);
 
     by("alice", &format!("resize {hers} --set memory=96Mi")).succeeds();

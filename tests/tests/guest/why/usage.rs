@@ -8,7 +8,7 @@ use super::record_for;
 fn it_adds_up_to_the_parent_s_cpu_time_across_a_restart() {
     let mut daemon = Daemon::start("");
     record_for(1);
-    let parent = Cgroup::new("tenant");
+    let parent = Cgroup::create("/tenant.slice");
     let service = |name: &str| parent.child(&format!("{name}.service"));
     let burn = "sh -c 'i=0; while [ $i -lt 3000 ]; do i=$((i + 1)); done'";
     let [lasting, early, late] = ["lasting", "early", "late"].map(service);

@@ -13,7 +13,7 @@ fn a_deployment_s_replicas_on_two_nodes_give_one_row() {
     let (mut prometheus, now) = (Prometheus::new(), now());
     prometheus.start("");
     let url = format!("http://{}", prometheus.address);
-    cgwarden(&format!("recommend --prometheus {url}")).exits(1).complains("it has no series");
+    cgwarden(&format!("recommend --prometheus {url}")).exits(2).complains("it has no series");
 
     let series = |node: u64, name: &'static str, value: f64| {
         let labels = format!(r#"workload="deployment/shop/web/app",instance="node{node}""#);
@@ -34,7 +34,7 @@ fn a_deployment_s_replicas_on_two_nodes_give_one_row() {
     let certificate = prometheus.start_with_tls();
 
     let recommend = format!("recommend --json --prometheus https://{}", prometheus.address);
-    cgwarden(&recommend).exits(1).complains("certificate");
+    cgwarden(&recommend).exits(2).complains("certificate");
     let rows = cgwarden(&format!("{recommend} --ca-file {certificate}")).succeeds().json();
     let [row] = &rows[..] else { panic!("{rows:#?}") };
     assert_eq!([&row["workload"], &row["confidence"]], ["deployment/shop/web/app", "medium"]);
@@ -86,10 +86,10 @@ const SIZE: &str = r#"{"data":{"result":[{"metric":{"workload":"unit/a"},"value"
 fn an_answer_that_is_refused_slow_broken_or_partial_is_never_read_as_zero() {
     const PARTIAL: &str = r#"{"warnings":["a store is down"],
         "data":{"result":[{"metric":{"workload":"unit/a"},"value":[NOW,"24"]}]}}"#;
-    ask("bad", Some(PARTIAL)).exits(1).complains("refused with 401");
-    ask("good", None).exits(1).complains("has not answered within 1s");
-    ask("good", Some(r#"{"error":"too many samples"}"#)).exits(1).complains("too many samples");
-    ask("good", Some(r#"{"data":{"result":[{"#)).exits(1).complains("not that of a query");
+    ask("bad", Some(PARTIAL)).exits(2).complains("refused with 401");
+    ask("good", None).exits(2).complains("has not answered within 1s");
+    ask("good", Some(r#"{"error":"too many samples"}"#)).exits(2).complains("too many samples");
+    ask("good", Some(r#"{"data":{"result":[{"#)).exits(2).complains("not that of a query");
 
     let partial = ask("\u{feff}good\r\n", Some(PARTIAL)).succeeds().complains("a store is down");
     let advice = partial.json().remove(0);

@@ -97,6 +97,10 @@ impl Client {
         let mut config =
             kube::Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await?;
         (config.proxy_url, config.default_retry) = (None, false);
+        if parsed.scheme_str() == Some("http") {
+            // Or a system without certificates would be an error.
+            config.root_cert = Some(Vec::new());
+        }
         Ok(Self { http: config.try_into()?, timeout, warnings: Vec::new() })
     }
 

@@ -245,6 +245,21 @@ fn slack_goes_back_after_its_window_and_down_to_the_floor() {
 }
 
 #[test]
+fn a_burst_gets_back_in_one_step_the_cpu_that_went_in_one() {
+    let mut world = World::daemon(
+        "[[rule]]\nmatch = '/job'\nlimits.cpu = 8\nautoscale = { min.cpu = '100m', max.cpu = 12 }",
+    );
+    world.create(["/job"]);
+    world.cgroup("/job").demand = 50;
+    world.wait(610);
+    assert_eq!(world.limit("/job", &Resource::Cpu), Some(100));
+
+    world.cgroup("/job").demand = 7_000;
+    world.wait(2);
+    assert_eq!(world.limit("/job", &Resource::Cpu), Some(8_000));
+}
+
+#[test]
 fn a_brake_that_a_shrink_puts_back_after_a_pause_has_lifted_it_is_lifted_again() {
     let mut world = scaled(256, 128);
     let brake = world.cgroup("/job").brake;
