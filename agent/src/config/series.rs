@@ -63,7 +63,7 @@ pub fn parse(file: impl BufRead) -> Result<History, SeriesError> {
     let text = header.trim_start_matches('\u{feff}').as_bytes().chain(&mut file).chain(&b"\n"[..]);
     let mut rows = ReaderBuilder::new()
         .delimiter(delimiter)
-        .terminator(Terminator::Any(b'\n'))
+        .terminator(Terminator::Any(if header.trim().contains('\r') { b'\r' } else { b'\n' }))
         .has_headers(false)
         .flexible(true)
         .trim(Trim::All)
@@ -72,7 +72,8 @@ pub fn parse(file: impl BufRead) -> Result<History, SeriesError> {
     loop {
         let read = rows.read_record(&mut row);
         // A row's own position lies before the blank lines above it.
-        let last_read = skipped + rows.position().line() - 2;
+        let next = rows.position();
+        let last_read = skipped + next.line().max(next.record() + 1) - 2;
         match read {
             Ok(true) => line = last_read,
             Ok(false) => break,

@@ -10,13 +10,17 @@ use crate::words;
 /// A quota that runs out in fewer of the periods has hidden no demand.
 const THROTTLED: f64 = 0.05;
 
+/// Until a new cgroup's split is read, all its cache is in its working set. The first need then covers that
+/// time, so the working set stands in only where none has come for this long.
+const NO_SPLIT: Nanos = Nanos(30_000_000_000);
+
 const ONE_CORE: u64 = 1_000;
 
 pub fn of_point(point: &Point) -> Day {
     let (values, get) = (&point.values, |column| point.values.get(column));
     let (peak, kills) = (get(Column::Memory), values.or_zero(Column::OomKills));
     let uncached = peak.map(|it| it.saturating_sub(values.cache()));
-    let need = get(Column::Need).or(get(Column::WorkingSet));
+    let need = get(Column::Need).or(get(Column::WorkingSet).filter(|_| point.recorded >= NO_SPLIT));
     let with_mapped = need.map(|it| it.saturating_add(values.or_zero(Column::Mapped))).min(peak);
     let is_held_back = || {
         let root = CgroupPath::root();
@@ -107,5 +111,21 @@ pub fn size_of_record(Record { last, job, .. }: &Record) -> Size {
     Size {
         requests: job.as_ref().map(|it| it.requested.clone()).or_else(of_pod).unwrap_or_default(),
         limits: limits.collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recording::{Period, Values};
+
+    #[test]
+    fn a_working_set_is_no_need_while_the_first_split_is_still_to_come() {
+        let need = |seconds: i64| {
+            let (mut values, period) = (Values::default(), Period { from: 0, to: 1_000 * seconds });
+            values.set(Column::WorkingSet, Some(1 << 30));
+            of_point(&Point { period, recorded: crate::recording::length(period.to), values }).need
+        };
+        assert_eq!([need(8), need(60)], [None, Some(1 << 30)]);
     }
 }

@@ -63,6 +63,14 @@ fn a_namespace_opts_in_its_next_pod_begins_as_the_last_ended_and_the_plugin_show
     for text in [events, stat, listed] {
         assert!(text.contains(&format!("shop/{pod}/app")) && !text.contains("kubepods"), "{text}");
     }
+    patiently("its past is known", || {
+        Some(plugin(&format!("why {pod} -n shop")).stdout)
+            .filter(|it| it.contains(&format!("shop/{pod}")))
+    });
+    patiently("it is advised", || {
+        Some(plugin(&format!("recommend {pod} -n shop")).stdout)
+            .filter(|it| it.contains("kubectl patch deployment web -n shop"))
+    });
     let record = plugin("history node/node --json")
         .succeeds()
         .json()

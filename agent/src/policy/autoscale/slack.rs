@@ -13,7 +13,7 @@ const SLICES: u64 = 8;
 const MAX_REGRETS: u32 = 3;
 
 /// Where growth is instant, slack that stayed away for this long was worth giving back.
-const WORTH_IT: Nanos = Nanos(300_000_000_000);
+const WORTH_IT: Nanos = Nanos(120_000_000_000);
 
 /// A burst is given this long to end before the step that met it is found too large.
 const SETTLING: Nanos = Nanos(60_000_000_000);
@@ -192,7 +192,7 @@ mod tests {
             let burst = |tick| if tick % period == 0 { 1_000 } else { 10 };
             replay(true, (1_000, 100, 0), 3_000, burst)[600..].iter().copied().min().unwrap()
         };
-        assert_eq!([least(110), least(240)], [1_000, 100]);
+        assert_eq!([least(100), least(240)], [1_000, 100]);
     }
 
     #[test]

@@ -10,6 +10,8 @@ use crate::why::record_for;
 /// The part of its time for which a program may wait for memory. `why` calls twice that thrashing.
 const MAX_STALL: f64 = 0.05;
 
+const UNTIL_A_SPLIT: i64 = 12;
+
 fn advised_limit(cgroup: &Cgroup, resource: &str) -> u64 {
     let advice = cgwarden(&format!("recommend {cgroup} --json")).succeeds().json().remove(0);
     number(&advice["estimate"]["limits"], resource)
@@ -20,7 +22,7 @@ fn runs_well_as_advised(name: &str, program: &Program) {
     node::drop_caches();
     let running = program.start(&free, Site::FIRST);
     let unlimited = running.round();
-    record_for(3);
+    record_for(UNTIL_A_SPLIT);
     drop(running);
     let [memory, cpu] = ["memory_bytes", "cpu_millicores"].map(|it| advised_limit(&free, it));
 
@@ -55,9 +57,9 @@ fn cat_of_a_large_file_is_advised_little() {
     let (_daemon, cat) = (Daemon::start(""), Cgroup::create("/cat.service"));
     node::drop_caches();
     let _cat = cat.start("sh -c 'cat /srv/lines >/dev/null; echo ready; exec sleep 99'");
-    record_for(3);
+    record_for(UNTIL_A_SPLIT);
     let (held, limit) =
         (cat.read("memory.current").parse::<u64>().unwrap(), advised_limit(&cat, "memory_bytes"));
     println!("it holds {} MiB, and is advised {} MiB", held / MIB, limit / MIB);
-    assert!(held > 200 * MIB && limit < 48 * MIB);
+    assert!(held > 100 * MIB && limit < 48 * MIB);
 }

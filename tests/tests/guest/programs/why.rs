@@ -11,9 +11,10 @@ fn a_database_that_a_neighbour_slows_names_it() {
     let [database, backup] =
         ["postgresql", "backup"].map(|it| Cgroup::create(&format!("/{it}.service")));
     let _server = POSTGRESQL.start(&database, Site::FIRST);
-    let _clients = Process::spawn(command(
-        "/usr/lib/postgresql/17/bin/pgbench -h /srv/postgres -U postgres -n -c 2 -T 999",
+    let mut clients = Process::spawn(command(
+        "/usr/lib/postgresql/17/bin/pgbench -h /srv/postgres -U postgres -n -c 2 -T 999 -P 1 -b select-only postgres",
     ));
+    clients.wait_until("they get answers", |it| it.stderr().contains("tps"));
     record_for(10);
     backup.write("cpu.weight", 1_000);
     let neighbours = [(); 3].map(|()| backup.spawn("sh -c 'exec xz -1 </dev/zero >/dev/null'"));
