@@ -5,7 +5,6 @@ mod hook;
 mod memory;
 mod peers;
 mod programs;
-mod recording;
 mod rescue;
 mod run;
 

@@ -1,5 +1,7 @@
 //! The whole daemon, beside cAdvisor and below. They take turns over the same containers.
 
+mod recording;
+
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -26,7 +28,7 @@ const WINDOW: Duration = Duration::from_secs(30);
 const CADVISOR: &str = "cadvisor -listen_ip 127.0.0.1 -port 9747 -allow_dynamic_housekeeping=false \
     -disable_metrics disk,diskIO,network,tcp,advtcp,udp,sched,process,percpu,hugetlb,accelerator,\
 referenced_memory,cpu_topology,resctrl,memory_numa";
-pub const BELOW: &str = "below record --disable-disk-stat --disable-exitstats";
+const BELOW: &str = "below record --disable-disk-stat --disable-exitstats";
 
 /// Scrapes, and says whether every container is there.
 fn scrape(family: &str) -> bool {
@@ -36,7 +38,7 @@ fn scrape(family: &str) -> bool {
 }
 
 /// The milliseconds of CPU time a second that `used` counts, while `family` is scraped.
-pub fn rate(family: Option<&str>, window: Duration, used: impl Fn() -> Duration) -> f64 {
+fn rate(family: Option<&str>, window: Duration, used: impl Fn() -> Duration) -> f64 {
     eventually("it has found the containers", || family.is_none_or(scrape));
     thread::sleep(WARM_UP);
     let (began, before) = (Instant::now(), used());

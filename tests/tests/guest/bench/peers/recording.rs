@@ -8,8 +8,8 @@ use cgwarden_tests::bench::Target::{AtLeast, AtMost};
 use cgwarden_tests::bench::{Agent, Series, require};
 use cgwarden_tests::{Cgroup, MIB, Signal};
 
-use super::CONTAINERS;
-use super::peers::{BELOW, rate};
+use super::{BELOW, rate};
+use crate::bench::{self, CONTAINERS};
 
 /// One block is closed and stored in it.
 const WINDOW: Duration = Duration::from_secs(60);
@@ -56,13 +56,13 @@ fn below_s_day() -> f64 {
     let (began, mut below) =
         (Instant::now(), home.spawn(&format!("{BELOW} --compress --dict-compress-chunk-size 16")));
     thread::sleep(16 * Duration::from_secs(5));
-    below.stop(Signal::INT);
+    below.stop(Signal::KILL);
     (size() - before) as f64 / began.elapsed().as_secs_f64() * 60.0 * MINUTES_A_DAY
 }
 
 #[test]
 fn at_250_containers() -> ExitCode {
-    let (_one_cpu, _containers) = (super::keep_to_one_cpu(), super::containers());
+    let (_one_cpu, _containers) = (bench::keep_to_one_cpu(), bench::containers());
     fs::write("/proc/sys/kernel/bpf_stats_enabled", "1").unwrap();
     let (mut with, mut without, mut ours) = (Costs::default(), Costs::default(), Series::default());
     for _ in 0..3 {
@@ -70,12 +70,12 @@ fn at_250_containers() -> ExitCode {
         drop(without.measure("recording.size = 0"));
     }
     fs::write("/proc/sys/kernel/bpf_stats_enabled", "0").unwrap();
-    let below = Series(vec![below_s_day() / CONTAINERS as f64 / 1024.0; 3]);
 
     with.cpu.show("with the recording, ms of CPU a second");
     without.cpu.show("without");
     with.memory.show("with it, MiB of memory");
     ours.show("a container's day, KiB");
+    let below = Series(vec![below_s_day() / CONTAINERS as f64 / 1024.0; 3]);
     below.show("below's");
     require([
         with.cpu.over(&without.cpu).judge("times the CPU", AtMost(1.25)),
