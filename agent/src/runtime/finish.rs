@@ -62,11 +62,14 @@ impl ControlHandle {
         let (key, container) = self.launched(&cgroup).await?;
         let (setup, path) = (Arc::clone(self.setup()), cgroup.clone());
         let cgroup_id = key.id;
-        // Whoever stores its record first finds this with its job. It is written before any record can be.
-        if let Some((status, id)) = exit_status.zip(setup.hierarchies.require(&cgroup).ok()) {
+        // Whoever stores its record first takes its job along, so this comes before any record can.
+        let (found, job) = std::sync::mpsc::channel();
+        if let Ok(id) = setup.hierarchies.require(&cgroup) {
             let cgroup = cgroup.clone();
             self.writer.submit(move |store| {
-                _ = store.get().map(|it| it.set_exit_status(&cgroup, id, status))
+                let Ok(store) = store.get() else { return };
+                _ = exit_status.map(|it| store.set_exit_status(&cgroup, id, it));
+                _ = found.send(store.job(&cgroup, id).ok().flatten());
             });
         }
         let clear = move || {
@@ -91,7 +94,7 @@ impl ControlHandle {
                 .rfind(|kill| kill.limiting_cgroup.as_ref() == Some(&cgroup));
             let unrescued =
                 own_limit.and_then(|kill| Some(scaling?.why_killed(kill.limit?)?.to_owned()));
-            let summary = Summary { record, leftovers, unrescued };
+            let mut summary = Summary { record, leftovers, unrescued };
             // No daemon may be there to store these. If one is, the store keeps each once.
             let stored = store.get().and_then(|store| {
                 Ok(store.atomically(|| {
@@ -111,6 +114,8 @@ impl ControlHandle {
                 })?)
             });
             stored.unwrap_or_else(|error| tracing::error!("the record is not stored: {error}"));
+            // Only now, since any member may read the event.
+            summary.record.job = job.try_recv().ok().flatten();
             summary
         };
         self.writer.run(summarise).await

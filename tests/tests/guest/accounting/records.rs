@@ -86,9 +86,13 @@ fn assert_oom_kills_are_described() {
             "at": record["oom_victims"][0]["at"], "cgroup": job.path(),
             "pid": hog.pid(), "command": "workload",
             "limiting_cgroup": limiting.path(), "limit_bytes": 32 * MIB,
+            "trigger": { "cgroup": job.path(), "pid": hog.pid(), "command": "workload" },
+            "memory": record["oom_victims"][0]["memory"],
         });
+        assert!(number(&victim["memory"], "anon_bytes") >= 30 * MIB, "{victim}");
         assert_eq!(record["oom_victims"], json!([victim]));
-        let kills = events(&format!("{parent} --kind oom_kill"));
+        let mut kills = events(&format!("{parent} --kind oom_kill"));
+        kills[0]["readings"].as_object_mut().unwrap().remove("growth");
         assert_eq!(Vec::from_iter(kills.iter().map(|event| &event["readings"])), [&victim]);
     }
 }
