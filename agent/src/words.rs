@@ -121,3 +121,8 @@ pub fn unlisted(health: &Health) -> Option<String> {
          than {MAX_DEPTH} levels deep, or are past accounting.max_cgroups"
     ))
 }
+
+/// As in `1 day` or `2 days`.
+pub fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

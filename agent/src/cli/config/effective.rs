@@ -71,7 +71,7 @@ impl<'a> Effective<'a> {
             (self.queues.keys().filter(|name| !name.is_root()).count(), "queue"),
             (self.rules.len(), "rule"),
         ];
-        counts.map(|(n, noun)| format!("{n} {noun}{}", if n == 1 { "" } else { "s" })).join(", ")
+        counts.map(|(n, noun)| crate::words::plural(n as u64, noun)).join(", ")
     }
 
     pub fn print(&self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use cgwarden_common::model::{Bytes, Millicores, Printable, Resource};
 
 use super::{Advice, Confidence, History, MAX_BEYOND_NEED};
+use crate::words::plural;
 
 pub fn notes(
     history: &History,
@@ -84,8 +85,4 @@ pub fn warnings(history: &History, advice: &Advice) -> Vec<String> {
         }
         _ => Vec::new(),
     }
-}
-
-fn plural(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
