@@ -300,6 +300,7 @@ impl Ebpf {
         }
         let ended = self.tree.settle(host::monotonic());
         self.close_accounts(&ended)?;
+        let count_began = host::monotonic();
         self.count(has_lost_events)?;
         let counted_at = if self.detached_at.is_some() { flushed_at } else { Moment::now() };
         let unlisted = self.tree.locate(self.hierarchies.subtree(), self.max_cgroups);
@@ -307,7 +308,7 @@ impl Ebpf {
             self.lost_between_daemons.0 += self.tree.removed_with_no_place();
         }
         self.seed()?;
-        let accounts = self.tree.catch_up(self.totals_count_for());
+        let accounts = self.tree.catch_up(count_began, self.totals_count_for());
 
         let now = Moment::now();
         let mut losses = self.programs.losses()?;

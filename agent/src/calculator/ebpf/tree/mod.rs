@@ -211,12 +211,15 @@ impl Tree {
         }
     }
 
-    /// Adds to the `chosen` what the hook has not counted. Returns how many accounts are open.
-    pub fn catch_up(&mut self, chosen: impl Fn(&TreeEntry) -> bool) -> u64 {
+    /// Adds to the `chosen` what the hook had not counted when it was read, from `count_began` on.
+    /// Returns how many accounts are open.
+    pub fn catch_up(&mut self, count_began: Nanos, chosen: impl Fn(&TreeEntry) -> bool) -> u64 {
         let mut accounts = 0;
         for entry in self.entries.values_mut() {
             accounts += u64::from(entry.has_account() && !entry.has_ended());
-            if chosen(entry) {
+            // A later removal brings a total with time that the next count will have too.
+            let is_ahead = entry.life.removal().is_some_and(|it| it.at >= count_began);
+            if chosen(entry) && !is_ahead {
                 entry.catch_up();
             }
         }

@@ -30,7 +30,7 @@ fn report(tree: &mut Tree, now: Nanos) -> Vec<(String, Option<u64>)> {
     tree.settle(now);
     tree.roll_up();
     tree.locate(&CgroupPath::root(), u32::MAX);
-    tree.catch_up(|_| true);
+    tree.catch_up(now, |_| true);
     let observations = tree.report(|entry, seen| {
         let usage = entry.seed.map(|seed| seed + entry.total.time + entry.caught_up);
         seen.readings.cpu = usage.map(|it| Cpu::new(it, Source::Ebpf));
@@ -87,6 +87,19 @@ fn the_hook_and_the_totals_take_turns_with_no_fall_and_nothing_counted_twice() {
             report(&mut tree, Nanos(30))[2].1.unwrap()
         });
     assert_eq!(passes, [10, 25, 40, 47, 50, 50]);
+}
+
+#[test]
+fn what_runs_between_the_count_and_a_removal_is_counted_once() {
+    let (mut tree, mut last) = (tree(), row(3, 2, "b", 20));
+    last.reading.total_ns = 9;
+    tree.set_own_time(key(3), Nanos(4));
+    tree.removed(last, Nanos(31));
+    report(&mut tree, Nanos(30));
+
+    tree.set_own_time(key(3), Nanos(9));
+
+    assert_eq!(report(&mut tree, Nanos(31) + REMOVAL_GRACE)[2].1, Some(9));
 }
 
 #[test]
