@@ -4,7 +4,7 @@ use cgwarden_common::model::{CgroupPath, Limit, Nanos, Record, Resource, Sample,
 use jiff::Timestamp;
 
 use super::{Column, DAY, Point, is_notable, stalls};
-use crate::policy::advice::{DAYS, Day};
+use crate::policy::advice::{DAYS, Day, ONE_CORE};
 use crate::words;
 
 /// A quota that runs out in fewer of the periods has hidden no demand.
@@ -13,8 +13,6 @@ const THROTTLED: f64 = 0.05;
 /// Until a new cgroup's split is read, all its cache is in its working set. The first need then covers that
 /// time, so the working set stands in only where none has come for this long.
 const NO_SPLIT: Nanos = Nanos(30_000_000_000);
-
-const ONE_CORE: u64 = 1_000;
 
 pub fn of_point(point: &Point) -> Day {
     let (values, get) = (&point.values, |column| point.values.get(column));

@@ -35,7 +35,11 @@ const CACHE_ROOM: u64 = 16 * MIB;
 const MAX_BEYOND_NEED: u64 = 5;
 
 const MIN_CPU: u64 = 10;
-const ONE_CORE: u64 = 1_000;
+pub const ONE_CORE: u64 = 1_000;
+
+/// The kernel adds a charge before it compares the sum with the limit, so a sample can be above that by
+/// as much as a huge page.
+const OVERSHOOT: u64 = 4 << 20;
 
 /// A second's work may all have been done in one of so many periods of a quota.
 const PERIODS: u64 = 10;
@@ -228,7 +232,11 @@ impl History {
         let reached = evidence.memory_need_peak_bytes.filter(|_| *of == Resource::Memory);
         level.is_some_and(|level| match self.limit(of) {
             Some(limit) if *of == Resource::Cpu => limit <= level,
-            limit => reached <= Some(level) && limit.is_none_or(|it| it < estimate::beyond(level)),
+
+            limit => {
+                reached <= Some(level.saturating_add(OVERSHOOT))
+                    && limit.is_none_or(|it| it < estimate::beyond(level))
+            }
         })
     }
 

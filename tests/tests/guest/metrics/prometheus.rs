@@ -89,8 +89,9 @@ fn it_scrapes_the_daemon_fills_the_dashboard_and_raises_an_alert() {
     assert!(!has_data(r#"{__name__=~"up|scrape_samples_scraped"} == 0"#));
 
     let advice = cgwarden(&format!("recommend --prometheus http://{ADDRESS} --json leak busy"));
-    let risks = Vec::from_iter(advice.succeeds().json().iter().map(|it| it["risk"].clone()));
-    assert_eq!(risks, ["killed", "throttled"]);
+    let advice = advice.succeeds();
+    let risks = Vec::from_iter(advice.json().iter().map(|it| it["risk"].clone()));
+    assert_eq!(risks, ["killed", "throttled"], "{advice}");
 
     let Metrics(text) = Metrics::scrape();
     fs::write("/tmp/metrics", &text).unwrap();
