@@ -7,18 +7,19 @@ use crate::{Folder, Outcome, effective};
 const HADOOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/config/hadoop");
 const PROFILES: &str = "resource-profiles.json";
 const QUEUES: &str = "fair-scheduler.xml";
+const DETECTS: &str = "yarn.nodemanager.resource.detect-hardware-capabilities";
 const DEFAULT: &str = r#""default": { "memory-mb": 2048, "vcores": 2 }"#;
 
 #[track_caller]
-fn import(files: &[(&str, &str)], status: i32) -> Outcome {
+pub fn import(files: &[(&str, &str)], status: i32) -> Outcome {
     Folder::with(files).config(&["import", "."], status)
 }
 
-fn amounts(mebibytes: u64, cores: u64) -> Value {
+pub fn amounts(mebibytes: u64, cores: u64) -> Value {
     json!({ "memory_bytes": mebibytes << 20, "cpu_millicores": cores * 1000 })
 }
 
-fn properties(pairs: &[(&str, &str)]) -> String {
+pub fn properties(pairs: &[(&str, &str)]) -> String {
     let property = |(name, value): &(_, _)| format!("<property name='{name}' value='{value}'/>");
     format!("<configuration>{}</configuration>", pairs.iter().map(property).collect::<String>())
 }
@@ -49,7 +50,7 @@ fn a_hadoop_folder_gives_the_same_profiles_weights_and_bounds() {
         max = { cpu = 12, memory = "32Gi" }
         [queue.etl.nightly]
         policy = "fifo"
-        min = { cpu = 2, memory = "8Gi" }
+        min = { cpu = 2, memory = "8Gi", scratch = "250G" }
         max = { cpu = 8, memory = "20Gi" }
         [queue.research]
         weight = 0
@@ -64,13 +65,13 @@ fn what_is_left_out_is_listed_twice_and_without_its_value() {
     let Outcome { stdout, stderr } = Folder::with(&[]).config(&["import", HADOOP], 0);
     let notes = stderr.replace(&format!("{HADOOP}/"), "");
     let expected = [
+        "not carried over: 1 setting with no bearing on sizes or queues",
         "fair-scheduler.xml:9: not carried over: <maxRunningApps> of `etl`",
         "fair-scheduler.xml:13: not carried over: <aclSubmitApps> of `etl.nightly`",
         "fair-scheduler.xml:16: `research` has no queues in it, so it takes containers itself",
         "fair-scheduler.xml:22: not carried over: <queuePlacementPolicy>",
         "yarn-site.xml:23: not carried over: yarn.scheduler.maximum-allocation-mb, which \
          yarn.resource-types.memory-mb.maximum-allocation overrides",
-        "yarn-site.xml:31: not carried over: hadoop.zk.auth",
     ];
     assert_eq!(notes.lines().collect::<Vec<_>>(), expected);
     assert!(stderr.lines().all(|note| stdout.contains(&format!("\n# {note}\n"))));
@@ -108,6 +109,7 @@ fn a_node_s_amounts_keep_their_meaning_in_any_unit() {
         ("yarn.nodemanager.resource-type.coarse", "5"),
         ("yarn.nodemanager.resource-type.plain", "1500m"),
         ("yarn.nodemanager.resource.memory-mb", "-1"),
+        (DETECTS, "true"),
     ]);
     let outcome = import(&[("yarn-site.xml", &site)], 0);
     let capacity = json!({ "fine": 2000, "coarse": 5, "plain": 1, "absent": 0 });
@@ -115,6 +117,45 @@ fn a_node_s_amounts_keep_their_meaning_in_any_unit() {
     for words in ["YARN's 1m", "is not 5G", "rounded down to 1", "states no absent"] {
         assert!(outcome.stderr.contains(words), "{}", outcome.stderr);
     }
+}
+
+#[test]
+fn a_node_that_detects_nothing_has_what_yarn_gives_it() {
+    let site = properties(&[("yarn.nodemanager.resource.memory-mb", "-1")]);
+    assert_eq!(
+        effective(&import(&[("yarn-site.xml", &site)], 0).stdout)["capacity"],
+        amounts(8192, 8)
+    );
+}
+
+#[test]
+fn a_final_setting_is_not_overridden() {
+    let name = "yarn.scheduler.maximum-allocation-mb";
+    let site = format!(
+        "<configuration><property><name>{name}</name><value>2048</value><final>true</final></property></configuration>"
+    );
+    let later = properties(&[(name, "4096")]);
+    let outcome = import(&[("yarn-site.xml", &site), ("resource-types.xml", &later)], 0);
+    assert_eq!(effective(&outcome.stdout)["resources"]["memory_bytes"]["maximum"], 2_u64 << 30);
+    assert!(outcome.stderr.contains("made final"), "{}", outcome.stderr);
+}
+
+#[test]
+fn gpus_are_counted_and_bounded_unless_only_the_node_can_tell() {
+    let with = |devices| {
+        let site = properties(&[
+            ("yarn.resource-types", "yarn.io/gpu"),
+            ("yarn.nodemanager.resource-plugins", "yarn.io/gpu"),
+            ("yarn.nodemanager.resource-plugins.gpu.allowed-gpu-devices", devices),
+        ]);
+        let queue =
+            "<allocations><queue name='a'><maxResources>50%</maxResources></queue></allocations>";
+        let outcome = import(&[("yarn-site.xml", &site), (QUEUES, queue)], 0);
+        (effective(&outcome.stdout)["queues"]["a"]["max"]["yarn.io/gpu"].take(), outcome.stderr)
+    };
+    assert_eq!(with("0:0,1:1,2:2,3:4").0, 2);
+    let (most, notes) = with("auto");
+    assert!(most.is_null() && notes.contains("only it can tell"), "{notes}");
 }
 
 #[test]

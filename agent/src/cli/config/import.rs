@@ -15,7 +15,7 @@ use crate::config::yarn;
   cgwarden config import resource-types.xml fair-scheduler.xml")]
 pub struct Args {
     /// Hadoop's configuration folder, or any of yarn-site.xml, resource-types.xml,
-    /// node-resources.xml, resource-profiles.json and fair-scheduler.xml
+    /// node-resources.xml, resource-profiles.json, capacity-scheduler.xml and fair-scheduler.xml
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 }

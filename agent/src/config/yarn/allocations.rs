@@ -1,20 +1,15 @@
 //! The fair scheduler's allocation file.
 
-use std::collections::BTreeMap;
-
 use cgwarden_common::model::Resources;
 
+use super::queues::{self, Queues};
 use super::shares;
 use super::source::Element;
 use super::types::Types;
-use crate::config::queues::{MAX_WEIGHT, nearest_weight, weight_as_number};
 use crate::policy::queue::{Policy, Queue, QueueName, Weight};
 
 const POLICY_PACKAGE: &str =
     "org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.policies.";
-
-/// With the root and `default`, or empty if there is no file.
-pub type Queues = BTreeMap<QueueName, Queue>;
 
 pub fn read(files: &[Element], types: &Types) -> Queues {
     let usual = Queue { policy: Policy::Fair, ..Queue::default() };
@@ -65,14 +60,7 @@ impl Tree<'_> {
             }
         }
         let place = element.place();
-        let at_least_min = |(resource, most): (_, u64)| {
-            let least = queue.min.get(&resource).filter(|least| *least > most);
-            if least.is_some() {
-                place.note(format_args!("the max {resource} of `{name}` is raised to its min"));
-            }
-            (resource, least.unwrap_or(most))
-        };
-        queue.max = queue.max.iter().map(at_least_min).collect();
+        queues::raise_max_to_min(&mut queue, &name, place);
         if children.is_empty() && element.attribute("type") == Some("parent") {
             place.note(format_args!("`{name}` has no queues in it, so it takes containers itself"));
         }
@@ -92,14 +80,7 @@ fn name(element: Element, parent: Option<&QueueName>) -> Option<QueueName> {
     if parent.is_none() && own.eq_ignore_ascii_case("root") {
         return Some(QueueName::root());
     }
-    let path = parent.map_or_else(|| own.to_owned(), |parent| format!("{parent}.{own}"));
-    let reason = match path.parse::<QueueName>() {
-        Ok(name) if !name.is_root() => return Some(name),
-        Ok(_) => "only the root may be called so".to_owned(),
-        Err(error) => error.to_string(),
-    };
-    place.leave_out(format_args!("the queue `{path}` and all in it, because {reason}"));
-    None
+    queues::name(parent, own, place)
 }
 
 fn maximum(element: Element, types: &Types) -> Resources {
@@ -129,11 +110,5 @@ fn weight(element: Element) -> Option<Weight> {
     let number = text.parse().ok().filter(|number: &f64| *number >= 0.0);
     let number =
         place.accept(number.ok_or(format!("`{text}` is not a weight. Write it like 2.5")))?;
-    // A small weight must not become none.
-    let weight = nearest_weight(if number > 0.0 { number.clamp(1e-3, MAX_WEIGHT) } else { 0.0 });
-    let kept = weight_as_number(weight);
-    if kept != number {
-        place.note(format_args!("the weight {text} becomes {kept}"));
-    }
-    Some(weight)
+    Some(queues::weight(number, place))
 }

@@ -4,8 +4,10 @@
 //! counterpart here, or changes on the way, becomes a note.
 
 mod allocations;
+mod capacity;
 mod profiles;
 mod properties;
+mod queues;
 mod render;
 mod report;
 mod shares;
@@ -17,6 +19,7 @@ use std::io;
 use std::path::PathBuf;
 
 use self::properties::Properties;
+use self::queues::Scheduler;
 pub use self::report::Remark;
 use self::report::Report;
 use self::source::{Document, Source};
@@ -65,10 +68,21 @@ fn convert(sources: &[Source], report: &Report) -> Option<String> {
             Document::Profiles(members) => profile_files.push((*source, members)),
         }
     }
-    let mut types = Types::read(&mut properties, !allocation_files.is_empty(), report);
+    let scheduler = Scheduler::selected(&mut properties, !allocation_files.is_empty());
+    let mut types = Types::read(&mut properties, scheduler == Scheduler::Fair, report);
     let profiles = profiles::read(&profile_files, &mut properties, &mut types);
-    let queues = allocations::read(&allocation_files, &types);
-    properties.note_the_rest();
+    if scheduler != Scheduler::Fair {
+        for file in allocation_files.drain(..) {
+            file.place().leave_out("the fair scheduler's queues, as YARN uses another scheduler");
+        }
+    }
+    let queues = if scheduler == Scheduler::Capacity {
+        capacity::read(&mut properties, &types)
+    } else {
+        capacity::leave_out(&mut properties);
+        allocations::read(&allocation_files, &types)
+    };
+    properties.note_the_rest(report);
 
     let toml = render::tables(&types, &profiles, &queues);
     if !report.has_mistakes() {

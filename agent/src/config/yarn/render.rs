@@ -5,8 +5,8 @@ use std::num::NonZeroU64;
 use cgwarden_common::model::{Resource, Resources};
 use toml::Value;
 
-use super::allocations::Queues;
 use super::profiles::Profiles;
+use super::queues::Queues;
 use super::report::Remark;
 use super::types::{Type, Types};
 use crate::config::weight_as_number;
@@ -24,7 +24,11 @@ pub fn header(notes: &[Remark]) -> String {
 }
 
 pub fn tables(types: &Types, profiles: &Profiles, queues: &Queues) -> String {
-    let capacity = |kind: &Type| Some((kind.resource.clone(), kind.capacity?));
+    // Only an amount declares a type.
+    let capacity = |Type { resource, capacity, .. }: &Type| {
+        let none = matches!(resource, Resource::Declared(_)).then_some(0);
+        Some((resource.clone(), capacity.or(none)?))
+    };
     let capacity = inline("capacity", &types.0.values().filter_map(capacity).collect());
     let mut text = table("node", [capacity, queues.get(&QueueName::root()).and_then(policy)]);
 

@@ -10,12 +10,13 @@ use super::types::{MEMORY, Type, Types, VCORES};
 
 pub fn read(element: Element, types: &Types) -> Resources {
     let (text, place) = (element.text(), element.place());
-    let parts = parts(&text).ok_or_else(|| {
-        format!(
-            "`{text}` is not an amount of resources. Write it like `1024 mb, 2 vcores`, \
+    let parts =
+        parts(&text, &Vec::from_iter(types.0.keys().map(String::as_str))).ok_or_else(|| {
+            format!(
+                "`{text}` is not an amount of resources. Write it like `1024 mb, 2 vcores`, \
              `50% cpu, 25% memory`, `50%` or `memory-mb=1024, vcores=2`"
-        )
-    });
+            )
+        });
     let amount = |(name, amount): (&str, String)| {
         let kind = place.accept(types.get(name))?;
         let amount = match amount.strip_suffix('%') {
@@ -27,14 +28,16 @@ pub fn read(element: Element, types: &Types) -> Resources {
     place.accept(parts).into_iter().flatten().filter_map(amount).collect()
 }
 
-/// The name of each type, with a number or a percentage.
-fn parts(text: &str) -> Option<Vec<(&str, String)>> {
+/// The name of each type, with a number or a percentage. A percentage alone is of `all` types.
+fn parts<'a>(text: &'a str, all: &[&'a str]) -> Option<Vec<(&'a str, String)>> {
     let parts: Vec<_> = if text.contains('=') {
         let pairs = text.split(',').filter(|pair| !pair.trim().is_empty());
         let pairs = pairs.map(|pair| pair.split_once('='));
         pairs
             .map(|pair| pair.map(|(name, it)| (name.trim(), it.trim().into())))
             .collect::<Option<_>>()?
+    } else if text.strip_suffix('%').is_some_and(|it| it.trim().parse::<f64>().is_ok()) {
+        all.iter().map(|&name| (name, text.to_owned())).collect()
     } else {
         older_parts(&text.to_lowercase())?
     };
@@ -49,16 +52,13 @@ fn older_parts(mut text: &str) -> Option<Vec<(&'static str, String)>> {
     while !text.is_empty() {
         let (number, rest) = text.split_at(text.find(|c| !is_numeric(c))?);
         let (label, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
-        let whole = match number.split_once('.') {
-            Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
-            _ => number,
-        };
+        // YARN drops a fraction.
+        let whole = number.split_once('.').map_or(number, |(whole, _)| whole);
         match label.replace(|c: char| c.is_whitespace() || c == ',', "").as_str() {
             "mb" => parts.push((MEMORY, whole.to_owned())),
             "vcores" => parts.push((VCORES, whole.to_owned())),
             "%memory" => parts.push((MEMORY, format!("{number}%"))),
             "%cpu" => parts.push((VCORES, format!("{number}%"))),
-            "%" => parts.extend([MEMORY, VCORES].map(|name| (name, format!("{number}%")))),
             _ => return None,
         }
         text = rest;
@@ -66,7 +66,7 @@ fn older_parts(mut text: &str) -> Option<Vec<(&'static str, String)>> {
     (parts.len() == 2).then_some(parts)
 }
 
-/// A percentage of the node, rounded down to a millicore, a MiB or a unit.
+/// A percentage of the node.
 fn share(percent: &str, kind: &Type, tag: &str, place: Place) -> Option<u64> {
     let number = percent.parse().ok().filter(|number: &f64| (0.0..=100.0).contains(number));
     let number =
@@ -76,9 +76,14 @@ fn share(percent: &str, kind: &Type, tag: &str, place: Place) -> Option<u64> {
         place.leave_out(format_args!("{percent}% of {name} in <{tag}>: no file gives the node's"));
         return None;
     };
-    let billionths = (number * 1e7).round() as u128;
-    let amount = u64::try_from(u128::from(capacity) * billionths / 1_000_000_000).ok()?;
-    Some(if kind.resource == Resource::Memory { amount >> 20 << 20 } else { amount })
+    Some(part_of(&kind.resource, capacity, number))
+}
+
+/// Rounded down to a millicore, a MiB or a unit.
+pub fn part_of(resource: &Resource, whole: u64, percent: f64) -> u64 {
+    let billionths = (percent.min(100.0) * 1e7).round() as u128;
+    let amount = (u128::from(whole) * billionths / 1_000_000_000) as u64;
+    if *resource == Resource::Memory { amount >> 20 << 20 } else { amount }
 }
 
 #[cfg(test)]
@@ -86,7 +91,9 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Option<String> {
-        let pairs = parts(text)?.into_iter().map(|(name, amount)| format!("{name}={amount}"));
+        let pairs = parts(text, &[MEMORY, VCORES, "gpu"])?
+            .into_iter()
+            .map(|(name, amount)| format!("{name}={amount}"));
         Some(pairs.collect::<Vec<_>>().join(" "))
     }
 
@@ -96,7 +103,8 @@ mod tests {
             ("10000 mb,0vcores", "memory-mb=10000 vcores=0"),
             ("2 VCores 1024.0 MB", "vcores=2 memory-mb=1024"),
             ("12.5% cpu, 50 % memory", "vcores=12.5% memory-mb=50%"),
-            ("50%", "memory-mb=50% vcores=50%"),
+            ("10240.5 mb, 2.9 vcores", "memory-mb=10240 vcores=2"),
+            ("50%", "memory-mb=50% vcores=50% gpu=50%"),
             ("vcores = 2, memory-mb=10%, a.b/Gpu=1", "vcores=2 memory-mb=10% a.b/Gpu=1"),
         ] {
             assert_eq!(read(text).as_deref(), Some(meaning));

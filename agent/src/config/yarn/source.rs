@@ -12,11 +12,12 @@ use super::report::{Place, Report};
 use crate::config::text::{self, Lines};
 
 /// The files that are read from a folder, in the order in which YARN lets them override.
-pub const NAMES: [&str; 5] = [
+pub const NAMES: [&str; 6] = [
     "yarn-site.xml",
     "resource-types.xml",
     "node-resources.xml",
     "resource-profiles.json",
+    "capacity-scheduler.xml",
     "fair-scheduler.xml",
 ];
 
@@ -38,7 +39,7 @@ impl<'r> Source<'r> {
         let mut files = Vec::new();
         for path in paths {
             if path.is_dir() {
-                files.extend(in_folder(path, report)?);
+                files.extend(in_folder(path)?);
             } else {
                 files.push(path.clone());
             }
@@ -95,12 +96,7 @@ impl<'r> Source<'r> {
     }
 }
 
-fn in_folder(folder: &Path, report: &Report) -> Result<Vec<PathBuf>, ImportError> {
-    let other_scheduler = folder.join("capacity-scheduler.xml");
-    if other_scheduler.exists() {
-        let name = other_scheduler.display().to_string();
-        report.at(&name, None).leave_out("the capacity scheduler's queues");
-    }
+fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, ImportError> {
     let files = NAMES.iter().map(|name| folder.join(name));
     // One that cannot be looked at is kept, so that reading it says why.
     let files: Vec<_> = files.filter(|file| file.try_exists().unwrap_or(true)).collect();

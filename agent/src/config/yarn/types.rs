@@ -14,6 +14,8 @@ pub const MEMORY: &str = "memory-mb";
 pub const VCORES: &str = "vcores";
 const TYPES: &str = "yarn.resource-types";
 const NODE: &str = "yarn.nodemanager.resource-type.";
+const DETECTS: &str = "yarn.nodemanager.resource.detect-hardware-capabilities";
+const PLUGINS: &str = "yarn.nodemanager.resource-plugins";
 
 /// By their names in YARN.
 pub struct Types(pub BTreeMap<String, Type>);
@@ -22,6 +24,7 @@ pub struct Type {
     pub resource: Resource,
     /// The unit that YARN holds it in.
     pub unit: Unit,
+    /// Absent where only the node can tell.
     pub capacity: Option<u64>,
     pub bounds: Bounds,
     /// Whether the maximum is only YARN's default.
@@ -36,6 +39,8 @@ struct BuiltIn {
     /// How the older properties end.
     ending: &'static str,
     node_property: &'static str,
+    /// What a node offers that neither states nor measures its own.
+    stock_capacity: u64,
     least: u64,
     most: u64,
 }
@@ -47,6 +52,7 @@ const BUILT_IN: [BuiltIn; 2] = [
         unit: Unit::MEBI,
         ending: "mb",
         node_property: "yarn.nodemanager.resource.memory-mb",
+        stock_capacity: 8 << 30,
         least: 1 << 30,
         most: 8 << 30,
     },
@@ -56,6 +62,7 @@ const BUILT_IN: [BuiltIn; 2] = [
         unit: Unit::ONE,
         ending: "vcores",
         node_property: "yarn.nodemanager.resource.cpu-vcores",
+        stock_capacity: 8_000,
         least: 1_000,
         most: 4_000,
     },
@@ -64,13 +71,19 @@ const BUILT_IN: [BuiltIn; 2] = [
 impl Types {
     pub fn read(properties: &mut Properties, fair_scheduler: bool, report: &Report) -> Self {
         let mut types = Self(BTreeMap::new());
+        let is_of_a_node = !properties.names_after("yarn.nodemanager.").is_empty();
+        let detects =
+            properties.take(DETECTS).is_some_and(|it| it.value.eq_ignore_ascii_case("true"));
         for known in &BUILT_IN {
             let mut kind = Type::new(known.resource.clone(), known.unit);
             kind.read_settings(known.name, Some(known), properties);
+            if is_of_a_node && kind.capacity.is_none() {
+                kind.fill_in_capacity(known, detects, report.nowhere());
+            }
             kind.fill_in_stock_bounds(known, fair_scheduler, report.nowhere());
             types.0.insert(known.name.to_owned(), kind);
         }
-        if let Some(Property { value, place }) = properties.take(TYPES) {
+        if let Some(Property { value, place, .. }) = properties.take(TYPES) {
             for name in value.split(',').map(str::trim).filter(|name| !name.is_empty()) {
                 types.declare(name, place, properties);
             }
@@ -78,6 +91,7 @@ impl Types {
         for (name, place) in properties.names_after(NODE) {
             types.declare(&name, place, properties);
         }
+        properties.take(PLUGINS);
         types
     }
 
@@ -107,11 +121,28 @@ impl Types {
             place.note(format_args!("{name} is counted in its unit: 1 stands for YARN's 1{unit}"));
         }
         if kind.capacity.is_none() {
-            place.note(format_args!("the node states no {name}, so its capacity is 0"));
-            kind.capacity = Some(0);
+            kind.capacity = devices(name, place, properties);
         }
         self.0.insert(name.to_owned(), kind);
     }
+}
+
+/// How many a node has of a type for which it states no amount.
+fn devices(name: &str, place: Place, properties: &mut Properties) -> Option<u64> {
+    let plugins = properties.get(PLUGINS).map_or("", |it| &it.value);
+    let has_plugin = plugins.split(',').any(|it| it.trim() == name);
+    let Some(device) = name.strip_prefix("yarn.io/").filter(|_| has_plugin) else {
+        place.note(format_args!("the node states no {name}, so its capacity is 0"));
+        return Some(0);
+    };
+    let allowed = properties.take(&format!("{PLUGINS}.{device}.allowed-{device}-devices"));
+    let listed = allowed.filter(|it| !it.value.eq_ignore_ascii_case("auto"));
+    if listed.is_none() {
+        place.note(format_args!(
+            "the node discovers its {name}, so only it can tell how many it has. Replace the 0 in `capacity`"
+        ));
+    }
+    listed.map(|it| it.value.split(',').filter(|it| !it.trim().is_empty()).count() as u64)
 }
 
 impl Type {
@@ -154,7 +185,6 @@ impl Type {
     fn read_settings(&mut self, name: &str, known: Option<&BuiltIn>, properties: &mut Properties) {
         let mut names = vec![format!("{NODE}{name}")];
         names.extend(known.map(|known| known.node_property.to_owned()));
-        // With -1 YARN measures the node, as we do.
         let stated = properties.take_first(&names).filter(|property| property.value != "-1");
         self.capacity = stated.and_then(|it| self.absolute_amount(&it.value, it.place));
 
@@ -168,6 +198,20 @@ impl Type {
         });
         let minimum = minimum.or(known.map(|known| known.least)).and_then(NonZeroU64::new);
         self.bounds = Bounds { minimum, step: step.and_then(NonZeroU64::new), maximum };
+    }
+
+    fn fill_in_capacity(&mut self, known: &BuiltIn, detects: bool, place: Place) {
+        let name = &known.resource;
+        if detects {
+            return place.note(format_args!(
+                "the node measures its {name}, so cgwarden will too. To keep some back as YARN does, state a `capacity`"
+            ));
+        }
+        self.capacity = Some(known.stock_capacity);
+        place.note(format_args!(
+            "the node neither states nor detects its {name}, so it has YARN's default of {}. Remove that from `capacity` to have it measured",
+            name.spell(known.stock_capacity)
+        ));
     }
 
     fn fill_in_stock_bounds(&mut self, known: &BuiltIn, fair_scheduler: bool, place: Place) {
