@@ -72,6 +72,7 @@ impl HeadroomTracker {
             cpu_pressure: self.pressure(&Resource::Cpu),
             memory_pressure: self.pressure(&Resource::Memory),
             pending_history: recent.pending_history(now).into(),
+            free_pods: self.control.setup().pods().borrow().free_slots(),
             ..allocation
         })
     }

@@ -122,6 +122,14 @@ fn pods_go_to_the_idle_node_and_are_still_scheduled_without_the_extender() {
     assert!(own["count"] == 5 && own["left_out"] == json!([]), "{own}");
     assert!(own["nodes"].as_array().unwrap().iter().all(|it| it["node"] != busy.name), "{own}");
 
+    let tiny = place.replace("5 --set memory=50Mi", "9000 --set memory=1Ki");
+    let own = cgwarden(&tiny).json().remove(0)["sub_clusters"][0].take();
+    let real = own["nodes"].as_array().unwrap().iter().find(|it| it["node"] == cluster::NODE);
+    assert!(
+        (100..110).contains(&real.unwrap()["fits"].as_u64().unwrap()),
+        "it takes 110 pods: {own}"
+    );
+
     let extender = pid_on_node("/bin/cgwarden extender").unwrap();
     for signal in ["STOP", "KILL"] {
         on_node(&format!("kill -{signal} {extender}"));

@@ -198,6 +198,11 @@ pub fn allocatable(node: &api::Node) -> Resources {
     amounts(quantities).iter().chain(devices(quantities).iter()).collect()
 }
 
+pub fn max_pods(node: &api::Node) -> Option<u64> {
+    let Quantity(text) = node.status.as_ref()?.allocatable.as_ref()?.get("pods")?;
+    Resource::Pids.parse_amount(text).ok()
+}
+
 /// The extended resources among `quantities`, which are those whose names have a domain.
 fn devices(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
     let extended = quantities.into_iter().flatten().filter(|(name, _)| name.contains('/'));

@@ -79,8 +79,12 @@ async fn follow_node(nodes: Api<api::Node>, name: String, publisher: Sender<Arc<
     loop {
         let node = call(nodes.get(&name)).await;
         rest = node.is_err().then(|| AFTER_FAILURE.after(rest));
-        match node.map(|node| convert::allocatable(&node)) {
-            Ok(amounts) => publisher.send_modify(|pods| Arc::make_mut(pods).allocatable = amounts),
+        match node {
+            Ok(node) => publisher.send_modify(|pods| {
+                let pods = Arc::make_mut(pods);
+                pods.allocatable = convert::allocatable(&node);
+                pods.max_pods = convert::max_pods(&node);
+            }),
             Err(error) => tracing::warn!("cannot read the node {name}: {error}"),
         }
         tokio::time::sleep(rest.unwrap_or(NODE_INTERVAL)).await;

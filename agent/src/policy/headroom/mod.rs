@@ -47,6 +47,9 @@ pub struct Headroom {
     pub pending_history: Arc<[u32]>,
     /// The cores that take new work: all, or none while control is paused.
     pub active_cores: f64,
+    /// How many more pods a node of Kubernetes may have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free_pods: Option<u64>,
 }
 
 impl Headroom {
@@ -56,10 +59,11 @@ impl Headroom {
         if !self.is_active() {
             return 0;
         }
-        self.count(ask, |of, capacity| {
+        let by_size = self.count(ask, |of, capacity| {
             let free = self.unallocated.amount(of).min(self.unused.get(of).unwrap_or(capacity));
             free.min(capacity).saturating_sub(self.wanted.amount(of))
-        })
+        });
+        by_size.min(self.free_pods.unwrap_or(PLENTY))
     }
 
     /// How many would fit if the node were empty.
@@ -138,16 +142,17 @@ mod tests {
     }
 
     #[test]
-    fn requests_use_the_line_and_a_pause_each_take_room() {
+    fn requests_use_the_line_a_pause_and_the_limit_on_pods_each_take_room() {
         let ask = vector("cpu=1");
         let nodes = [
             Headroom { unallocated: vector("cpu=5"), ..node() },
             Headroom { unused: vector("cpu=2500m"), ..node() },
             Headroom { wanted: vector("cpu=7"), ..node() },
             Headroom { active_cores: 0.0, ..node() },
+            Headroom { free_pods: Some(3), ..node() },
         ];
-        assert_eq!(nodes.each_ref().map(|it| it.fits(&ask)), [5, 2, 1, 0]);
-        assert_eq!(nodes.map(|it| it.holds(&ask)), [8; 4]);
+        assert_eq!(nodes.each_ref().map(|it| it.fits(&ask)), [5, 2, 1, 0, 3]);
+        assert_eq!(nodes.map(|it| it.holds(&ask)), [8; 5]);
     }
 
     #[test]

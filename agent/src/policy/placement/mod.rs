@@ -37,7 +37,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { headroom_blend: 0.9, pending_threshold: 0.2, max_age: Duration::from_secs(30) }
+        Self { headroom_blend: 0.9, pending_threshold: 0.05, max_age: Duration::from_secs(30) }
     }
 }
 

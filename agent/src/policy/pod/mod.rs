@@ -27,6 +27,8 @@ pub struct Pods {
     /// When the watch last failed.
     pub failed_at: Option<Instant>,
     pub allocatable: Resources,
+    /// How many pods the node may have.
+    pub max_pods: Option<u64>,
     /// The annotations of the namespaces that have any. Absent until those have been listed.
     pub namespaces: Option<BTreeMap<String, Annotations>>,
 }
@@ -103,6 +105,12 @@ pub enum Kind {
 }
 
 impl Pods {
+    /// How many more pods the node takes, whatever their sizes.
+    pub fn free_slots(&self) -> Option<u64> {
+        let taken = self.by_uid.values().filter(|it| !it.is_over).count();
+        Some(self.max_pods?.saturating_sub(taken as u64))
+    }
+
     /// `identity` with the API's names, if that tells anything new.
     pub fn name(&self, identity: &Identity) -> Option<Identity> {
         let pod = self.by_uid.get(&identity.pod.as_ref()?.uid)?;

@@ -66,7 +66,8 @@ impl Submitter {
         let table = |(name, agents): &(_, _)| format!("sub_cluster.{name}.agents = {agents:?}\n");
         let tables: String = sub_clusters.iter().map(table).collect();
         let folder = tempfile::tempdir().unwrap();
-        let config = format!("{CONFIG}placement.timeout = '60s'\n{tables}");
+        let config =
+            format!("{CONFIG}placement = {{ timeout = '60s', pending_threshold = 0.2 }}\n{tables}");
         fs::write(folder.path().join("config.toml"), config).unwrap();
         Self(folder)
     }

@@ -18,27 +18,33 @@ use crate::policy::headroom::Headroom;
 
 const SEEDS: [u64; 3] = [1, 2, 3];
 
-/// The waits of the routed containers, in seconds and in order.
-struct Waits(Vec<u32>);
+/// The waits of the routed containers, in seconds and in order. Of those that prefer a node, the part that
+/// stayed in its sub-cluster, which is what a shorter wait can cost.
+struct Waits(Vec<u32>, f64);
 
 impl Waits {
     /// Every router meets the same jobs, and sees the cluster through reports of the same age.
     fn of(scenario: &Scenario, router: Router) -> Self {
-        let mut waits = Vec::new();
+        let (mut waits, mut preferring, mut stayed) = (Vec::new(), 0, 0);
         for seed in SEEDS {
             let (mut work, mut luck) = (Rng::with_seed(seed), Rng::with_seed(!seed));
             let mut cluster = Cluster::new(scenario.queueing);
             for now in 0..SECONDS {
                 for job in scenario.jobs(now, &mut work) {
                     let targets = router.route(&job, scenario, &cluster.view, &mut luck);
-                    cluster.submit(&job, &targets, now >= WARM_UP && !job.is_local);
+                    let is_counted = now >= WARM_UP && !job.is_local;
+                    for &(site, _, count) in targets.iter().filter(|_| is_counted) {
+                        preferring += job.home.map_or(0, |_| count);
+                        stayed += if job.home == Some(site) { count } else { 0 };
+                    }
+                    cluster.submit(&job, &targets, is_counted);
                 }
                 cluster.tick();
             }
             waits.extend(cluster.drain());
         }
         waits.sort_unstable();
-        Self(waits)
+        Self(waits, stayed as f64 / preferring.max(1) as f64)
     }
 
     fn p99(&self) -> u32 {
@@ -73,7 +79,7 @@ fn waits() {
     ];
     let yarn_s =
         [0.5, 0.9, 1.0].map(|alpha| [0.05, 0.2].map(|threshold| Router::Yarn { alpha, threshold }));
-    println!("\np99 wait (mean)  static weights      YARN's rule         cgwarden");
+    println!("\np99, mean, kept  static weights      YARN's rule         cgwarden");
     let p99s = scenarios.map(|scenario| {
         // The rivals get whichever of their settings turns out the best.
         let best = |routers: &[Router]| {
@@ -88,12 +94,14 @@ fn waits() {
             best(yarn_s.as_flattened()),
             best(&[Router::Cgwarden]),
         ];
-        let [fixed, yarn, ours] =
-            waits.each_ref().map(|it| format!("{} s ({:.1} s)", it.p99(), it.mean()));
+        let [fixed, yarn, ours] = waits
+            .each_ref()
+            .map(|it| format!("{} s, {:.1} s, {:.0}%", it.p99(), it.mean(), 100.0 * it.1));
         println!("{:16} {fixed:19} {yarn:19} {ours}", scenario.name);
         waits.map(|it| it.p99())
     });
-    assert!(p99s[..2].iter().all(|&[fixed, yarn, ours]| 2 * ours <= fixed && ours < yarn));
+    assert!(p99s[..3].iter().all(|&[fixed, _, ours]| 2 * ours <= fixed));
+    assert!(p99s.iter().all(|&[_, yarn, ours]| ours < yarn));
 }
 
 fn cpu_time() -> Duration {

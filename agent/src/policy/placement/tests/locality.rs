@@ -40,7 +40,7 @@ fn unlike_in_yarn_nothing_moves_to_a_sub_cluster_that_is_as_loaded() {
 fn requests_for_a_node_that_is_down_move_with_yarn_s_odds() {
     let (sub_clusters, mut rng, mut drawn) = (yarn_s(), Rng::with_seed(1), [0.0; 6]);
     for _ in 0..30_000 {
-        let plan = place(preferring(5, 1), &sub_clusters, &Settings::default(), &mut rng);
+        let plan = place(preferring(5, 1), &sub_clusters, &settings(), &mut rng);
         assert_eq!(plan.locality, Some(Locality::Unavailable));
         drawn.iter_mut().zip(counts(&plan)).for_each(|(sum, it)| *sum += it as f64 / 30_000.0);
     }

@@ -45,8 +45,12 @@ fn anywhere(count: u64) -> Request {
     Request { count, ..Request::default() }
 }
 
+fn settings() -> Settings {
+    Settings { pending_threshold: 0.2, ..Settings::default() }
+}
+
 fn blended(headroom_blend: f64, request: Request, sub_clusters: &[SubCluster]) -> Plan {
-    let settings = Settings { headroom_blend, ..Settings::default() };
+    let settings = Settings { headroom_blend, ..settings() };
     place(request, sub_clusters, &settings, &mut Rng::with_seed(1))
 }
 
