@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use cgwarden_common::model::{Health, Hook};
+use cgwarden_common::model::{Health, Hook, Printable};
 use serde::Serialize;
 
 use super::Status;
@@ -13,6 +13,7 @@ use super::output::{self};
 use crate::api::{Client, ClientError};
 use crate::calculator::{Accounting, Calculator, CpuTime, Ebpf, Governor};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, ROOT_ID, Version};
+use crate::kernel::meminfo::Meminfo;
 use crate::kernel::{host, processes};
 use crate::runtime::About;
 use crate::words;
@@ -63,11 +64,12 @@ pub async fn run(Args {}: Args, globals: &Globals) -> Result<Status> {
             let accounting = Accounting { interval, hook_budget, ..Accounting::default() };
             checks.extend(
                 ebpf(&hierarchies, &accounting, health.as_ref().and_then(|it| it.hook))
-                    .unwrap_or_else(|error| vec![check("ebpf", Finding::Fail, error)]),
+                    .unwrap_or_else(|error| without_ebpf(&hierarchies, &error)),
             );
         }
         Err(error) => checks.push(check("cgroups", Finding::Fail, error)),
     }
+    checks.extend(caveats());
     checks.push(either(
         "processes",
         processes::sees_all_processes(),
@@ -140,6 +142,41 @@ fn cgroups(hierarchies: &Hierarchies) -> Vec<Check> {
         },
     ));
     checks
+}
+
+/// What this node has that changes a promise.
+fn caveats() -> impl Iterator<Item = Check> {
+    let swap = Meminfo::read().filter(|it| it.has_swap).map(|_| {
+        "on, so a container at its memory limit swaps and slows down before it is killed. Size it \
+         with swap=0 to prevent that"
+            .to_owned()
+    });
+    let sched_ext = host::sched_ext().map(|name| {
+        format!(
+            "{} schedules the tasks, so CPU limits and weights hold only if it implements them. Stop \
+             it where they must",
+            Printable::from(&*name)
+        )
+    });
+    let nohz_full = host::tickless_cpus().map(|list| {
+        format!(
+            "a task that runs alone on CPU {list} has a tick only once a second, so its CPU time lags \
+             as much, and short peaks of its memory can be missed. Keep its container open if it bursts"
+        )
+    });
+    let all = [("swap", swap), ("sched_ext", sched_ext), ("nohz_full", nohz_full)];
+    all.into_iter().filter_map(|(name, detail)| Some(check(name, Finding::Note, detail?)))
+}
+
+fn without_ebpf(hierarchies: &Hierarchies, error: &anyhow::Error) -> Vec<Check> {
+    let has_brakes =
+        hierarchies.with(Controller::Memory).is_some_and(|it| it.version == Version::V2);
+    let rescues = if has_brakes { "start from memory.events" } else { "wait for the next pass" };
+    let rest = format!(
+        "the cgroup files are polled, so what lives for less than a pass has no record, a kill has no \
+         victim's name, and rescues {rescues}"
+    );
+    vec![check("ebpf", Finding::Fail, error), check("without ebpf", Finding::Note, rest)]
 }
 
 /// Loads the programs and sweeps, since only that proves that they work. Unless a daemon has a word on the

@@ -5,12 +5,7 @@ use procfs::{CpuInfo, Current, KernelVersion};
 
 use super::cgroupfs::{Hierarchy, Keyed, Meter, Version};
 use super::host;
-
-/// `MEMCG_CHARGE_BATCH`, which was half of this before Linux 6.1.
-const BATCH_PAGES: u64 = 64;
-
-/// The pages in a transparent huge page.
-const HUGE_PAGES: u64 = 512;
+use crate::policy::autoscale::huge_page;
 
 /// The memory charged to a cgroup and its descendants.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,7 +84,7 @@ impl Charges {
             swap_cache: unmapped_swap_cache(bytes, anon + tmpfs)?,
             hugetlb: bytes("hugetlb").unwrap_or_default(),
             faulted: host::pages(stat.get("pgfault")?)
-                + host::pages(huge_faults.saturating_mul(HUGE_PAGES)),
+                + Bytes(huge_faults.saturating_mul(huge_page(host::pages(1).0))),
             dying: 0,
         })
     }
@@ -115,7 +110,7 @@ impl Batching {
     pub fn of_host() -> Self {
         let cpus = CpuInfo::current().map_or(1, |info| info.num_cores());
         Self {
-            batch: host::pages(BATCH_PAGES * cpus as u64),
+            batch: Bytes(host::charge_batch().0 * cpus as u64),
             is_per_cgroup: KernelVersion::current().is_ok_and(|v| (v.major, v.minor) < (5, 15)),
         }
     }

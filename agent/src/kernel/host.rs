@@ -100,6 +100,17 @@ pub fn has_offline_cpu() -> bool {
     cpus.flat_map(|it| fs::read_to_string(it.path().join("online"))).any(|it| it.trim() == "0")
 }
 
+/// The CPUs that stop their tick while one task runs, as a list such as `2-7`.
+pub fn tickless_cpus() -> Option<String> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/nohz_full").ok()?;
+    list.starts_with(|c: char| c.is_ascii_digit()).then(|| list.trim().to_owned())
+}
+
+/// The name of the BPF scheduler, while one runs.
+pub fn sched_ext() -> Option<String> {
+    Some(fs::read_to_string("/sys/kernel/sched_ext/root/ops").ok()?.trim().to_owned())
+}
+
 pub fn cpu_capacity() -> Millicores {
     Millicores(1_000 * cpus())
 }
@@ -110,7 +121,7 @@ pub fn memory_capacity() -> Bytes {
     Meminfo::read().map_or(all, |it| it.total)
 }
 
-/// What the kernel charges to a cgroup at a time.
+/// What the kernel charges to a cgroup at a time: `MEMCG_CHARGE_BATCH`, or twice that before Linux 6.1.
 pub fn charge_batch() -> Bytes {
     pages(64)
 }

@@ -15,15 +15,18 @@ use rustc_hash::FxHashMap;
 use crate::control::{CgroupKey, Failure, Input, MemoryReading, Threshold};
 use crate::kernel::bpf::Alarms;
 use crate::kernel::cgroupfs::{
-    Control, Controller, FileError, Hierarchies, KernelCache, Meter, Step, Version,
+    Control, Controller, FileError, Hierarchies, KernelCache, MemoryEvents, Meter, Step, Version,
 };
+use crate::kernel::host;
 use crate::kernel::meminfo::Meminfo;
 use crate::policy::Refusal;
 
 pub struct Watcher {
     all: Hierarchies,
-    /// Without eBPF, or without room in its map, each snapshot still brings a look.
+    /// Without room in their map, each snapshot still brings a look.
     alarms: Option<Alarms>,
+    /// What stands in for them until eBPF has loaded, and where it cannot.
+    events: Option<MemoryEvents<Key>>,
     watched: FxHashMap<Key, Watched>,
     keys: BTreeMap<CgroupKey, Key>,
 }
@@ -41,7 +44,13 @@ struct Watched {
 
 impl Watcher {
     pub fn new(all: Hierarchies) -> Self {
-        Self { all, alarms: None, watched: FxHashMap::default(), keys: BTreeMap::new() }
+        Self {
+            all,
+            alarms: None,
+            events: None,
+            watched: FxHashMap::default(),
+            keys: BTreeMap::new(),
+        }
     }
 
     /// Takes the alarms of programs that have just been loaded.
@@ -49,16 +58,24 @@ impl Watcher {
         for (key, Watched { threshold, .. }) in &self.watched {
             alarms.watch(*key, threshold.usage, threshold.quiet_until);
         }
-        self.alarms = Some(alarms);
+        (self.alarms, self.events) = (Some(alarms), None);
     }
 
     /// Becomes readable when there is an alarm.
     pub fn wakeup(&self) -> Option<BorrowedFd<'_>> {
-        self.alarms.as_ref().map(Alarms::wakeup)
+        self.alarms.as_ref().map(Alarms::wakeup).or(self.events.as_ref().map(MemoryEvents::wakeup))
     }
 
     /// The cgroup of the next alarm, and when that was raised.
     pub fn next_alarm(&mut self) -> Option<(CgroupKey, Nanos)> {
+        while let Some(key) = self.events.as_mut().and_then(MemoryEvents::take) {
+            let now = host::monotonic();
+            if let Some(watched) =
+                self.watched.get(&key).filter(|it| it.threshold.quiet_until <= now)
+            {
+                return Some((watched.cgroup.clone(), now));
+            }
+        }
         loop {
             let alarm = self.alarms.as_mut()?.take()?;
             if let Some(watched) = self.watched.get(&alarm.key) {
@@ -93,6 +110,13 @@ impl Watcher {
         if !self.all.holds(&cgroup.path, cgroup.id) {
             return None;
         }
+        if self.alarms.is_none() && hierarchy.version == Version::V2 {
+            self.events = self.events.take().or_else(|| MemoryEvents::new().ok());
+            if let Some(events) = &mut self.events {
+                // Without it, each snapshot still brings a look.
+                _ = events.watch(key, hierarchy.dir(&cgroup.path).path());
+            }
+        }
         self.keys.insert(cgroup.clone(), key);
         self.watched
             .insert(key, Watched { cgroup, threshold, meter, kernel_cache, limit, limit_file });
@@ -104,6 +128,9 @@ impl Watcher {
         self.watched.remove(&key);
         if let Some(alarms) = &mut self.alarms {
             alarms.forget(key);
+        }
+        if let Some(events) = &mut self.events {
+            events.forget(key);
         }
     }
 

@@ -28,6 +28,11 @@ pub enum BpfError {
          limit (`ulimit -l unlimited`, LimitMEMLOCK=infinity) or add CAP_SYS_RESOURCE"
     )]
     LockedMemory,
+    #[error(
+        "the kernel is locked down for confidentiality, so no BPF program may read its memory. Boot \
+         with lockdown=integrity"
+    )]
+    LockedDown,
     #[error("cannot {action}: {cause}")]
     Failed { action: String, cause: String },
     #[error(
@@ -42,7 +47,7 @@ pub enum BpfError {
 impl BpfError {
     /// Whether only another kernel can help.
     pub fn is_permanent(&self) -> bool {
-        matches!(self, Self::BadBtf(_) | Self::Unsupported(_))
+        matches!(self, Self::BadBtf(_) | Self::Unsupported(_) | Self::LockedDown)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use aya::maps::MapType;
 use aya::programs::links::FdLink;
-use aya::programs::{BtfTracePoint, Program, ProgramError, RawTracePoint};
-use aya::sys::is_map_supported;
+use aya::programs::{BtfTracePoint, Program, ProgramError, ProgramType, RawTracePoint};
+use aya::sys::{BpfHelper, is_helper_supported, is_map_supported};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel, include_bytes_aligned};
 use cgwarden_common::maps::ABSENT;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -66,6 +66,12 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes, cpus: u32) -> Result<Loaded, 
     is_map_supported(MapType::Array)
         .attempting("create a BPF map")
         .map_err(UnlimitedMemlock::explain)?;
+    // Every supported kernel has this helper, and only lockdown takes it away. The file that would say so
+    // is in securityfs, which a container lacks.
+    let helper = BpfHelper::BPF_FUNC_probe_read_kernel;
+    if is_helper_supported(ProgramType::RawTracePoint, helper).is_ok_and(|is_there| !is_there) {
+        return Err(BpfError::LockedDown);
+    }
     let mut ebpf = EbpfLoader::new()
         .btf(Some(&btf))
         .verifier_log_level(VerifierLogLevel::STATS)

@@ -14,8 +14,6 @@ const BOUGHT_SECONDS: f64 = 2.0;
 const BOUGHT_SECONDS_WITH_OWNER: f64 = 8.0;
 const FREE_OVERAGE: f64 = 0.0125;
 const MAX_DELAY_SECONDS: f64 = Brake::MAX_DELAY.0 as f64 / 1e9;
-/// Each CPU can fault one in before it is first delayed.
-const HUGE_PAGE: u64 = 2 << 20;
 const MIB: u64 = 1 << 20;
 const CREEP: Nanos = Nanos(60_000_000_000);
 
@@ -27,6 +25,11 @@ pub const MEMORY_MARGIN: Margin = Margin::flat(0.1);
 pub fn close_margin(Bytes(need): Bytes) -> Margin {
     let base = ((32 * MIB) as f64 / need.max(1) as f64).clamp(0.02, MEMORY_MARGIN.base);
     Margin { base, most_for_spread: MEMORY_MARGIN.base - base, for_youth: 0.0 }
+}
+
+/// A transparent huge page spans what one page of page table entries maps.
+pub fn huge_page(page_size: u64) -> u64 {
+    page_size * (page_size / 8)
 }
 
 /// What the strength of a brake depends on.
@@ -55,9 +58,11 @@ impl Brake {
 
     fn gap(self, limit: u64) -> u64 {
         let (high, threads) = (limit as f64, self.cpus as f64);
+        // Each CPU can fault one in before it is first delayed.
+        let huge = huge_page(self.page_size);
         let (seconds, huge_pages) = match self.awaits_owner {
-            true => (BOUGHT_SECONDS_WITH_OWNER, (HUGE_PAGE * (self.cpus + 4)).min(limit / 4)),
-            false => (BOUGHT_SECONDS, (HUGE_PAGE * (self.cpus + 1)).min(limit / 8)),
+            true => (BOUGHT_SECONDS_WITH_OWNER, (huge * (self.cpus + 4)).min(limit / 4)),
+            false => (BOUGHT_SECONDS, (huge * (self.cpus + 1)).min(limit / 8)),
         };
         let climb = 3.0 * seconds * threads * self.batch() * high.powi(2) / 64.0;
         let gap = (climb + (FREE_OVERAGE * high).powi(3)).cbrt().max(0.03 * high) as u64;
