@@ -100,7 +100,7 @@ impl Event {
 
     /// This blocks while nobody reads the log.
     pub fn print(&self) {
-        let cgroup = self.cgroup.as_ref().map(tracing::field::display);
+        let cgroup = self.cgroup.as_ref().map(ToString::to_string);
         let (kind, reason) = (self.kind.to_string(), &self.reason);
         match self.kind {
             EventKind::OomKill | EventKind::Unrescued | EventKind::Failed => {

@@ -19,7 +19,9 @@ use crate::kernel::cgroupfs::{Controller, Hierarchy, Meter, Version};
 use crate::kernel::charges::Charges;
 use crate::kernel::load;
 use crate::policy::Pattern;
+use crate::policy::relative::Given;
 use crate::policy::workload::Workload;
+use crate::recording::{Block, demand};
 
 /// Says whether the parser took the input.
 pub fn run(input: &[u8]) -> bool {
@@ -32,6 +34,7 @@ pub fn run(input: &[u8]) -> bool {
         b"kernel" => kernel_files(&unpack(text)),
         b"config" => Config::parse(text).is_ok(),
         b"series" => series(input),
+        b"block" => block(input),
         b"import" => import(&unpack(text)),
         _ => false,
     }
@@ -39,7 +42,9 @@ pub fn run(input: &[u8]) -> bool {
 
 fn quantities(text: &str) -> bool {
     let _ = config::parse_duration(text);
+    let _ = text.parse::<Resources<Given<u64>>>();
     for resource in Resource::ENFORCED {
+        config::slip(&resource, text);
         if let Ok(amount) = resource.parse_amount(text) {
             assert_eq!(resource.parse_amount(&resource.spell(amount)), Ok(amount));
         }
@@ -55,6 +60,17 @@ fn quantities(text: &str) -> bool {
 
 fn series(bytes: &[u8]) -> bool {
     config::series::parse(bytes).is_ok_and(|it| it.advise(Workload::of_file("it")).is_some())
+}
+
+/// A disk can turn a block of the recording into anything.
+fn block(bytes: &[u8]) -> bool {
+    let Some(block) = Block::decode(bytes.to_vec().into()) else { return false };
+    for entry in &block.entries {
+        block.points(entry).iter().for_each(|point| _ = demand::of_point(point));
+        block.turns(entry);
+    }
+    Block::join([block.rolled_up(), block], |_| true, |_| true).encode();
+    true
 }
 
 fn path(bytes: &[u8]) -> bool {

@@ -8,6 +8,7 @@ use cgwarden_common::model::{
 };
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use textwrap::core::display_width;
 
 use crate::recording::{self, Millis, Period};
 
@@ -125,4 +126,21 @@ pub fn unlisted(health: &Health) -> Option<String> {
 /// As in `1 day` or `2 days`.
 pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Cuts the middle out of text that is too wide: names tend to differ at their ends.
+pub fn shorten(text: &str, width: usize) -> String {
+    if display_width(text) <= width {
+        return text.to_owned();
+    }
+    let fitting = |chars: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
+        let fits = |c: &char| {
+            let left = room.checked_sub(display_width(&c.to_string()));
+            left.inspect(|left| room = *left).is_some()
+        };
+        chars.take_while(fits).collect()
+    };
+    let head = fitting(&mut text.chars(), width / 2);
+    let tail = fitting(&mut text.chars().rev(), width.saturating_sub(width / 2 + 1));
+    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
 }

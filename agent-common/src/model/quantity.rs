@@ -19,6 +19,8 @@ enum Flaw {
     Negative,
     #[error("its unit is unknown")]
     Unit,
+    #[error("it has a comma, where a fraction takes a point")]
+    Comma,
     #[error("`m` means thousandths")]
     Milli,
     #[error("it is not a whole number of {0}")]
@@ -84,6 +86,9 @@ impl Resource {
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         if whole.len() + fraction.len() == 0 || fraction.contains('.') {
             return Err(Flaw::NoNumber);
+        }
+        if suffix.starts_with(',') {
+            return Err(Flaw::Comma);
         }
         let fraction = fraction.trim_end_matches('0');
         let digits: u128 = format!("0{whole}{fraction}").parse().map_err(|_| Flaw::Overflow)?;
@@ -167,6 +172,7 @@ mod tests {
             (Memory, "8Ei", Flaw::Overflow),
             (Memory, "1e99", Flaw::Overflow),
             (Cpu, "500M", Flaw::Unit),
+            (Cpu, "0,5", Flaw::Comma),
             (Cpu, "0.0001", Flaw::Fraction("millicores")),
         ] {
             assert_eq!(resource.evaluate(text), Err(flaw), "{text}");

@@ -197,10 +197,19 @@ impl<A: Amount> FromStr for Resources<A> {
 
     fn from_str(text: &str) -> Result<Self, ResourceError> {
         let mut vector = Self::default();
+        let mut last = None;
         for entry in text.split(',').filter(|entry| !entry.trim().is_empty()) {
-            let (name, amount) =
-                entry.split_once('=').ok_or_else(|| ResourceError::Entry(entry.to_owned()))?;
+            let Some((name, amount)) = entry.split_once('=') else {
+                // It may be the fraction of the amount before it.
+                if let Some((name, whole)) = last
+                    && entry.starts_with(|c: char| c.is_ascii_digit())
+                {
+                    A::parse(&str::parse(name)?, &format!("{whole},{entry}"))?;
+                }
+                return Err(ResourceError::Entry(entry.to_owned()));
+            };
             vector.insert_parsed(name, amount)?;
+            last = Some((name, amount));
         }
         Ok(vector)
     }
@@ -244,5 +253,6 @@ mod tests {
         assert_eq!(error("cpu=1,CPU=2"), ResourceError::Repeated(Resource::Cpu));
         assert_eq!(error("memory_bytes=1"), ResourceError::Name("memory_bytes".into()));
         assert!(matches!(error("cpu=max"), ResourceError::Quantity(_)));
+        assert!(error("memory=1Gi,cpu=0,5").to_string().starts_with("`0,5` is not an amount"));
     }
 }

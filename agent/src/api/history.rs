@@ -1,23 +1,30 @@
 //! The routes that read records and events, and the calls to them.
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Json, Response};
 use axum::routing::get;
-use serde::Serialize;
+use cgwarden_common::model::Record;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::access::Caller;
 use super::error::ApiError;
 use super::input::Query;
 use super::{Client, ClientError};
-use crate::store::{Archive, EventPage, EventQuery, History, HistoryQuery, StoreError};
+use crate::store::{Archive, EventPage, EventQuery, History, HistoryQuery, Sort, StoreError};
 
 pub fn routes<S: Clone + Send + Sync + 'static>(archive: Archive) -> Router<S> {
     Router::new()
         .route("/v1/history", get(|archive, caller, query| answer(archive, caller, query, history)))
+        .route(
+            "/v1/history/rows",
+            get(|archive, caller, query| answer(archive, caller, query, rows)),
+        )
         .route("/v1/events", get(|archive, caller, query| answer(archive, caller, query, events)))
         .with_state(archive)
 }
@@ -32,6 +39,15 @@ fn history(
     let jobs = history.records.iter_mut().filter_map(|it| it.job.as_mut());
     jobs.filter(|job| member.is_some_and(|uid| uid != job.uid)).for_each(|it| it.command = None);
     Ok(history)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Rows {
+    rows: Vec<i64>,
+}
+
+fn rows(archive: &Archive, _: Option<u32>, query: &HistoryQuery) -> Result<Rows, StoreError> {
+    Ok(Rows { rows: archive.history_rows(query)? })
 }
 
 /// The event of a kill lists the processes with theirs.
@@ -64,6 +80,44 @@ fn internal(error: impl ToString) -> ApiError {
     ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error)
 }
 
+/// The pages of a query's answer that are still to be read.
+#[derive(Clone)]
+pub struct Pages {
+    /// With what is left of the limit.
+    query: HistoryQuery,
+    /// The rows that follow the first page, once they are listed, and how many of them have been read.
+    listed: Option<(Arc<[i64]>, usize)>,
+}
+
+impl From<HistoryQuery> for Pages {
+    fn from(query: HistoryQuery) -> Self {
+        Self { query, listed: None }
+    }
+}
+
+impl Pages {
+    /// The next page, and those after it.
+    pub async fn read(&self, client: &Client) -> Result<(History, Option<Self>), ClientError> {
+        let Self { mut query, mut listed } = self.clone();
+        if listed.is_none() && query.after.is_some() && query.sort != Sort::End {
+            let all = HistoryQuery { limit: None, ..query.clone() };
+            listed = Some((client.get::<Rows>("/v1/history/rows", &all).await?.rows.into(), 0));
+        }
+        if let Some((rows, read)) = &mut listed {
+            let size = query.limit.unwrap_or(u32::MAX).min(HistoryQuery::PAGE) as usize;
+            query.rows = rows.iter().skip(*read).take(size).copied().collect();
+            *read += query.rows.len();
+        }
+        let page: History = client.get("/v1/history", &query).await?;
+        let has_more =
+            listed.as_ref().map_or(page.next.is_some(), |(rows, read)| *read < rows.len());
+        query.limit = query.limit.map(|limit| limit.saturating_sub(page.records.len() as u32));
+        query.after = page.next.or(query.after);
+        let rest = (has_more && query.limit != Some(0)).then_some(Self { query, listed });
+        Ok((page, rest))
+    }
+}
+
 impl Client {
     /// A client that can only read the past, straight from a state folder.
     pub fn of_archive(archive: Archive) -> Self {
@@ -71,22 +125,15 @@ impl Client {
         Self::InProcess(routes(archive).merge(recording))
     }
 
-    /// Joins as many pages as the query's limit takes. A skipped row does not count as `matching`.
-    pub async fn history(&self, query: &HistoryQuery) -> Result<History, ClientError> {
-        let mut all: History = self.get("/v1/history", query).await?;
-        loop {
-            let limit = query.limit.map(|limit| limit.saturating_sub(all.records.len() as u32));
-            if all.next.is_none() || limit == Some(0) {
-                let skipped = all.unreadable.len() as u32;
-                all.matching = all.matching.map(|matching| matching.saturating_sub(skipped));
-                return Ok(all);
-            }
-            let rest = HistoryQuery { after: all.next, limit, ..query.clone() };
-            let page: History = self.get("/v1/history", &rest).await?;
-            all.records.extend(page.records);
-            all.unreadable.extend(page.unreadable);
-            all.next = page.next;
+    /// The records of as many pages as the query's limit takes.
+    pub async fn records(&self, query: &HistoryQuery) -> Result<Vec<Record>, ClientError> {
+        let (mut all, mut pages) = (Vec::new(), Some(Pages::from(query.clone())));
+        while let Some(unread) = pages {
+            let (page, rest) = unread.read(self).await?;
+            all.extend(page.records);
+            pages = rest;
         }
+        Ok(all)
     }
 
     pub async fn events(&self, query: &EventQuery) -> Result<EventPage, ClientError> {
@@ -104,7 +151,7 @@ mod tests {
 
     #[tokio::test]
     async fn pages_of_records_join_up_across_ties_and_missing_keys() {
-        const COUNT: u64 = 1100;
+        const COUNT: u64 = 3100;
         let cpu = |id: u64| (!id.is_multiple_of(5)).then_some(id % 3);
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path(), "boot").unwrap();
@@ -124,8 +171,8 @@ mod tests {
         assert!(client.get::<History>("/v1/history", &[("after", "7")]).await.is_err());
 
         let ids = async |query| {
-            let history = client.history(&serde_json::from_value(query).unwrap()).await.unwrap();
-            Vec::from_iter(history.records.iter().map(|record| record.last.cgroup_id))
+            let records = client.records(&serde_json::from_value(query).unwrap()).await.unwrap();
+            Vec::from_iter(records.iter().map(|record| record.last.cgroup_id))
         };
         let mut expected = Vec::from_iter(0..COUNT);
         assert_eq!(ids(json!({ "reverse": true, "limit": 1050 })).await, expected[..1050]);
@@ -133,5 +180,6 @@ mod tests {
         assert_eq!(ids(json!({ "sort": "cpu", "reverse": true })).await, expected);
         expected.sort_by_key(|&id| std::cmp::Reverse((cpu(id), id)));
         assert_eq!(ids(json!({ "sort": "cpu" })).await, expected);
+        assert_eq!(ids(json!({ "sort": "cpu", "limit": 2500 })).await, expected[..2500]);
     }
 }

@@ -21,6 +21,7 @@ pub use self::client::{Client, ClientError};
 pub use self::control::knock;
 pub use self::extender::Extender;
 pub use self::headroom::{HeadroomQuery, HeadroomReport};
+pub use self::history::Pages;
 pub use self::public::{bind, listen, public};
 pub use self::routes::router;
 pub use self::serve::{Allowance, serve};

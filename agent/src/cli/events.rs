@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cgwarden_common::model::Printable;
+use clap::builder::EnumValueParser;
+use jiff::Timestamp;
 
 use super::flags::Globals;
 use super::labels::Labels;
 use super::names::{self, Called};
-use super::{Status, output, past};
+use super::{Status, output, past, values};
 use crate::event::EventKind;
 use crate::store::{EventQuery, StoredEvent};
 use crate::words;
@@ -19,7 +21,7 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 /// Show what the agent did, refused and saw, oldest first
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  cgwarden events /batch --kind resized,refused
+  cgwarden events /batch --kind resized,refused --since 1h
   cgwarden events --json --follow --after 1041")]
 pub struct Args {
     /// Only the events of these and their descendants [default: all]
@@ -31,18 +33,26 @@ pub struct Args {
     /// Only those that follow this sequence number
     #[arg(long, value_name = "SEQUENCE")]
     after: Option<u64>,
+    /// Only those since this time: 2h (ago), 2026-03-01 or 2026-03-01T14:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    since: Option<Timestamp>,
+    /// Only those until this time
+    #[arg(long, value_name = "TIME", value_parser = values::time, conflicts_with = "follow")]
+    until: Option<Timestamp>,
     /// Only those of these kinds
+    #[arg(value_parser = values::Trimmed(EnumValueParser::<EventKind>::new()))]
     #[arg(long = "kind", ignore_case = true, value_delimiter = ',', value_name = "KIND")]
     kinds: Vec<EventKind>,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
-    let Args { names, follow, mut after, kinds } = args;
+    let Args { names, follow, mut after, since, until, kinds } = args;
+    values::check_period(since, until)?;
     let mut cgroups = names::living_or_ended(globals, &names).await?;
     if cgroups.is_empty() {
         cgroups.extend(globals.subtree.clone());
     }
-    let mut query = EventQuery { cgroups, kinds, after };
+    let mut query = EventQuery { cgroups, kinds, after, since, until };
     let (mut reader, mut labels) = (past::Reader::new(globals), Labels::default());
     loop {
         let page = reader.ask(async |client| client.events(&query).await).await?;

@@ -5,11 +5,11 @@ use std::io;
 use anyhow::Result;
 use cgwarden_common::model::{Bytes, Millicores, Printable, Resource, Resources};
 
-use super::Status;
 use super::flags::{Globals, Measuring};
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
 use super::session::Session;
+use super::{Status, values};
 use crate::api::{HeadroomQuery, HeadroomReport};
 
 /// Show how much more this node can take, and how many of each profile
@@ -32,7 +32,7 @@ pub struct Each {
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
     /// What each requests, over the profile, as in cpu=500m,memory=2Gi
-    #[arg(long, value_name = "AMOUNTS")]
+    #[arg(long, value_name = "AMOUNTS", value_parser = values::amounts::<u64>)]
     set: Vec<Resources>,
 }
 
@@ -82,8 +82,9 @@ fn print(HeadroomReport { headroom: node, fits }: &HeadroomReport) -> io::Result
     output::table_without_blanks(columns, rows.collect())?;
 
     let paused = if node.is_active() { "" } else { " (control is paused)" };
+    let pods = node.free_pods.map(|it| format!(" Free pod slots: {it}.")).unwrap_or_default();
     output::line(format_args!(
-        "\nActive cores: {}{paused}. Pending requests: {}. Measured {} ago.\n",
+        "\nActive cores: {}{paused}.{pods} Pending requests: {}. Measured {} ago.\n",
         node.active_cores, node.pending, node.age
     ))?;
     let rows = fits.iter().map(|(size, it)| [Printable::from(&**size).to_string(), it.to_string()]);

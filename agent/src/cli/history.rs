@@ -1,6 +1,6 @@
 //! `cgwarden history`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cgwarden_common::model::{Field, Nanos, Printable, Record};
 use jiff::Timestamp;
 
@@ -10,6 +10,7 @@ use super::names::{self, Called};
 use super::output::Column::{Number, Text};
 use super::output::{self, cell};
 use super::{Status, past, values};
+use crate::api::Pages;
 use crate::store::{History, HistoryQuery, Sort};
 use crate::words;
 
@@ -53,9 +54,7 @@ pub struct Args {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let Args { names, mut name, since, until, oom, sort, reverse, limit } = args;
-    if let (Some(since), Some(until)) = (since, until) {
-        ensure!(since <= until, "--since ({since:.0}) is later than --until ({until:.0})");
-    }
+    values::check_period(since, until)?;
     let mut cgroups = names::living_or_ended(globals, &names).await?;
     // A workload may have had more cgroups than a query can list.
     if let ([Called::Name(only)], None, 2..) = (&names[..], &name, cgroups.len()) {
@@ -68,24 +67,34 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let name = name.map(|name| name.trim().to_owned());
     let is_filtered = !cgroups.is_empty() || name.is_some() || since.or(until).is_some() || oom;
     let query =
-        HistoryQuery { cgroups, name, since, until, oom, sort, reverse, limit, after: None };
-    let History { records, matching, unreadable, .. } =
-        past::ask(globals, async |client| client.history(&query).await).await?;
-    unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
+        HistoryQuery { cgroups, name, since, until, oom, sort, reverse, limit, ..<_>::default() };
 
-    if globals.json {
-        output::json_lines(&records)?;
-    } else if records.is_empty() {
-        output::remark(match is_filtered {
-            true => "no records match",
-            false => "no records. They are kept by `cgwarden daemon` and `cgwarden run`",
-        });
-    } else {
-        print_table(&records)?;
-        if let Some(matching) = matching.filter(|&all| records.len() < all as usize) {
-            let shown = records.len();
-            output::remark(format_args!("{shown} of {matching} records; --limit shows more"));
+    // Each page is printed as it comes, so that memory does not grow with the answer.
+    let (mut reader, mut pages) = (past::Reader::new(globals), Some(Pages::from(query)));
+    let (mut all, mut shown) = (0, 0);
+    while let Some(unread) = pages {
+        let (History { records, matching, unreadable, .. }, rest) =
+            reader.ask(async |client| unread.read(&client).await).await?;
+        unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
+        if globals.json {
+            output::json_lines(&records)?;
+        } else if !records.is_empty() {
+            print_table(&records)?;
         }
+        all = matching.map_or(all, |it| it as usize).saturating_sub(unreadable.len());
+        shown += records.len();
+        pages = rest;
+    }
+    match (shown, is_filtered) {
+        _ if globals.json => {}
+        (0, true) => output::remark("no records match"),
+        (0, false) => {
+            output::remark("no records. They are kept by `cgwarden daemon` and `cgwarden run`");
+        }
+        _ if shown < all => {
+            output::remark(format_args!("{shown} of {all} records; --limit shows more"));
+        }
+        _ => {}
     }
     Ok(Status::Yes)
 }

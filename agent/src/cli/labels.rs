@@ -48,8 +48,8 @@ impl Labels {
         for cgroup in lacking(self) {
             let query =
                 HistoryQuery { cgroups: vec![cgroup.clone()], limit: Some(4), ..<_>::default() };
-            if let Ok(history) = reader.ask(async |client| client.history(&query).await).await {
-                self.add(history.records.iter().map(|it| &it.last));
+            if let Ok(records) = reader.ask(async |client| client.records(&query).await).await {
+                self.add(records.iter().map(|it| &it.last));
             }
         }
     }

@@ -2,10 +2,12 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use cgwarden_common::model::Printable;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Metadata};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::fmt::{FormatFields, MakeWriter};
 use tracing_subscriber::prelude::*;
 
 use super::{Command, output};
@@ -58,10 +60,12 @@ impl Logging {
         let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
         let lines = match self.log_format {
             Format::Text if is_journal() => {
-                lines.without_time().with_level(false).with_ansi(false).with_writer(Journal).boxed()
+                let lines = lines.fmt_fields(fields()).without_time().with_level(false);
+                lines.with_ansi(false).with_writer(Journal).boxed()
             }
             Format::Text => {
-                lines.with_ansi(io::stderr().is_terminal() && output::allows_colour()).boxed()
+                let has_colour = io::stderr().is_terminal() && output::allows_colour();
+                lines.fmt_fields(fields()).with_ansi(has_colour).boxed()
             }
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
@@ -77,6 +81,17 @@ impl Logging {
             _ => output::remark(format_args!("cgwarden: {error:#}")),
         }
     }
+}
+
+/// A message has the names that users give their cgroups, and those must not pass for a field or a line.
+fn fields() -> impl for<'a> FormatFields<'a> {
+    debug_fn(|out, field, value| match field.name() {
+        "message" => {
+            write!(out, "{}", Printable::from(&*format!("{value:?}").replace('"', "\\\"")))
+        }
+        name => write!(out, "{name}={value:?}"),
+    })
+    .delimited(" ")
 }
 
 /// Whether standard error goes to systemd's journal, as systemd.exec(5) says to test.

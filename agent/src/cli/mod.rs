@@ -33,6 +33,7 @@ mod series;
 mod session;
 mod sizing;
 mod stat;
+mod table;
 mod top;
 mod unload;
 mod usage;

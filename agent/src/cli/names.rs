@@ -102,8 +102,7 @@ pub async fn living_or_ended(globals: &Globals, names: &[Called]) -> Result<Vec<
         };
         let query =
             HistoryQuery { name: Some(text.clone()), limit: Some(MAX_ENDED), ..<_>::default() };
-        let records =
-            past::ask(globals, async |client| client.history(&query).await).await?.records;
+        let records = past::ask(globals, async |client| client.records(&query).await).await?;
         let ended = records.into_iter().filter_map(|it| Some((it.last.cgroup, it.last.identity?)));
         let found = match (find(globals, text).await, Vec::from_iter(ended)) {
             (Err(unknown), ended) if ended.is_empty() => return Err(unknown),

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 
 use cgwarden_common::model::{Printable, Sample};
 use clap::ValueEnum;
-use comfy_table::{CellAlignment, ColumnConstraint, presets};
 use serde::Serialize;
 
-const ABSENT: &str = "-";
+pub use super::table::{Column, table, table_without_blanks};
+
+pub const ABSENT: &str = "-";
 
 const TEXT_WIDTH: usize = 78;
 
@@ -75,54 +76,6 @@ pub fn name(sample: &Sample) -> String {
         name.filter(|name| sample.cgroup.name().is_none_or(|last| last != *name))
             .map(Printable::from),
     )
-}
-
-/// A column's heading, and the side that its cells keep to.
-#[derive(Clone, Copy)]
-pub enum Column {
-    Text(&'static str),
-    Number(&'static str),
-}
-
-pub fn table<const N: usize>(
-    columns: [Column; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> io::Result<()> {
-    print_columns(&columns, rows.into_iter().map(Vec::from), |_| true)
-}
-
-/// Like [`table`], but leaves out the columns in which every cell is absent.
-pub fn table_without_blanks(
-    columns: impl AsRef<[Column]>,
-    rows: Vec<impl AsRef<[String]> + Into<Vec<String>>>,
-) -> io::Result<()> {
-    let columns = columns.as_ref();
-    let is_filled = |index: usize| rows.iter().any(|row| row.as_ref()[index] != ABSENT);
-    let shown = Vec::from_iter((0..columns.len()).map(|index| index == 0 || is_filled(index)));
-    print_columns(columns, rows.into_iter().map(Into::into), |index| shown[index])
-}
-
-fn print_columns(
-    columns: &[Column],
-    rows: impl IntoIterator<Item = Vec<String>>,
-    is_shown: impl Fn(usize) -> bool,
-) -> io::Result<()> {
-    let mut table = comfy_table::Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header(
-        columns.iter().map(|(Column::Text(heading) | Column::Number(heading))| heading),
-    );
-    table.add_rows(rows);
-    for (index, (column, kind)) in table.column_iter_mut().zip(columns).enumerate() {
-        column.set_padding((0, 2));
-        if let Column::Number(_) = kind {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-        if !is_shown(index) {
-            column.set_constraint(ColumnConstraint::Hidden);
-        }
-    }
-    line(table.trim_fmt())
 }
 
 /// The later lines are indented as far as `lead` is long.

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use cgwarden_common::model::{CgroupPath, Limit, Resources, Size};
 use tokio::time::sleep;
 
-use super::output;
+use super::{output, values};
 use crate::api::Client;
 use crate::control::{Decision, Outcome, SizeRequest};
 use crate::policy::queue::{Class, QueueName};
@@ -23,13 +23,13 @@ pub struct Sizing {
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
     /// Requests and limits together, as in cpu=500m,memory=2Gi or memory=+100Mi or cpu=2x
-    #[arg(long, value_name = "AMOUNTS")]
+    #[arg(long, value_name = "AMOUNTS", value_parser = values::amounts::<Given<Limit<u64>>>)]
     set: Vec<Resources<Given<Limit<u64>>>>,
     /// Requests only: the charge, the CPU weight and the memory protection
-    #[arg(long, value_name = "AMOUNTS")]
+    #[arg(long, value_name = "AMOUNTS", value_parser = values::amounts::<Given<u64>>)]
     request: Vec<Resources<Given<u64>>>,
     /// Limits only. `max` lifts one
-    #[arg(long, value_name = "AMOUNTS")]
+    #[arg(long, value_name = "AMOUNTS", value_parser = values::amounts::<Given<Limit<u64>>>)]
     limit: Vec<Resources<Given<Limit<u64>>>>,
     /// The queue that it is charged to and waits in
     #[arg(long, value_name = "NAME")]

@@ -23,7 +23,7 @@ pub fn by_type<'a>(entries: &[Entry<'a>]) -> Vec<(Resource, Entry<'a>)> {
 pub fn read<A: Amount>(entries: &[Entry], catalog: &Catalog) -> Resources<A> {
     let amount = |(resource, entry): (Resource, Entry)| {
         entry.accept(catalog.bounds(&resource))?;
-        let amount = entry.read(|text| A::parse(&resource, text))?;
+        let amount = entry.amount(&resource)?;
         Some((resource, amount))
     };
     by_type(entries).into_iter().filter_map(amount).collect()

@@ -1,4 +1,4 @@
-//! Rules that are valid, but will hardly do what was meant.
+//! Rules and amounts that are valid, but will hardly do what was meant.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ use crate::policy::{Rule, Spec};
 const AMPLE: u64 = i64::MAX.unsigned_abs();
 
 impl Config {
-    /// A warning for each such rule.
+    /// A warning for each.
     pub fn doubts(&self) -> Vec<String> {
         let measured = [(Resource::Cpu, AMPLE), (Resource::Memory, AMPLE)];
         let capacity = measured.into_iter().chain(self.node.capacity.iter()).collect();
@@ -34,6 +34,7 @@ impl Config {
             };
             Some(format!("the rule for {pattern} {why}"))
         };
-        self.rules.iter().filter_map(doubt).collect()
+        let slips = self.slips.iter().map(|it| format!("line {}: {}", it.line, it.message));
+        slips.chain(self.rules.iter().filter_map(doubt)).collect()
     }
 }

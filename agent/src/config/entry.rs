@@ -2,13 +2,18 @@
 
 use std::cell::RefCell;
 
+use cgwarden_common::model::{Amount, Resource};
 use toml::Spanned;
 use toml::de::DeValue;
 
 use crate::policy::Suggestion;
 
-/// The mistakes found so far, each at an offset into the file.
-pub type Findings = RefCell<Vec<(usize, String)>>;
+/// What has been found so far, each at an offset into the file.
+#[derive(Default)]
+pub struct Findings {
+    pub mistakes: RefCell<Vec<(usize, String)>>,
+    pub slips: RefCell<Vec<(usize, String)>>,
+}
 
 /// A key and its value. One that is left out reads as nothing, and is placed at its table.
 #[derive(Clone, Copy)]
@@ -33,7 +38,16 @@ impl<'a> Entry<'a> {
     }
 
     pub fn report(self, mistake: impl ToString) {
-        self.findings.borrow_mut().push((self.offset, mistake.to_string()));
+        self.findings.mistakes.borrow_mut().push((self.offset, mistake.to_string()));
+    }
+
+    /// An amount of `resource`, with a warning if it looks like a slip.
+    pub fn amount<A: Amount>(self, resource: &Resource) -> Option<A> {
+        self.read(|text| {
+            let slip = super::slip(resource, text).map(|it| (self.offset, it));
+            self.findings.slips.borrow_mut().extend(slip);
+            A::parse(resource, text)
+        })
     }
 
     /// What `result` holds, unless that is a mistake, which is then reported here.

@@ -7,6 +7,7 @@ mod catalog;
 mod doubts;
 mod engines;
 mod entry;
+mod history;
 mod kubernetes;
 mod metrics;
 mod node;
@@ -16,6 +17,7 @@ mod recording;
 mod rules;
 mod scalars;
 pub mod series;
+mod slips;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -35,11 +37,13 @@ pub use self::node::Node;
 use self::placement::Placement;
 pub use self::queues::weight_as_number;
 pub use self::scalars::{parse_duration, parse_interval, parse_span};
+pub use self::slips::slip;
 pub use self::text::read as read_text;
 use crate::policy::accounting::Accounting;
 use crate::policy::pod::PodPolicy;
 use crate::policy::queue::Queues;
 use crate::policy::{Catalog, Rule};
+use crate::store::Retention;
 
 /// Where the file is unless another is named. It need not exist.
 pub const DEFAULT_PATH: &str = "/etc/cgwarden/config.toml";
@@ -52,6 +56,7 @@ const SHOWN: usize = 3;
 pub struct Config {
     pub accounting: Accounting,
     pub recording: crate::recording::Settings,
+    pub retention: Retention,
     pub metrics: Metrics,
     pub node: Node,
     pub catalog: Catalog,
@@ -62,6 +67,8 @@ pub struct Config {
     pub placement: Placement,
     /// The rules, of which the first that matches wins.
     pub rules: Vec<Rule>,
+    /// The amounts that are probably not what was meant.
+    slips: Vec<Mistake>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +80,7 @@ pub enum ConfigError {
 }
 
 /// What is wrong on a line, and how to mend it.
-#[derive(Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct Mistake {
     pub line: usize,
     pub message: String,
@@ -123,8 +130,9 @@ impl Config {
         }
         let (document, findings) = (DeValue::Table(document.into_inner()), Findings::default());
         let config = Self::read(Entry::document(&document, &findings));
-        let mistakes = locate(findings.take(), text);
-        if mistakes.is_empty() { Ok(config) } else { Err(mistakes) }
+        let [mistakes, slips] =
+            [findings.mistakes, findings.slips].map(|it| locate(it.take(), text));
+        if mistakes.is_empty() { Ok(Self { slips, ..config }) } else { Err(mistakes) }
     }
 
     fn read(document: Entry) -> Self {
@@ -143,6 +151,7 @@ impl Config {
             podman,
             recording,
             access,
+            history,
         ] = document.fields([
             "accounting",
             "metrics",
@@ -158,6 +167,7 @@ impl Config {
             "podman",
             "recording",
             "access",
+            "history",
         ]);
         let mut catalog = Catalog::default();
         let (node, root_policy) = node::read(node, &mut catalog);
@@ -170,6 +180,7 @@ impl Config {
         let config = Self {
             accounting,
             recording: recording::read(recording),
+            retention: history::read(history),
             metrics,
             node,
             catalog,

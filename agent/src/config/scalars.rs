@@ -4,7 +4,6 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use cgwarden_common::model::Resource;
 use clap::ValueEnum;
 
 use super::entry::Entry;
@@ -45,10 +44,6 @@ impl Entry<'_> {
     /// The time between two rounds of some work.
     pub fn interval(self) -> Option<Duration> {
         self.read(|text| parse_interval(text).map_err(|flaw| self.invalid(text, &flaw)))
-    }
-
-    pub fn amount(self, resource: &Resource) -> Option<u64> {
-        self.read(|text| resource.parse_amount(text))
     }
 
     /// A number within `range`, as `parse` reads it.

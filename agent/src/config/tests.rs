@@ -57,6 +57,14 @@ fn a_rule_that_cannot_work_as_meant_is_doubted() {
 }
 
 #[test]
+fn an_amount_that_looks_like_a_slip_keeps_its_meaning_and_is_doubted() {
+    let config = Config::parse("node.capacity.memory = 32\nprofile.a.swap = '1g'").unwrap();
+    assert_eq!(config.node.capacity.to_string(), "memory=32");
+    let [first, second] = &config.doubts()[..] else { panic!("{:?}", config.doubts()) };
+    assert!(first.starts_with("line 1: memory=32 is 32 bytes") && second.ends_with("1Gi"));
+}
+
+#[test]
 fn a_rule_overrides_its_profile_and_is_normalised() {
     let text = "resource.memory.step = '64Mi'
         profile.small = { cpu = '500m', memory = '256Mi', limits.cpu = 2 }

@@ -31,6 +31,10 @@ impl Archive {
         Ok(self.read(|store| store.history(query))?.unwrap_or_default())
     }
 
+    pub fn history_rows(&self, query: &HistoryQuery) -> Result<Vec<i64>, StoreError> {
+        Ok(self.read(|store| store.history_rows(query))?.unwrap_or_default())
+    }
+
     pub fn events(&self, query: &EventQuery) -> Result<EventPage, StoreError> {
         let page = self.read(|store| store.events(query))?;
         Ok(page.unwrap_or(EventPage { next: query.after, ..EventPage::default() }))
@@ -141,6 +145,21 @@ mod tests {
         store.execute("UPDATE records SET id = 100001 WHERE id = 3", []).unwrap();
         store.expire().unwrap();
         assert_eq!(all(dir.path()), [3, 2].map(|id| record(id, 0, false)));
+    }
+
+    #[test]
+    fn every_connection_keeps_as_much_as_the_daemon_has_noted() {
+        let dir = tempfile::tempdir().unwrap();
+        open(dir.path()).set_retention(crate::store::Retention { records: 2, events: 3 }).unwrap();
+        let (store, readings) = (open(dir.path()), json!({}));
+        let event = Event { kind: EventKind::Gap, cgroup: None, reason: "why".into(), readings };
+        for id in 1..=5 {
+            store.keep(record(id, 0, false)).and_then(|()| store.record(event.clone())).unwrap();
+        }
+        store.expire().unwrap();
+
+        let events = store.events(&EventQuery::default()).unwrap().events;
+        assert_eq!((all(dir.path()).len(), events.len()), (2, 3));
     }
 
     #[test]

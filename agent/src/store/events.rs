@@ -23,9 +23,6 @@ pub(super) const SCHEMA: &str = "
     ) STRICT;
     CREATE INDEX events_by_victim ON events (readings ->> 'pid') WHERE kind = 'oom_kill'";
 
-/// How many of the latest events are kept.
-const KEPT: i64 = 100_000;
-
 /// How many events are read at once, and about how many bytes of their readings: a kill's are long.
 const PAGE: usize = 1000;
 const PAGE_BYTES: i64 = 4 << 20;
@@ -52,6 +49,8 @@ pub struct EventQuery {
     #[serde(rename = "kind")]
     pub kinds: Vec<EventKind>,
     pub after: Option<u64>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -92,7 +91,8 @@ impl Store {
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
             params![at, self.boot_id, kind, cgroup, reason, Json(readings)],
         )?;
-        self.execute("DELETE FROM events WHERE sequence <= last_insert_rowid() - ?", [KEPT])
+        let kept = self.retention()?.events;
+        self.execute("DELETE FROM events WHERE sequence <= last_insert_rowid() - ?", [kept])
     }
 
     /// Stores the event of an OOM kill, unless another agent that saw it has. Call it within
@@ -132,6 +132,7 @@ impl Store {
                     SELECT sequence, octet_length(readings) AS bytes FROM events
                     WHERE sequence > :after AND sequence <= :last AND {IN_SUBTREES}
                         AND (:kinds = '[]' OR kind IN (SELECT value FROM json_each(:kinds)))
+                        AND ifnull(unixepoch(at, 'subsec') BETWEEN :since AND :until, TRUE)
                     ORDER BY sequence LIMIT {PAGE}
                 )
              ) USING (sequence) WHERE so_far - bytes < {PAGE_BYTES} ORDER BY sequence"
@@ -141,6 +142,8 @@ impl Store {
             ":last": last,
             ":cgroups": Json(&query.cgroups),
             ":kinds": Json(&query.kinds),
+            ":since": query.since.unwrap_or(Timestamp::MIN).as_duration().as_secs_f64(),
+            ":until": query.until.unwrap_or(Timestamp::MAX).as_duration().as_secs_f64(),
         };
         let mut bytes = 0;
         let rows = self.query(&sql, values, |row| {
@@ -181,6 +184,23 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_period_selects_events_whatever_the_order_of_their_times() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path(), "boot").unwrap();
+        let at = |millis| Timestamp::from_millisecond(millis).unwrap();
+        let event =
+            Event { kind: EventKind::Gap, cgroup: None, reason: "".into(), readings: json!({}) };
+        for millis in [5_500, 5_000, 9_000, 7_000] {
+            store.record_at(event.clone(), at(millis)).unwrap();
+        }
+
+        let query = EventQuery { since: Some(at(5_250)), until: Some(at(7_000)), ..<_>::default() };
+
+        let found = store.events(&query).unwrap().events;
+        assert_eq!(Vec::from_iter(found.iter().map(|it| it.sequence)), [1, 4]);
+    }
 
     #[test]
     fn long_events_come_in_shorter_pages_and_none_is_lost() {

@@ -9,10 +9,12 @@ mod events;
 mod flags;
 #[cfg(test)]
 mod golden;
+mod history;
 mod jobs;
 mod lock;
 mod recording;
 mod records;
+mod retention;
 mod rows;
 mod workloads;
 
@@ -33,9 +35,10 @@ pub use self::archive::{Archive, Unreadable};
 pub use self::checkpoints::Checkpoint;
 pub use self::containers::Containers;
 pub use self::events::{EventPage, EventQuery, StoredEvent};
+pub use self::history::{History, HistoryQuery, Sort};
 pub use self::lock::Lock;
 pub use self::recording::{Detail, Kill, Recording};
-pub use self::records::{History, HistoryQuery, Sort};
+pub use self::retention::Retention;
 
 /// The state folder unless another is named.
 pub const DEFAULT_DIR: &str = "/var/lib/cgwarden";
@@ -61,7 +64,7 @@ const MIGRATIONS: [&[&str]; 3] = [
         records::SCHEMA,
     ],
     &[workloads::SCHEMA],
-    &[recording::SCHEMA, jobs::SCHEMA],
+    &[recording::SCHEMA, jobs::SCHEMA, retention::SCHEMA],
 ];
 
 #[derive(Debug, thiserror::Error)]

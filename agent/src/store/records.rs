@@ -2,12 +2,10 @@
 
 use cgwarden_common::model::{CgroupPath, Identity, Record};
 use jiff::Timestamp;
+use rusqlite::params;
 use rusqlite::types::FromSql;
-use rusqlite::{named_params, params};
-use serde::{Deserialize, Serialize};
 
-use super::archive::Unreadable;
-use super::{IN_SUBTREES, Json, Store, StoreError, StoredPath, nanoseconds};
+use super::{Json, Store, StoreError, StoredPath, nanoseconds};
 use crate::recording::{Period, time};
 
 /// `record` is the whole of it. The other columns are there to be searched and sorted.
@@ -26,83 +24,6 @@ pub(super) const SCHEMA: &str = "
     ) STRICT;
     CREATE INDEX records_by_end ON records (ended_ns);
     CREATE INDEX records_by_pod ON records (record ->> 'pod_uid') WHERE record ->> 'pod_uid' NOT NULL";
-
-/// How many records are read at once.
-const PAGE: u32 = 1000;
-
-/// How many records are kept. Their age does not count, lest a wrong clock delete them all.
-const KEPT: u32 = 100_000;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Sort {
-    /// The latest to end first
-    #[default]
-    End,
-    /// The most CPU time first
-    Cpu,
-    /// The highest memory peak first
-    Memory,
-    /// The longest-lived first
-    Lifetime,
-}
-
-/// Which records to read. Every condition that is given must hold.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct HistoryQuery {
-    /// Within any of these.
-    #[serde(rename = "cgroup")]
-    pub cgroups: Vec<CgroupPath>,
-    /// With this name, unit, Compose service, `namespace/pod`, pod UID or container id.
-    pub name: Option<String>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    pub oom: bool,
-    pub sort: Sort,
-    pub reverse: bool,
-    pub limit: Option<u32>,
-    /// The `next` of the page before.
-    pub after: Option<Cursor>,
-}
-
-/// A place in an order of records, which stays put while others are stored or expire.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Cursor {
-    key: i64,
-    id: i64,
-}
-
-impl From<Cursor> for String {
-    fn from(Cursor { key, id }: Cursor) -> Self {
-        format!("{key}_{id}")
-    }
-}
-
-impl TryFrom<String> for Cursor {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let parse =
-            |(key, id): (&str, &str)| Some(Self { key: key.parse().ok()?, id: id.parse().ok()? });
-        text.split_once('_').and_then(parse).ok_or("`after` must be the `next` of an earlier page")
-    }
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct History {
-    pub records: Vec<Record>,
-    /// How many there are without the limit. Only the first page counts them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub matching: Option<u32>,
-    /// The `after` with which to ask for the rest, if there is any.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub next: Option<Cursor>,
-    /// The rows of this page that are left out of `records`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unreadable: Vec<Unreadable>,
-}
 
 impl Store {
     /// Stores a record in place of its cgroup's checkpoint. Several agents may have seen the same
@@ -194,7 +115,8 @@ impl Store {
     /// Drops the earliest records, if there are too many.
     pub fn expire(&self) -> Result<(), StoreError> {
         self.execute("DELETE FROM jobs WHERE boot_id != ?", [&self.boot_id])?;
-        self.execute("DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?", [KEPT])
+        let kept = self.retention()?.records;
+        self.execute("DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?", [kept])
     }
 
     pub fn latest_end(&self) -> Result<Option<Timestamp>, StoreError> {
@@ -232,64 +154,5 @@ impl Store {
         );
         let times = [period.from, period.to].map(|it| nanoseconds(time(it)));
         self.query(&sql, times, |row| Ok(row.get(0).map(&mut each).is_ok())).map(drop)
-    }
-
-    pub fn history(&self, query: &HistoryQuery) -> Result<History, StoreError> {
-        // A record that lacks the key comes last, whichever way they are sorted.
-        let (direction, beyond, first, last) = match query.reverse {
-            true => ("ASC", ">", i64::MIN, i64::MAX),
-            false => ("DESC", "<", i64::MAX, i64::MIN),
-        };
-        let key = match query.sort {
-            Sort::End => "ended_ns".to_owned(),
-            Sort::Cpu => format!("ifnull(cpu_usage_ns, {last})"),
-            Sort::Memory => format!("ifnull(memory_peak_bytes, {last})"),
-            Sort::Lifetime => format!("ifnull(ended_ns - started_ns, {last})"),
-        };
-        // A row that is no JSON cannot be searched. It may match, and so it is reported.
-        let matches = format!(
-            "FROM records WHERE ({key}, id) {beyond} (:key, :id) AND {IN_SUBTREES}
-                AND ended_ns BETWEEN :since AND :until
-                AND (NOT :oom OR NOT json_valid(record)
-                    OR record ->> 'oom_kills' OR record -> 'oom_victims' != '[]')
-                AND (:name ISNULL OR NOT json_valid(record) OR :name COLLATE NOCASE IN (
-                    record ->> 'name', record ->> 'unit',
-                    record ->> 'namespace' || '/' || (record ->> 'pod'),
-                    record ->> 'compose_service',
-                    record ->> 'compose_project' || '/' || (record ->> 'compose_service'),
-                    record ->> 'runtime' || '/' || (record ->> 'container_name'),
-                    record ->> 'runtime' || '/' || substr(record ->> 'container_id', 1, 12),
-                    record ->> 'pod_uid',
-                    substr(record ->> 'container_id', 1, max(4, length(:name))))
-                    OR (:name || '.service') COLLATE NOCASE = record ->> 'unit')"
-        );
-        let after = query.after.unwrap_or(Cursor { key: first, id: first });
-        let values = named_params! {
-            ":key": after.key,
-            ":id": after.id,
-            ":cgroups": Json(&query.cgroups),
-            ":since": nanoseconds(query.since.unwrap_or(Timestamp::MIN)),
-            ":until": nanoseconds(query.until.unwrap_or(Timestamp::MAX)),
-            ":oom": query.oom,
-            ":name": query.name,
-        };
-
-        // One more than the page holds tells whether another follows.
-        let size = query.limit.unwrap_or(PAGE).clamp(1, PAGE) as usize;
-        let order = format!("ORDER BY key {direction}, id {direction}");
-        let sql = format!(
-            "WITH chosen AS (SELECT id, {key} AS key {matches} {order} LIMIT {size} + 1)
-             SELECT key, id, record FROM chosen JOIN records USING (id) {order}"
-        );
-        let rows = self.query(&sql, values, |row| {
-            let record = row.get::<_, Json<_>>("record").map(|record| record.0);
-            Ok((Cursor { key: row.get("key")?, id: row.get("id")? }, record))
-        })?;
-        let next = rows.get(size).map(|_| rows[size - 1].0);
-        let count = || self.query(&format!("SELECT count(*) {matches}"), values, |row| row.get(0));
-        let matching = if query.after.is_none() { count()?.pop() } else { None };
-        let rows = rows.into_iter().take(size).map(|(cursor, record)| (cursor.id, record));
-        let (records, unreadable) = Unreadable::split("records", rows);
-        Ok(History { records, matching, next, unreadable })
     }
 }

@@ -214,7 +214,7 @@ impl Feed {
             (View::Ended, _) => {
                 let (cgroups, limit) = (self.roots.clone(), Some(RECORDS as u32));
                 let query = HistoryQuery { cgroups, limit, ..HistoryQuery::default() };
-                Some(Update::Records(self.client.history(&query).await?.records))
+                Some(Update::Records(self.client.records(&query).await?))
             }
             _ => None,
         })

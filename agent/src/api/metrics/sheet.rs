@@ -1,5 +1,6 @@
 //! Writes families of series, with amounts in Prometheus's base units.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use cgwarden_common::model::{self, Bytes, Millicores, Nanos, Unit};
@@ -30,8 +31,24 @@ pub struct Labels<'a, const N: usize>(pub [(&'static str, &'a str); N]);
 impl<const N: usize> EncodeLabelSet for Labels<'_, N> {
     fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
         let mut labels = self.0.iter().filter(|(_, value)| !value.is_empty());
-        labels.try_for_each(|label| label.encode(encoder.encode_label()))
+        labels.try_for_each(|&(name, value)| {
+            (name, &*without_controls(value)).encode(encoder.encode_label())
+        })
     }
+}
+
+/// The format can escape only a newline. So each byte of another control character becomes a newline
+/// and two hex digits, as a byte of a path does that is not UTF-8.
+fn without_controls(value: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() && c != '\n';
+    if !value.contains(is_unsafe) {
+        return value.into();
+    }
+    let spell = |c: char| match is_unsafe(c) {
+        true => c.to_string().bytes().map(|byte| format!("\n{byte:02x}")).collect(),
+        false => c.to_string(),
+    };
+    value.chars().map(spell).collect::<String>().into()
 }
 
 impl Sheet<'_> {

@@ -160,10 +160,11 @@ fn odd_paths_stay_text_and_stay_apart() {
         cgroup: CgroupPath::root().child(OsStr::from_bytes(name)),
         ..cgroup("/", 1)
     };
-    let text = text(vec![at(b"\"} 9"), at(br"\xff"), at(b"\xff")], Metrics::default());
+    let cgroups = vec![at(b"\"} 9"), at(br"\xff"), at(b"\xff"), at(b"\x1b\r\x07\xc2\x9b")];
+    let text = text(cgroups, Metrics::default());
     assert_eq!(
         series(&text, "cgwarden_memory_usage_bytes"),
-        [r#"/\"} 9"#, r"/\\xff", r"/\nff"]
+        [r#"/\"} 9"#, r"/\\xff", r"/\nff", r"/\n1b\n0d\n07\nc2\n9b"]
             .map(|path| format!("cgwarden_memory_usage_bytes{{cgroup=\"{path}\"}} 1"))
     );
 }

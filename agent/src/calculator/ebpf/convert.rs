@@ -89,7 +89,7 @@ pub fn notice(event: &Event, at: Timestamp, tree: &Tree) -> Option<Notice> {
         Event::Reclaim(reclaim) => {
             let (cgroup, usage) = (tree.listed_under(reclaim.key)?, pages(reclaim.usage_pages));
             // A cgroup whose cache fills its limit reclaims all day, which is no event.
-            tracing::debug!(%cgroup, "the kernel is reclaiming at {usage}");
+            tracing::debug!(cgroup = cgroup.to_string(), "the kernel is reclaiming at {usage}");
             None
         }
         Event::Victim(victim) => Some(Notice::OomKill(Box::new(OomKill {

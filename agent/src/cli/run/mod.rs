@@ -62,10 +62,10 @@ pub struct Args {
     #[command(flatten)]
     measuring: Measuring,
     /// Move the limits as needed, up to these ceilings, as in cpu=2,memory=4Gi or memory=4x
-    #[arg(long, value_name = "AMOUNTS")]
+    #[arg(long, value_name = "AMOUNTS", value_parser = values::amounts::<Bound>)]
     autoscale: Option<Resources<Bound>>,
     /// The floors for that [default: the first limits]
-    #[arg(long, value_name = "AMOUNTS", requires = "autoscale")]
+    #[arg(long, value_name = "AMOUNTS", requires = "autoscale", value_parser = values::amounts::<Bound>)]
     autoscale_min: Option<Resources<Bound>>,
     /// How long slack must go unused before it is given back [default: 10m]
     #[arg(long, value_name = "TIME", requires = "autoscale", value_parser = values::duration)]

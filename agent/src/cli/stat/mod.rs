@@ -3,6 +3,7 @@
 mod processes;
 mod table;
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -26,6 +27,7 @@ use crate::words;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cgwarden stat /system.slice
+  cgwarden stat --sort memory
   cgwarden stat --json --interval 5s --count 0
   cgwarden stat --pid 4242 --pss --dump")]
 pub struct Args {
@@ -43,6 +45,9 @@ pub struct Args {
     /// How many reports to print; 0 goes on until interrupted
     #[arg(long, default_value_t = 1, value_name = "N")]
     count: u64,
+    /// The order
+    #[arg(long, ignore_case = true, value_enum, default_value_t, value_name = "KEY")]
+    sort: Sort,
     /// Add the processes' resident and virtual size
     #[arg(long)]
     r#virtual: bool,
@@ -52,6 +57,32 @@ pub struct Args {
     /// List each cgroup's processes as a tree
     #[arg(long)]
     dump: bool,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Sort {
+    /// As in the tree
+    #[default]
+    Path,
+    /// The busiest first
+    Cpu,
+    /// The most memory first
+    Memory,
+}
+
+impl Sort {
+    /// `samples` in this order, each with its index.
+    fn of(self, samples: &[Sample]) -> Vec<(usize, &Sample)> {
+        let mut sorted = Vec::from_iter(samples.iter().enumerate());
+        sorted.sort_by_key(|(_, Sample { readings, .. })| {
+            Reverse(match self {
+                Self::Path => None,
+                Self::Cpu => readings.cpu.and_then(|it| it.rate).map(|it| it.0),
+                Self::Memory => readings.memory.map(|it| it.usage.0),
+            })
+        });
+        sorted
+    }
 }
 
 enum Target {
@@ -83,15 +114,16 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         let mut snapshot = target.measure().await?;
         snapshot.rate_since(&earlier);
         let dumps = add_processes(&mut snapshot, &target, &args);
+        let sorted = args.sort.of(&snapshot.cgroups);
         if globals.json {
             let (at, pid) = (snapshot.taken_at, args.pid);
             let line = |(index, sample)| Line { at, pid, sample, process_tree: dumps.get(index) };
-            output::json_lines(snapshot.cgroups.iter().enumerate().map(line))?;
+            output::json_lines(sorted.into_iter().map(line))?;
         } else {
             if report > 0 {
                 output::line("")?;
             }
-            table::print(&snapshot.cgroups)?;
+            table::print(sorted.into_iter().map(|(_, sample)| sample))?;
             for (sample, rows) in
                 snapshot.cgroups.iter().zip(&dumps).filter(|(_, rows)| !rows.is_empty())
             {

@@ -9,13 +9,13 @@ use crate::cli::output::Column::{Number, Text};
 use crate::cli::output::{self, cell};
 use crate::words;
 
-pub fn print(samples: &[Sample]) -> io::Result<()> {
+pub fn print<'a>(samples: impl Iterator<Item = &'a Sample> + Clone) -> io::Result<()> {
     let fields = Field::columns(|field| field.stat);
     let mut columns = vec![Text("CGROUP"), Text("NAME")];
     columns.extend(fields.iter().map(|(heading, _)| Number(heading)));
     columns.push(Text("SOURCE"));
-    let labels = Labels::of(samples);
-    let rows = samples.iter().map(|sample| {
+    let labels = Labels::of(samples.clone());
+    let rows = samples.map(|sample| {
         let mut row = Vec::from(labels.cells(&sample.cgroup, output::name(sample)));
         row.extend(fields.iter().map(|(_, field)| cell(field.get(&sample.readings))));
         row.push(cell(words::sources(&sample.readings)));

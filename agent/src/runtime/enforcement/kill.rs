@@ -44,7 +44,10 @@ pub fn signal(
         }
         Signal::Kill if members.is_empty() => {}
         Signal::Kill => {
-            tracing::info!(cgroup = %victim.path, "its grace is over, so it gets SIGKILL");
+            tracing::info!(
+                cgroup = victim.path.to_string(),
+                "its grace is over, so it gets SIGKILL"
+            );
             all.kill(&victim.path)?;
         }
     }

@@ -23,8 +23,9 @@ use self::writer::{RecordWriter, WRITE_INTERVAL};
 use super::store_writer::LazyStore;
 use super::{AgentError, ControlHandle, Notices, Observer, Setup};
 use crate::calculator::Births;
+use crate::control::Role;
 use crate::event::{Event, EventKind};
-use crate::store::{Checkpoint, Store};
+use crate::store::{Checkpoint, Retention, Store};
 
 /// Longer than any calculator waits for the last microseconds of a removed cgroup.
 const SETTLING: Duration = Duration::from_millis(150);
@@ -38,6 +39,8 @@ pub struct Recorder {
     notices: Notices,
     state: State,
     blocks: BlockWriter,
+    /// As the store has it.
+    retention: Option<Retention>,
 }
 
 enum State {
@@ -87,6 +90,7 @@ impl Recorder {
             notices,
             state,
             blocks: <_>::default(),
+            retention: None,
         };
         // The first pass's notices come with the second, and complete what ended between two daemons.
         _ = observer.fresh().await;
@@ -158,6 +162,14 @@ impl Recorder {
         if let State::Recording(writer) = &mut self.state
             && let Ok(store) = store.get()
         {
+            // A store that fails is reported by the write that follows.
+            let wanted = self.setup.config.borrow().retention;
+            if self.retention != Some(wanted)
+                && self.setup.role != Role::DryRunDaemon
+                && store.atomically(|| store.set_retention(wanted)).is_ok()
+            {
+                self.retention = Some(wanted);
+            }
             writer.write(store, snapshot, &mut self.notices, is_last);
             if writer.backlog.waiting.is_empty() {
                 self.observer.note_stored(snapshot);

@@ -76,7 +76,7 @@ pub fn footer(frame: &mut Frame, area: Rect, app: &mut App) {
     let place = Line::from(place + if is_cut { " latest" } else { "" }).dim();
     let mut line = Line::default();
     if app.mode == Mode::Filtering || !app.filter.is_empty() {
-        let filter = marks::shorten(&marks::text(&app.filter.0), usize::from(area.width / 2));
+        let filter = words::shorten(&marks::text(&app.filter.0), usize::from(area.width / 2));
         line.push_span(format!(" /{filter}").yellow().bold());
     }
     if app.mode == Mode::Filtering {

@@ -55,7 +55,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
         Column::number("LIMIT", 6, Fair, |it| reading(memory_limit(readings(it)).map(Bytes))),
         Column::number("OOM", 3, High, |it| casualties(Memory::OOM_KILLS.amount(readings(it)))),
         Column::text("NOTE", note_width, Show, |it| {
-            marks::shorten(&words::end_note(of(it)).unwrap_or_default(), note_width).yellow().into()
+            words::shorten(&words::end_note(of(it)).unwrap_or_default(), note_width).yellow().into()
         }),
     ];
     let name = |index: &usize| {

@@ -95,23 +95,6 @@ impl Ink {
     }
 }
 
-/// Cuts the middle out of text that is too wide: names tend to differ at their ends.
-pub fn shorten(text: &str, width: usize) -> String {
-    if Span::raw(text).width() <= width {
-        return text.to_owned();
-    }
-    let fitting = |chars: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
-        let fits = |c: &char| {
-            let left = room.checked_sub(Span::raw(c.to_string()).width());
-            left.inspect(|left| room = *left).is_some()
-        };
-        chars.take_while(fits).collect()
-    };
-    let head = fitting(&mut text.chars(), width / 2);
-    let tail = fitting(&mut text.chars().rev(), width.saturating_sub(width / 2 + 1));
-    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
-}
-
 /// The time of day, or the date if it is not today.
 pub fn moment(at: Timestamp, now: Option<Timestamp>, zone: &TimeZone) -> String {
     let at = zone.to_datetime(at);
@@ -121,7 +104,7 @@ pub fn moment(at: Timestamp, now: Option<Timestamp>, zone: &TimeZone) -> String 
 
 /// A rule with a title, above a pane.
 pub fn pane(title: &str, width: u16) -> Block<'static> {
-    let title = format!(" {} ", shorten(title, usize::from(width).saturating_sub(4)));
+    let title = format!(" {} ", words::shorten(title, usize::from(width).saturating_sub(4)));
     let title = Line::from(vec!["─".into(), title.bold().not_dim()]);
     Block::new().borders(Borders::TOP).border_style(Style::new().dim()).title(title)
 }

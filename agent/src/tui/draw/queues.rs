@@ -45,7 +45,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
     columns.extend(amounts(queues, ("MEM", 6), &Resource::Memory, bar_width));
     columns.push(Column::number("DOMINANT", 14, Show, |&it: &usize| {
         let QueueReport { dominant_resource, dominant_share: share, .. } = &queues[it];
-        let resource = dominant_resource.as_ref().map(|it| marks::shorten(&it.to_string(), 9));
+        let resource = dominant_resource.as_ref().map(|it| words::shorten(&it.to_string(), 9));
         reading(resource.map(|resource| format!("{:.0}% {resource}", 100.0 * share)))
     }));
     columns.push(Column::number("WAIT", 4, Vital, |&it: &usize| match queues[it].pending {

@@ -6,8 +6,8 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Row, Table, Wrap};
 
-use super::marks;
 use crate::tui::app::List;
+use crate::words;
 
 /// How readily a column is left out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +75,7 @@ impl Name {
         // Deep down, the guide gives way to the name.
         let excess = self.guide.chars().count().saturating_sub(room / 2);
         let guide: String = self.guide.chars().skip(excess).collect();
-        let text = Span::from(marks::shorten(&self.text, room - guide.chars().count()));
+        let text = Span::from(words::shorten(&self.text, room - guide.chars().count()));
         let (cursor, text) = if is_selected { ("›", text.reversed()) } else { (" ", text) };
         Line::from(vec![cursor.into(), guide.dim(), text, self.remark.dim()])
     }
