@@ -1,6 +1,6 @@
 #!/bin/busybox sh
 # A guest's first process: sets the machine up, then hands over to the supervisor or to systemd.
-# The kernel's command line provides CGWARDEN_GUEST_LAYOUT.
+# The kernel's command line provides CGWARDEN_GUEST_LAYOUT and CGWARDEN_GUEST_PORT.
 set -eu
 /bin/busybox --install -s /bin
 export PATH=/bin HOME=/root
@@ -23,6 +23,10 @@ printf '%s\n' root:x:0:0::/root:/bin/sh user:x:1000:1000::/tmp:/bin/sh >/etc/pas
 printf '%s\n' root:x:0: user:x:1000: >/etc/group
 echo '127.0.0.1 localhost guest' >/etc/hosts
 
+for module in /modules/*.ko; do
+    # One may be for a feature that this CPU lacks.
+    [ ! -f "$module" ] || insmod "$module" || true
+done
 # The disk is probed in the background.
 timeout 60 sh -c 'until [ -b /dev/nvme0n1 ]; do sleep 0.05; done'
 mount -t ext4 -o noinit_itable /dev/nvme0n1 /data
@@ -67,4 +71,4 @@ hybrid)
 esac
 
 cd /
-exec supervisor /jobs /dev/ttyS1
+exec supervisor /jobs "/dev/$CGWARDEN_GUEST_PORT"

@@ -11,6 +11,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use crate::architecture::Architecture::Amd64;
 use crate::guest::{KERNEL_OPTIONS, Tools};
 use crate::image::Image;
 use crate::setup::KUBERNETES;
@@ -32,7 +33,7 @@ pub struct Running {
 impl Cluster {
     /// Starts the control plane. The node will have the cgroup `driver`, once a test asks for it.
     pub fn start(release: &str, driver: &str) -> Result<(Self, Running)> {
-        let (tools, disk) = (Tools::get()?, setup::node_disk(release)?);
+        let (tools, disk) = (Tools::get(Amd64)?, setup::node_disk(release)?);
         setup::require("curl", &["curl"])?;
         setup::require("ip", &["iproute2"])?;
         setup::require("openssl", &["openssl"])?;
@@ -51,7 +52,7 @@ impl Cluster {
             .args(["-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci"])
             .args(["-kernel", "disk/vmlinuz", "-append"])
             .arg(format!(
-                "{KERNEL_OPTIONS} root=/dev/nvme0n1 rootwait rw init=/usr/lib/systemd/systemd \
+                "{KERNEL_OPTIONS} console=ttyS0 root=/dev/nvme0n1 rootwait rw init=/usr/lib/systemd/systemd \
                  systemd.unit=node.service"
             ));
         let script = as_root(&[&search_path(release, None)?], "unshare")
@@ -77,8 +78,8 @@ impl Cluster {
 
     /// Leaves the images and programs where the node will fetch them.
     pub fn offer_images(&self, binaries: &Binaries) -> Result<()> {
-        let agent = Image::agent(binaries.get("cgwarden")?)?;
-        let workload = Image::workload(binaries.get("workload")?, &Tools::get()?.busybox)?;
+        let agent = Image::agent(&[(Amd64, binaries.get("cgwarden")?)])?;
+        let workload = Image::workload(binaries.get("workload")?, &Tools::get(Amd64)?.busybox)?;
         let scheduler =
             Image::scheduler(&setup::kubernetes_programs(KUBERNETES)?.join("kube-scheduler"))?;
         for name in ["cgwarden", "workload"] {

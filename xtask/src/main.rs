@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, runs and tests cgwarden, and installs whatever that takes.
 
+mod architecture;
 mod cluster;
 mod dist;
 mod ebpf;
@@ -33,7 +34,7 @@ enum Task {
     Soak(test::Soak),
     /// Fuzz the parsers
     Fuzz(fuzz::Fuzz),
-    /// Make a static tarball, a Debian package and an image in target/dist
+    /// Make tarballs, Debian packages and an image, for amd64 and arm64, in target/dist
     Dist,
     /// Measure costs and speeds against their targets
     Bench(test::Bench),

@@ -38,6 +38,17 @@ impl RootFs {
         Ok(())
     }
 
+    /// Adds what our programs need on arm64, which `ldd` cannot tell.
+    pub fn add_arm64_libraries(&mut self) -> Result<()> {
+        for name in ["ld-linux-aarch64.so.1", "libc.so.6", "libm.so.6", "libgcc_s.so.1"] {
+            self.add(
+                &format!("/lib/{name}"),
+                read(&Path::new("/usr/aarch64-linux-gnu/lib").join(name))?,
+            );
+        }
+        Ok(())
+    }
+
     /// Writes them as a tar archive, with no owner and no time.
     pub fn write_tar<W: Write>(&self, out: W) -> Result<W> {
         let mut archive = tar::Builder::new(out);
@@ -67,7 +78,7 @@ impl RootFs {
 /// The paths of the shared libraries that `program` needs.
 pub fn libraries(program: &Path) -> Result<Vec<String>> {
     let sh = workspace::shell()?;
-    // ldd fails on a static program, which needs nothing.
+    // ldd fails on a static program, which needs nothing, and on one of another architecture.
     let listing = cmd!(sh, "ldd {program}").ignore_status().ignore_stderr().read()?;
     Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(Into::into).collect())
 }

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::announce;
+use crate::architecture::Architecture;
 use crate::cluster::Cluster;
 use crate::guest::{self, Boot, Ending, Event, Guest, Job};
 use crate::setup::KUBERNETES;
@@ -57,29 +58,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Err(as_root(&[], cgwarden).args(&options.arguments).exec()).context(NOT_STARTED)
 }
 
-/// Accounts this machine and checks the numbers, changing nothing.
+/// Accounts this machine beside a sample workload, and checks the numbers.
 fn observe(cgwarden: &Path) -> Result<()> {
-    let command = |arguments: &str| {
-        announce(format!("cgwarden {arguments}"));
-        let mut command = as_root(&[], cgwarden);
-        command.args(arguments.split(' ')).stdin(Stdio::inherit()).stderr(Stdio::inherit());
-        command
-    };
-    let stat = command("stat --interval 1s --count 1").status().context(NOT_STARTED)?;
-    ensure!(stat.success(), "`cgwarden stat` failed; `cargo xtask run --vm` runs it in a guest");
-
-    let diff = command("diff --duration 3s").output().context(NOT_STARTED)?;
-    let report = String::from_utf8_lossy(&diff.stdout);
-    print!("{report}");
-    match diff.status.code() {
-        Some(0) => {}
-        Some(2) if report.contains("nothing to compare") => {
-            announce(
-                "This machine has nothing to compare; `cargo xtask run --vm` brings workloads",
-            );
-        }
-        _ => bail!("`cgwarden diff` ended with {}", diff.status),
-    }
+    let mut script = as_root(&[], "sh");
+    let status = script.args(["-c", include_str!("first-look.sh"), "sh"]).arg(cgwarden).status();
+    let is_done = status.context(NOT_STARTED)?.success();
+    ensure!(is_done, "that failed; `cargo xtask run --vm` runs it in a guest");
     Ok(())
 }
 
@@ -100,10 +84,15 @@ fn in_guest(options: &Options) -> Result<ExitCode> {
         Some(path) => fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => include_bytes!("../guest/demo.sh").into(),
     };
+    let guest = options.guest.unwrap_or(guest::MAIN);
+    let binaries = match guest.kernel.architecture {
+        Architecture::Amd64 => Binaries::all()?,
+        Architecture::Arm64 => Binaries::for_arm64()?,
+    };
     let boot = Boot {
-        guest: options.guest.unwrap_or(guest::MAIN),
+        guest,
         kernel: options.kernel.as_deref(),
-        binaries: &Binaries::all()?,
+        binaries: &binaries,
         files: &[("/script", &script)],
         jobs: &[Job { command: "sh /script".to_owned(), deadline: SCRIPT_DEADLINE }],
     };

@@ -10,6 +10,7 @@ use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::announce;
+use crate::architecture::Architecture::{self, Amd64, Arm64};
 
 /// The top of the checkout.
 pub fn root() -> Result<PathBuf> {
@@ -66,27 +67,32 @@ pub fn as_root(settings: &[&str], program: impl AsRef<Path>) -> Command {
 pub struct Binaries(HashMap<String, PathBuf>);
 
 impl Binaries {
-    /// Builds `cgwarden` alone.
+    /// Builds `cgwarden` alone, as soon as that can be done.
     pub fn agent() -> Result<Self> {
-        Self::build(&["--package", "cgwarden"])
+        Self::build(Amd64, &["--package=cgwarden", "--profile=quick"])
+    }
+
+    /// Builds what an arm64 guest runs.
+    pub fn for_arm64() -> Result<Self> {
+        Self::build(
+            Arm64,
+            &["--package=cgwarden", "--package=cgwarden-tests", "--bins", "--test=guest"],
+        )
     }
 
     /// Builds `cgwarden`, the rig's programs and the test suites.
     pub fn all() -> Result<Self> {
         // Selecting what `cargo test --workspace` selects lets both share compiled dependencies.
-        Self::build(&[
-            "--workspace",
-            "--bins",
-            "--test=guest",
-            "--test=native",
-            "--test=kubernetes",
-        ])
+        Self::build(
+            Amd64,
+            &["--workspace", "--bins", "--test=guest", "--test=native", "--test=kubernetes"],
+        )
     }
 
-    fn build(selection: &[&str]) -> Result<Self> {
-        announce("Building");
-        let output = Command::from(cargo(&shell()?))
-            .args(["build", "--message-format", "json-render-diagnostics"])
+    fn build(architecture: Architecture, selection: &[&str]) -> Result<Self> {
+        announce(format!("Building for {}", architecture.name()));
+        let output = Command::from(architecture.select(cargo(&shell()?).arg("build"))?)
+            .args(["--message-format", "json-render-diagnostics"])
             .args(selection)
             .stderr(Stdio::inherit())
             .output()

@@ -1,5 +1,5 @@
 image:
-  # Where you have pushed the image of `cargo xtask dist`, or of the Dockerfile.
+  # Where you have pushed the image of `cargo xtask dist`.
   repository: cgwarden
   # Defaults to the chart's appVersion.
   tag: ""

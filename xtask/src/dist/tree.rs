@@ -9,6 +9,7 @@ use flate2::Compression;
 use flate2::read::GzEncoder;
 use xshell::{Shell, cmd};
 
+use crate::architecture::Architecture;
 use crate::workspace;
 
 pub const CONFIG: &str = "deploy/systemd/config.toml";
@@ -26,12 +27,23 @@ const DOCUMENTS: [&str; 8] = [
     "deploy/grafana/dashboard.json",
 ];
 
+/// A build of cgwarden.
+#[derive(Clone, Copy)]
+pub struct Program<'a> {
+    /// What it is for.
+    pub architecture: Architecture,
+    /// The program itself.
+    pub binary: &'a Path,
+    /// One that runs on this machine, and so can write the man pages and completions.
+    pub native: &'a Path,
+}
+
 /// Files by their paths below the prefix.
 pub struct Tree(BTreeMap<String, Vec<u8>>);
 
 impl Tree {
     /// The files around `binary`, for an installation in `prefix`.
-    pub fn of(binary: &Path, prefix: &str) -> Result<Self> {
+    pub fn of(Program { binary, native, .. }: Program, prefix: &str) -> Result<Self> {
         let sh = workspace::shell()?;
         let unit = sh.read_file("deploy/systemd/cgwarden.service")?;
         let unit = unit.replace("/usr/bin/", &format!("{prefix}/bin/"));
@@ -41,8 +53,8 @@ impl Tree {
         ]));
         tree.copy(&sh, DOCUMENTS, "share/doc/cgwarden")?;
         tree.copy(&sh, sh.read_dir("docs")?, "share/doc/cgwarden/docs")?;
-        tree.add_completions(&sh, binary, prefix)?;
-        tree.add_man_pages(&sh, binary)?;
+        tree.add_completions(&sh, native, prefix)?;
+        tree.add_man_pages(&sh, native)?;
         Ok(tree)
     }
 

@@ -10,6 +10,7 @@ use anyhow::Result;
 
 pub use self::qemu::{Boot, KERNEL_OPTIONS};
 pub use self::table::{GUESTS, Guest, MAIN};
+use crate::architecture::Architecture;
 use crate::setup;
 
 /// A shell command for a guest to run. What it leaves behind is cleared before the next.
@@ -39,6 +40,7 @@ pub enum Ending {
 
 /// The host's programs that a guest needs.
 pub struct Tools {
+    architecture: Architecture,
     qemu: PathBuf,
     /// A static busybox.
     pub busybox: PathBuf,
@@ -47,10 +49,11 @@ pub struct Tools {
 
 impl Tools {
     /// Installs those that are missing.
-    pub fn get() -> Result<Self> {
+    pub fn get(architecture: Architecture) -> Result<Self> {
         Ok(Self {
-            qemu: setup::require("qemu-system-x86_64", &["qemu-system-x86"])?,
-            busybox: setup::require("busybox", &["busybox-static"])?,
+            architecture,
+            qemu: setup::qemu(architecture)?,
+            busybox: setup::busybox(architecture)?,
             mkfs: setup::require("mkfs.ext4", &["e2fsprogs"])?,
         })
     }

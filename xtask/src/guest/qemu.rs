@@ -16,6 +16,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use xshell::cmd;
 
 use super::{Ending, Event, Guest, Job, Tools};
+use crate::architecture::Architecture::{Amd64, Arm64};
 use crate::rootfs::RootFs;
 use crate::workspace::{self, Binaries};
 
@@ -24,7 +25,7 @@ const GRACE: Duration = Duration::from_secs(120);
 
 /// An oops panics, and a panic ends QEMU. The timer checks would misfire on a busy host. A program
 /// that loads at the same address each time is translated only once.
-pub const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off \
+pub const KERNEL_OPTIONS: &str = "quiet oops=panic panic=-1 mitigations=off \
     no_timer_check tsc=reliable norandmaps";
 
 const SYSTEMD_ON_V1: &str =
@@ -47,7 +48,7 @@ pub struct Boot<'a> {
 impl Boot<'_> {
     /// Runs the jobs. It fails, with the kernel's console, if the guest does not see them through.
     pub fn run(&self, on_event: impl FnMut(Event)) -> Result<()> {
-        let tools = Tools::get()?;
+        let tools = Tools::get(self.guest.kernel.architecture)?;
         let dir = tempfile::Builder::new().prefix("cgwarden-guest-").tempdir()?;
         let dir = dir.path();
         self.root_file_system(&tools)?.write_cpio(&dir.join("initramfs"))?;
@@ -70,6 +71,15 @@ impl Boot<'_> {
         root.add("/init", include_str!("../../guest/init.sh"));
         if self.guest.root.is_some() {
             root.add("/supervisor.service", include_str!("../../guest/supervisor.service"));
+        }
+        if tools.architecture == Arm64 {
+            root.add_arm64_libraries()?;
+        }
+        if self.kernel.is_none() {
+            for module in self.guest.kernel.modules()? {
+                let name = module.file_name().unwrap_or_default().display();
+                root.add(&format!("/modules/{name}"), fs::read(&module)?);
+            }
         }
         root.add_program("busybox", &tools.busybox)?;
         for name in ["cgwarden", "workload", "supervisor"] {
@@ -103,18 +113,28 @@ impl Boot<'_> {
             None => self.guest.kernel.image()?,
         };
         let disk = self.disk(tools, dir)?;
-        let Guest { layout, root, .. } = self.guest;
+        let Guest { layout, root, options, .. } = self.guest;
         let systemd = if root.is_some() && *layout != "v2" { SYSTEMD_ON_V1 } else { "" };
         let mut qemu = tools.machine(2048);
         qemu.args(["-smp", &format!("2,maxcpus={}", self.guest.possible_cpus)]);
+        // The board for arm64 has one port of its own.
+        let (report, ports): (&[_], _) = match tools.architecture {
+            Amd64 => (&["-serial", "stdio"], "console=ttyS0 CGWARDEN_GUEST_PORT=ttyS1"),
+            Arm64 => (
+                &["-chardev", "stdio,id=report", "-device", "pci-serial,chardev=report"],
+                "console=ttyAMA0 CGWARDEN_GUEST_PORT=ttyS0",
+            ),
+        };
         qemu.current_dir(dir)
-            .args(["-serial", "stdio"])
+            .args(report)
             .args(["-drive", &format!("id=data,file=data,format=raw,if=none,{disk}")])
             .args(["-device", "nvme,drive=data,serial=data"])
             .args(["-initrd", "initramfs", "-kernel"])
             .arg(kernel)
             .arg("-append")
-            .arg(format!("{KERNEL_OPTIONS} {systemd} CGWARDEN_GUEST_LAYOUT={layout}"))
+            .arg(format!(
+                "{KERNEL_OPTIONS} {options} {systemd} {ports} CGWARDEN_GUEST_LAYOUT={layout}"
+            ))
             .stdin(Stdio::null())
             .stdout(Stdio::piped());
         Ok(qemu)
@@ -149,10 +169,14 @@ impl Tools {
     pub fn machine(&self, memory: u32) -> Command {
         // With a thread for each CPU, an emulated kernel dies when it patches its own text. On a
         // later model it copies memory with `rep movsb`, which is emulated a byte at a time.
-        let (accelerator, model) =
-            if has_kvm() { ("kvm", "max") } else { ("tcg,thread=single", "Westmere,+rdrand") };
+        let (board, accelerator, model) = match self.architecture {
+            Amd64 if has_kvm() => ("pc", "kvm", "max"),
+            Amd64 => ("pc", "tcg,thread=single", "Westmere,+rdrand"),
+            Arm64 => ("virt", "tcg,thread=single", "neoverse-n1"),
+        };
         let mut qemu = Command::new(&self.qemu);
-        qemu.args(["-accel", accelerator, "-cpu", model, "-smp", "2", "-m", &memory.to_string()])
+        qemu.args(["-machine", board, "-accel", accelerator, "-cpu", model])
+            .args(["-smp", "2", "-m", &memory.to_string()])
             .args(["-nodefaults", "-display", "none", "-no-reboot", "-serial", "file:console"]);
         qemu
     }

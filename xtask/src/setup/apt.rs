@@ -1,10 +1,11 @@
 //! Programs and files that come from the system's packages.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use xshell::cmd;
 
 use super::cache;
 use crate::{announce, workspace};
@@ -43,9 +44,28 @@ fn install(packages: &[&str]) -> Result<()> {
     update()?;
     let _lock = cache::lock("apt")?;
     announce(format!("Installing {}", packages.join(", ")));
-    let install = ["install", "--yes", "--no-install-recommends"];
+    let install = ["install", "--yes", "--no-install-recommends", "--no-remove"];
     let status = apt_get().args(install).args(packages).status()?;
     ensure!(status.success(), "apt-get failed ({status})");
+    Ok(())
+}
+
+/// Unpacks `package` into `prefix`, with those that it needs and this machine lacks.
+pub fn unpack(package: &str, prefix: &Path) -> Result<()> {
+    ensure!(find("apt-get")?.is_some(), "this machine has no apt-get");
+    update()?;
+    announce(format!("Downloading {package}"));
+    let (sh, downloads) = (workspace::shell()?, tempfile::tempdir()?);
+    let downloads = downloads.path();
+    sh.create_dir(downloads.join("partial"))?;
+    cmd!(sh, "apt-get -qq install --download-only --reinstall --no-install-recommends {package}")
+        .args(["-oDebug::NoLocking=1", "-oAPT::Sandbox::User=root"])
+        .arg(format!("-oDir::Cache::archives={}", downloads.display()))
+        .quiet()
+        .run()?;
+    for deb in sh.read_dir(downloads)?.iter().filter(|it| it.is_file()) {
+        cmd!(sh, "dpkg-deb --extract {deb} {prefix}").quiet().run()?;
+    }
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
 use super::{apt, cache};
+use crate::architecture::Architecture;
 use crate::{announce, workspace};
 
 pub const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
@@ -21,10 +22,10 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn of(suites: &[&str]) -> Result<Self> {
+    pub fn of(suites: &[&str], architecture: Architecture) -> Result<Self> {
         let (sh, scratch) = (workspace::shell()?, tempfile::tempdir()?);
         sh.change_dir(scratch.path());
-        Ok(Self { options: private_apt(&sh, suites)?, sh, scratch })
+        Ok(Self { options: private_apt(&sh, suites, architecture.name())?, sh, scratch })
     }
 
     /// The first dependency of `package` whose name starts with `prefix`.
@@ -47,18 +48,19 @@ impl Archive {
 
 /// The folder with the programs of `package`, which is downloaded once. Installing it would start a
 /// service.
-pub fn programs(package: &str, suite: &str) -> Result<PathBuf> {
+pub fn programs(package: &str, suite: &str, architecture: Architecture) -> Result<PathBuf> {
     let download = |destination: &Path| {
         announce(format!("Downloading {package}"));
-        let archive = Archive::of(&[suite])?;
+        let archive = Archive::of(&[suite], architecture)?;
         let root = archive.unpack(package)?;
         Ok(cmd!(archive.sh, "mv {root}/usr/bin {destination}").quiet().run()?)
     };
-    cache::entry(package, download).with_context(|| format!("cannot download {package}"))
+    cache::entry(&format!("{package}-{}", architecture.name()), download)
+        .with_context(|| format!("cannot download {package}"))
 }
 
 /// Fetches the lists of `suites` into the shell's folder, and returns the options that select them.
-fn private_apt(sh: &Shell, suites: &[&str]) -> Result<Vec<String>> {
+fn private_apt(sh: &Shell, suites: &[&str], architecture: &str) -> Result<Vec<String>> {
     ensure!(apt::find("apt-get")?.is_some(), "this machine has no apt-get");
     apt::require(KEYRING, &["debian-archive-keyring"])?;
     let mut sources = String::new();
@@ -68,7 +70,7 @@ fn private_apt(sh: &Shell, suites: &[&str]) -> Result<Vec<String>> {
         } else {
             mirror(sh, "Debian", "CGWARDEN_DEBIAN_MIRROR")?
         };
-        let options = format!("arch=amd64 target=Packages signed-by={KEYRING}");
+        let options = format!("arch={architecture} target=Packages signed-by={KEYRING}");
         sources += &format!("deb [{options}] {mirror} {suite} main\n");
     }
     sh.write_file("sources.list", sources)?;
@@ -85,7 +87,7 @@ fn private_apt(sh: &Shell, suites: &[&str]) -> Result<Vec<String>> {
         format!("Dir::State::lists={dir}/lists"),
         format!("Dir::State::status={dir}/status"),
         format!("Dir::Cache={dir}"),
-        "APT::Architecture=amd64".to_owned(),
+        format!("APT::Architecture={architecture}"),
         "APT::Sandbox::User=root".to_owned(),
         "Acquire::Retries=3".to_owned(),
     ];

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use xshell::cmd;
 
 use super::{apt, cache, cargo, debian};
+use crate::architecture::Architecture::Amd64;
 use crate::{announce, workspace};
 
 const BELOW: &str = "0.9.0";
@@ -13,7 +14,7 @@ const PYSPARK: &str = "3.5.3";
 
 /// Bullseye is the last Debian release that packages it.
 pub fn cadvisor() -> Result<PathBuf> {
-    Ok(debian::programs("cadvisor", "bullseye")?.join("cadvisor"))
+    Ok(debian::programs("cadvisor", "bullseye", Amd64)?.join("cadvisor"))
 }
 
 pub fn below() -> Result<PathBuf> {

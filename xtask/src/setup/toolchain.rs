@@ -1,4 +1,4 @@
-//! What stable Rust lacks for the BPF target: the sources of `core`, and a linker.
+//! What stable Rust lacks for other targets: for BPF, the sources of `core` and a linker.
 
 use std::path::{Path, PathBuf};
 
@@ -23,6 +23,16 @@ fn rustc_says(key: &str) -> Result<String> {
 fn rustc_sysroot() -> Result<PathBuf> {
     let sh = workspace::shell()?;
     Ok(cmd!(sh, "rustc --print sysroot").read()?.into())
+}
+
+/// Installs the standard library for `target`, if it is missing.
+pub fn standard_library(target: &str) -> Result<()> {
+    if !rustc_sysroot()?.join("lib/rustlib").join(target).exists() {
+        announce(format!("Installing the standard library for {target}"));
+        let sh = workspace::shell()?;
+        cmd!(sh, "rustup target add {target}").quiet().run()?;
+    }
+    Ok(())
 }
 
 /// The standard library's sources, at the compiler's version.

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::{BENCH, Options, Tally, checks, guests, native};
+use crate::architecture::Architecture::Amd64;
 use crate::workspace::Binaries;
 use crate::{dist, guest};
 
@@ -42,7 +43,7 @@ impl Bench {
         if of_the_binary > 0 {
             binaries.replace_agent(match self.binary {
                 Some(binary) => path::absolute(binary)?,
-                None => dist::static_binary()?,
+                None => dist::static_binary(Amd64)?,
             })?;
         }
 

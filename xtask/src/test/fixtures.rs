@@ -5,6 +5,7 @@ use std::path::{self, PathBuf};
 use anyhow::Result;
 
 use super::Options;
+use crate::architecture::Architecture::Amd64;
 use crate::setup::{self, peers};
 use crate::workspace::{self, Binaries};
 use crate::{dist, rootfs};
@@ -48,10 +49,14 @@ pub fn for_guest(
     if need_release(tests) {
         files.push(("/released/cgwarden".to_owned(), setup::release()?));
     }
-    if any_in("package", tests) {
+    if any_in("package", tests) || any_in("walkthrough", tests) {
         let deb = match &options.deb {
             Some(named) => path::absolute(named)?,
-            None => dist::deb(binaries.get("cgwarden")?, "none", scratch.path())?,
+            None => {
+                let binary = binaries.get("cgwarden")?;
+                let program = dist::Program { architecture: Amd64, binary, native: binary };
+                dist::deb(program, "none", scratch.path())?
+            }
         };
         files.push(("/cgwarden.deb".to_owned(), deb));
     }

@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow};
 use super::plan::Share;
 use super::{ONE_TEST, Options, Tally, fixtures};
 use crate::announce;
+use crate::architecture::Architecture::Arm64;
 use crate::guest::{Boot, Ending, Event, Job, Tools};
 use crate::workspace::Binaries;
 
@@ -20,12 +21,15 @@ pub fn run(
     tally: &Tally,
     beside: impl FnOnce(),
 ) -> Result<()> {
-    if !shares.is_empty() {
-        Tools::get()?;
+    for (guest, _) in shares {
+        Tools::get(guest.kernel.architecture)?;
     }
+    let is_arm64 = |(guest, _): &Share| guest.kernel.architecture == Arm64;
+    let for_arm64 = shares.iter().any(is_arm64).then(Binaries::for_arm64).transpose()?;
     let next = AtomicUsize::new(0);
     let lane = || {
         while let Some(share) = shares.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let binaries = for_arm64.as_ref().filter(|_| is_arm64(share)).unwrap_or(binaries);
             run_share(share, binaries, options, tally);
         }
     };

@@ -10,16 +10,17 @@ mod tally;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::Result;
 
 pub use self::bench::Bench;
 use self::plan::{Place, Plan};
 use self::tally::Tally;
-use crate::setup;
+use crate::architecture::Architecture::Amd64;
 use crate::workspace::Binaries;
+use crate::{dist, setup};
 
 /// The name of the modules that hold benchmarks, which are not tests. Each suite has one, and a
 /// simulation has its own beside the policy that it runs.
@@ -51,6 +52,9 @@ pub struct Options {
     filters: Vec<String>,
     #[arg(skip)]
     soak: Option<Soak>,
+    /// A cgwarden to test in place of the one that is built for it.
+    #[arg(skip)]
+    binary: Option<PathBuf>,
 }
 
 /// How to soak.
@@ -108,27 +112,36 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(tally.close())
 }
 
-/// Runs the soak test for longer than usual.
+/// Runs the soak tests for longer than usual, on a release build.
 pub fn soak(soak: Soak) -> Result<ExitCode> {
-    let (places, filters) = (vec![Place::Guest(crate::guest::MAIN)], vec!["soak::".to_owned()]);
+    let guests = ["6.12", "engines"].map(Place::named);
     run(&Options {
         full: true,
         nocapture: true,
-        places,
-        filters,
+        places: guests.into_iter().collect::<Result<_, _>>().map_err(anyhow::Error::msg)?,
+        filters: vec!["soak::".to_owned()],
+        binary: Some(dist::static_binary(Amd64)?),
         soak: Some(soak),
         ..<_>::default()
     })
 }
 
 fn on_real_kernels(options: &Options, tally: &Tally) -> Result<()> {
-    let binaries = Binaries::all()?;
+    let mut binaries = Binaries::all()?;
+    if let Some(binary) = &options.binary {
+        binaries.replace_agent(binary.clone())?;
+    }
     let tests = |suite| {
         binaries
             .tests_in(suite)
             .map(|all| Vec::from_iter(all.into_iter().filter(|name| !name.starts_with(BENCH))))
     };
-    let plan = Plan::new(options, [&tests("guest")?, &tests("native")?, &tests("kubernetes")?])?;
+    let mut plan =
+        Plan::new(options, [&tests("guest")?, &tests("native")?, &tests("kubernetes")?])?;
+    if !plan.kubernetes.is_empty() && !setup::has_kubernetes()? && env::var_os("CI").is_none() {
+        let count = plan.kubernetes.drain(..).count();
+        tally.leave_out(format!("{count} tests of Kubernetes. {}", setup::GET_MICROMAMBA));
+    }
     if plan.guests.iter().any(|(_, tests)| fixtures::need_release(tests)) {
         // That build takes the place of this one in the target folder, so this one is put back.
         let release = setup::release();

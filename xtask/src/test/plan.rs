@@ -8,7 +8,7 @@ use super::{Options, fixtures};
 use crate::guest::{GUESTS, Guest};
 
 /// The tests of Kubernetes that vary a behaviour which another covers. Each takes a minute or more.
-const ONLY_IN_FULL: [&str; 7] = [
+const ONLY_IN_FULL: [&str; 8] = [
     "bounds::a_leak_on_a_full_",
     "bounds::a_rescue_leaves_",
     "bursts::a_guaranteed_",
@@ -16,6 +16,7 @@ const ONLY_IN_FULL: [&str; 7] = [
     "older::",
     "programs::",
     "surroundings::",
+    "walkthrough::",
 ];
 
 /// Where a test can run.

@@ -14,6 +14,7 @@ pub struct Tally(Mutex<Counts>);
 struct Counts {
     passed: usize,
     failed: Vec<String>,
+    left_out: Vec<String>,
 }
 
 impl Tally {
@@ -40,11 +41,18 @@ impl Tally {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).passed += passes;
     }
 
+    /// Takes note of what is not run, and why, for the end.
+    pub fn leave_out(&self, what: String) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).left_out.push(what);
+    }
+
     /// Lists the failures, prints the count, and gives the run's exit status.
     pub fn close(self) -> ExitCode {
-        let Counts { passed, failed } = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let Counts { passed, failed, left_out } =
+            self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
         println!();
         failed.iter().for_each(|name| println!("FAILED  {name}"));
+        left_out.iter().for_each(|what| println!("Left out: {what}"));
         println!("{passed} passed, {} failed", failed.len());
         if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
