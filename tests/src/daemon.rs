@@ -55,8 +55,12 @@ impl Daemon {
     /// The status and body of `GET route` on the socket.
     #[track_caller]
     pub fn fetch(route: &str) -> (u16, String) {
-        let socket = UnixStream::connect(Self::SOCKET).expect("the daemon listens");
-        http::exchange(socket, route).expect("the daemon answers")
+        Self::try_fetch(route).expect("the daemon answers")
+    }
+
+    /// The same, unless it is away.
+    pub fn try_fetch(route: &str) -> Option<(u16, String)> {
+        http::exchange(UnixStream::connect(Self::SOCKET).ok()?, route)
     }
 
     /// Sends `signal`.

@@ -18,6 +18,7 @@ mod readings;
 mod stat;
 mod terminal;
 mod wait;
+pub mod walkthrough;
 
 pub use self::cgroup::Cgroup;
 pub use self::daemon::Daemon;

@@ -19,6 +19,7 @@ mod interfaces;
 mod ledger;
 mod limits;
 mod metrics;
+mod odd_kernels;
 mod owned;
 mod placement;
 mod programs;

@@ -91,3 +91,36 @@ fn every_command_ends_quietly_on_a_closed_pipe() {
         assert_eq!(run(&format!("sh -c '{script}'")).succeeds().stderr, "", "{command}");
     }
 }
+
+#[test]
+fn a_table_fits_the_terminal_in_the_order_asked_for_and_is_whole_in_a_pipe() {
+    let parent = Cgroup::new("wide");
+    let (small, large) = (parent.child("a"), parent.child(&format!("{}-large", "z".repeat(249))));
+    let _holders = [small.start("workload hold --mib 1"), large.start("workload hold --mib 20")];
+    let line = format!("stat {parent} --sort memory --interval 10ms");
+
+    let mut stat = Terminal::start(&format!("cgwarden {line}"));
+
+    stat.shows(&["/wide", "…z", "z-large", "Mi"]).ends_cleanly();
+    assert!((0..24).all(|row| !stat.screen().row_wrapped(row)), "{}", stat.screen().contents());
+    let piped = cgwarden(&line).succeeds().stdout;
+    let paths = Vec::from_iter(piped.lines().skip(1).flat_map(|row| row.split(' ').next()));
+    assert_eq!(paths, [&parent, &large, &small].map(Cgroup::path));
+}
+
+#[test]
+fn a_name_passes_for_no_field_of_the_log_and_a_slip_is_named() {
+    let mut daemon = Daemon::start("[[rule]]\nmatch = '/x*'\nlimits.memory = '1g'");
+    let odd = Cgroup::create("/x kind=\"fake\"\x1b");
+
+    daemon.wait_for_log(r#"kind="resized" cgroup="/x kind=\"fake\"\\u{1b}""#);
+
+    let log = daemon.log();
+    assert!(!log.contains("kind=\"fake") && log.contains("line 3: memory=1g is decimal"), "{log}");
+    cgwarden(&format!("resize '{}' --limit cpu=500 --request cpu=1", odd.path()))
+        .succeeds()
+        .complains("write 500m");
+    assert_eq!(odd.cpu_limit().unwrap().millicores(), 500_000);
+    let events = |flags| cgwarden(&format!("events --kind 'failed, resized' --json {flags}"));
+    assert_eq!(["--since 1h", "--until 1h"].map(|it| events(it).succeeds().json().len()), [2, 0]);
+}

@@ -19,3 +19,4 @@ mod pod;
 mod programs;
 mod resizing;
 mod surroundings;
+mod walkthrough;

@@ -3,6 +3,7 @@
 mod advice;
 mod owners;
 pub mod suite;
+mod walkthrough;
 mod why;
 
 use cgwarden_tests::{Cgroup, Daemon, MIB, eventually, node, repetitions};

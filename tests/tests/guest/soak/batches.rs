@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use cgwarden_tests::{Cgroup, events, history, number, run};
+use cgwarden_tests::{Cgroup, history, number, run};
 use serde_json::Value;
+
+use super::losses::Loss;
 
 const JOBS: usize = 50;
 
@@ -44,10 +46,6 @@ impl Batch {
         );
         JOBS - count
     }
-
-    fn overlaps(&self, time: &Range<Instant>) -> bool {
-        time.start < self.time.end && self.time.start < time.end
-    }
 }
 
 /// For each parent, the number of its children's complete records, and their CPU time.
@@ -63,16 +61,8 @@ fn by_parent(records: &[Value]) -> Recorded {
     recorded
 }
 
-/// How many of the kernel's events the daemon has owned to losing.
-fn lost_events() -> usize {
-    let count = |reason: &str| {
-        reason.strip_suffix(" events were lost")?.rsplit(' ').next()?.parse::<usize>().ok()
-    };
-    events("--kind degraded").iter().filter_map(|event| count(event["reason"].as_str()?)).sum()
-}
-
-/// Each record that is missing needs an absence of the daemon, or a lost event of its own.
-pub fn check(batches: &[Batch], absences: &[Range<Instant>]) {
+/// Each record that is missing needs a loss that the daemon has reported for that time.
+pub fn check(batches: &[Batch], absences: &[Range<Instant>], mut losses: Vec<Loss>) {
     let records = history("/");
     let recorded = by_parent(&records);
     // A fast guest ends more cgroups than are kept, and then the earliest batch on record is cut.
@@ -81,20 +71,24 @@ pub fn check(batches: &[Batch], absences: &[Range<Instant>]) {
     println!("{} records are kept, and those of {expired} batches have expired", records.len());
 
     let batches = &batches[expired..];
-    let (mut whole, mut in_gaps, mut unexplained) = (0, 0, Vec::new());
+    let (mut whole, mut in_restarts, mut unexplained) = (0, 0, Vec::new());
     for batch in batches {
-        match batch.missing(&recorded) {
-            0 => whole += 1,
-            _ if absences.iter().any(|absence| batch.overlaps(absence)) => in_gaps += 1,
-            missing => unexplained.push((&batch.parent, missing)),
-        }
+        let missing = batch.missing(&recorded);
+        let is_in =
+            |time: &Range<Instant>| time.start < batch.time.end && batch.time.start < time.end;
+        whole += usize::from(missing == 0);
+        in_restarts += usize::from(missing == 0 && absences.iter().any(is_in));
+        let left = losses
+            .iter_mut()
+            .filter(|it| is_in(&it.time))
+            .fold(missing, |left, loss| loss.explain(left));
+        unexplained.extend((left > 0).then_some((&batch.parent, left)));
     }
-    let (missing, lost) = (unexplained.iter().map(|it| it.1).sum::<usize>(), lost_events());
     println!(
-        "{whole} of {} batches of {JOBS} add up, and {in_gaps} fell in {} restarts. The others lack \
-         {missing} records, and {lost} events were reported lost",
+        "{whole} of {} batches of {JOBS} add up, {in_restarts} of them across {} restarts. Losses \
+         reported: {losses:?}",
         batches.len(),
         absences.len()
     );
-    assert!(whole > 0 && missing <= lost, "{unexplained:?}");
+    assert!(whole > 0 && unexplained.is_empty(), "{unexplained:?}");
 }

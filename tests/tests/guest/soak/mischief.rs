@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::thread::sleep;
 use std::time::Duration;
 
-use cgwarden_tests::{Cgroup, MIB, PORT, cgwarden, fetch, run};
+use cgwarden_tests::{Cgroup, Daemon, MIB, PORT, cgwarden, eventually, fetch, node, run};
 use fastrand::Rng;
 
 const DEPTH: usize = 30;
@@ -41,7 +41,10 @@ pub fn migrate(rng: &mut Rng, pid: u32, homes: &[Cgroup]) {
 
 pub fn oom_storm(rng: &mut Rng, top: &Cgroup) {
     let cells = Vec::from_iter((0..rng.u8(1..=4)).map(|number| top.child(&number.to_string())));
-    cells.iter().for_each(|cell| cell.set_memory_limit(8 * MIB));
+    for cell in &cells {
+        cell.set_memory_limit(8 * MIB);
+        cell.write("memory.swap.max", "0");
+    }
     for mut hog in Vec::from_iter(cells.iter().map(|cell| cell.spawn("workload hog"))) {
         hog.wait().exits(137);
     }
@@ -65,6 +68,46 @@ pub fn scrape(rng: &mut Rng) -> bool {
     let Some((status, text)) = fetch(PORT, "/metrics") else { return false };
     assert_eq!(status, 200, "{text}");
     true
+}
+
+/// Says whether the recording was read. While the daemon is being replaced it may not be.
+pub fn ask_the_past(rng: &mut Rng) -> bool {
+    rest(rng, 20.0);
+    let routes = ["why", "recommend", "usage", "recording"];
+    let route = format!("/v1/{}", routes[rng.usize(..routes.len())]);
+    let Some((status, text)) = Daemon::try_fetch(&route) else { return false };
+    assert!(status < 500, "{route}: {text}");
+    status == 200
+}
+
+/// Pushes some of what `cgroup` holds into swap, and takes the swap away again.
+pub fn swap(rng: &mut Rng, cgroup: &Cgroup) {
+    node::add_swap();
+    // It fails if there is less to take.
+    _ = fs::write(cgroup.file("memory.reclaim"), "4M");
+    rest(rng, 10.0);
+    run("swapoff /data/swap").succeeds();
+    rest(rng, 10.0);
+}
+
+/// While the daemon is being replaced a command may fail, but control must not stay off.
+pub fn pause(rng: &mut Rng) {
+    rest(rng, 20.0);
+    cgwarden("pause");
+    rest(rng, 1.0);
+    eventually("control is back", || cgwarden("resume").status == 0);
+}
+
+/// A configuration with some of each of the modes.
+pub fn modes(rng: &mut Rng) -> String {
+    let budget = ["0%", "0.2%", "100%"][rng.usize(..3)];
+    let enforcement = ["strict", "elastic", "poll"][rng.usize(..3)];
+    format!(
+        "accounting.hook_budget = '{budget}'\nrecording.size = '{}Mi'\nprofile.any.cpu = '{}m'\n\
+         [[rule]]\nmatch = '/soak*/ruled'\nlimits.memory = '64Mi'\nenforcement = '{enforcement}'\n",
+        rng.u8(1..4),
+        rng.u32(100..900)
+    )
 }
 
 pub fn unplug_a_cpu(rng: &mut Rng) {

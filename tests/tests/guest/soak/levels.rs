@@ -1,0 +1,55 @@
+//! What the daemon holds, which must not grow with what it has seen.
+
+use std::fs;
+
+use cgwarden_tests::{Daemon, MIB, Metrics};
+
+/// By how much the allocator's and SQLite's luck moves a level peak.
+const MEMORY_NOISE: u64 = MIB;
+
+#[derive(Debug)]
+pub struct Levels {
+    pub memory: u64,
+    descriptors: usize,
+    map_entries: u64,
+    series: usize,
+}
+
+impl Levels {
+    pub fn of(daemon: &Daemon) -> Self {
+        let metrics = Metrics::scrape();
+        let value = |name| metrics.value(name, "").unwrap() as u64;
+        // These outlive their cause on purpose, within bounds of their own.
+        let lasting =
+            ["#", "cgwarden_oom_kills_total", "cgwarden_events_total", "cgwarden_workload_"];
+        let is_passing = |line: &&str| !lasting.iter().any(|name| line.starts_with(name));
+        Self {
+            memory: value("cgwarden_agent_resident_memory_bytes"),
+            descriptors: fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count(),
+            map_entries: value("cgwarden_agent_map_entries"),
+            series: metrics.0.lines().filter(is_passing).count(),
+        }
+    }
+
+    pub fn are_back_to(&self, first: &Self) -> bool {
+        self.descriptors <= first.descriptors
+            && self.map_entries <= first.map_entries
+            && self.series <= first.series
+    }
+}
+
+pub fn resident_memory() -> Option<u64> {
+    let (_, text) = Daemon::try_fetch("/metrics")?;
+    Some(Metrics(text).value("cgwarden_agent_resident_memory_bytes", "")? as u64)
+}
+
+/// `samples` are of one daemon, under the same load throughout.
+pub fn assert_memory_levels_off(samples: &[u64]) {
+    let peak = |part: &[u64]| *part.iter().max().unwrap();
+    let peaks = Vec::from_iter(samples.chunks(samples.len().div_ceil(4)).map(peak));
+    println!(
+        "the peak of its memory in each quarter, in KiB: {:?}",
+        Vec::from_iter(peaks.iter().map(|it| it >> 10))
+    );
+    assert!(peaks[3] <= peaks[1].max(peaks[2]) + MEMORY_NOISE);
+}
