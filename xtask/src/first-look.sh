@@ -7,9 +7,9 @@ mount=$(findmnt --noheadings --first-only --output TARGET --types cgroup2 ||
     findmnt --noheadings --first-only --output TARGET --types cgroup --options cpuacct)
 mkdir "$mount$cgroup"
 # It ends by itself, should this script be killed.
-sh -c 'echo $$ >"$0" && exec timeout 120 sh -c "while :; do :; done"' "$mount$cgroup/cgroup.procs" &
+timeout 120 sh -c 'echo $$ >"$0" && while :; do :; done' "$mount$cgroup/cgroup.procs" &
 sample=$!
-trap 'kill $sample; wait; rmdir "$mount$cgroup"' EXIT
+trap 'kill $sample || :; wait; rmdir "$mount$cgroup"' EXIT
 trap 'exit 130' HUP INT TERM
 
 show() {

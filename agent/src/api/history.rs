@@ -101,18 +101,27 @@ impl Pages {
         let Self { mut query, mut listed } = self.clone();
         if listed.is_none() && query.after.is_some() && query.sort != Sort::End {
             let all = HistoryQuery { limit: None, ..query.clone() };
-            listed = Some((client.get::<Rows>("/v1/history/rows", &all).await?.rows.into(), 0));
+            // An earlier release lacks the route, and is paged the slow way. Any other error comes again.
+            if let Ok(Rows { rows }) = client.get("/v1/history/rows", &all).await {
+                listed = Some((rows.into(), 0));
+                // With the rows, the conditions might not fit in a request's line.
+                let HistoryQuery { sort, reverse, limit, .. } = query;
+                query = HistoryQuery { sort, reverse, limit, ..HistoryQuery::default() };
+            }
         }
         if let Some((rows, read)) = &mut listed {
             let size = query.limit.unwrap_or(u32::MAX).min(HistoryQuery::PAGE) as usize;
             query.rows = rows.iter().skip(*read).take(size).copied().collect();
             *read += query.rows.len();
+            if query.rows.is_empty() {
+                return Ok((History::default(), None));
+            }
         }
         let page: History = client.get("/v1/history", &query).await?;
         let has_more =
             listed.as_ref().map_or(page.next.is_some(), |(rows, read)| *read < rows.len());
         query.limit = query.limit.map(|limit| limit.saturating_sub(page.records.len() as u32));
-        query.after = page.next.or(query.after);
+        query.after = page.next;
         let rest = (has_more && query.limit != Some(0)).then_some(Self { query, listed });
         Ok((page, rest))
     }

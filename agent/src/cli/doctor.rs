@@ -171,7 +171,11 @@ fn caveats() -> impl Iterator<Item = Check> {
 fn without_ebpf(hierarchies: &Hierarchies, error: &anyhow::Error) -> Vec<Check> {
     let has_brakes =
         hierarchies.with(Controller::Memory).is_some_and(|it| it.version == Version::V2);
-    let rescues = if has_brakes { "start from memory.events" } else { "wait for the next pass" };
+    let rescues = if has_brakes {
+        "start from memory.events, which needs a brake"
+    } else {
+        "wait for the next pass"
+    };
     let rest = format!(
         "the cgroup files are polled, so what lives for less than a pass has no record, a kill has no \
          victim's name, and rescues {rescues}"

@@ -71,7 +71,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 
     // Each page is printed as it comes, so that memory does not grow with the answer.
     let (mut reader, mut pages) = (past::Reader::new(globals), Some(Pages::from(query)));
-    let (mut all, mut shown) = (0, 0);
+    let (mut all, mut shown) = (None, 0);
     while let Some(unread) = pages {
         let (History { records, matching, unreadable, .. }, rest) =
             reader.ask(async |client| unread.read(&client).await).await?;
@@ -81,10 +81,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         } else if !records.is_empty() {
             print_table(&records)?;
         }
-        all = matching.map_or(all, |it| it as usize).saturating_sub(unreadable.len());
-        shown += records.len();
+        all = all.or(matching).map(|all| all.saturating_sub(unreadable.len() as u32));
+        shown += records.len() as u32;
         pages = rest;
     }
+    let all = all.unwrap_or(shown);
     match (shown, is_filtered) {
         _ if globals.json => {}
         (0, true) => output::remark("no records match"),

@@ -83,15 +83,17 @@ impl Logging {
     }
 }
 
-/// A message has the names that users give their cgroups, and those must not pass for a field or a line.
+/// A message has the names that users give their cgroups. It gets no bare quote and no newline, so they
+/// cannot pass for a line or for a field, whose value is quoted.
 fn fields() -> impl for<'a> FormatFields<'a> {
     debug_fn(|out, field, value| match field.name() {
         "message" => {
             write!(out, "{}", Printable::from(&*format!("{value:?}").replace('"', "\\\"")))
         }
-        name => write!(out, "{name}={value:?}"),
+        // These say where in a library the message was made.
+        name if name.starts_with("log.") => Ok(()),
+        name => write!(out, " {name}={value:?}"),
     })
-    .delimited(" ")
 }
 
 /// Whether standard error goes to systemd's journal, as systemd.exec(5) says to test.

@@ -122,6 +122,13 @@ impl fmt::Display for Decision {
             ..Spec::default()
         };
         match (self.outcome, &self.from) {
+            // As when a rule brings only a policy.
+            (Outcome::Applied | Outcome::Planned, Some(from))
+                if from.to_string() == to.to_string() =>
+            {
+                let verb = if self.dry_run { "would keep" } else { "kept" };
+                write!(f, "{verb} {cgroup} at {to}")
+            }
             (Outcome::Applied, Some(from)) => write!(f, "resized {cgroup} from {from} to {to}"),
             (Outcome::Applied, None) => write!(f, "made {cgroup} with {to}"),
             (Outcome::Planned, Some(from)) => {

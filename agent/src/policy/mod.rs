@@ -34,6 +34,8 @@ pub use selector::{Pattern, Selector};
 pub use spec::{AutoPolicy, Change, Opening, Spec};
 pub use suggestion::{Suggestion, misspelt_type};
 
+pub const MIB: u64 = 1 << 20;
+
 /// Property tests run the same cases every time.
 #[cfg(test)]
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {

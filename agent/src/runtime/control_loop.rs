@@ -119,9 +119,10 @@ impl ControlLoop {
             if !has_worked {
                 self.health.set_enforcement_waiting(self.controller.enforcement_waits_since());
                 self.health.set_busy(None);
-                let timeout =
-                    self.executor.wake_at.map(|at| at.saturating_sub(host::monotonic()).into());
-                mailbox.wait(self.executor.watcher.wakeup(), timeout);
+                let alarms = &self.executor.watcher.alarms;
+                let wake_at = self.executor.wake_at.into_iter().chain(alarms.next_due()).min();
+                let timeout = wake_at.map(|at| at.saturating_sub(host::monotonic()).into());
+                mailbox.wait(alarms.wakeup(), timeout);
             }
         }
     }

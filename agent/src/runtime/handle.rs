@@ -270,7 +270,12 @@ impl ControlHandle {
                 }
                 let (alarms, (done, is_done)) = (observer.take_alarms(), oneshot::channel::<()>());
                 control.mailer.send(Message::Run(Box::new(move |it| {
-                    alarms.into_iter().for_each(|alarms| it.executor.watcher.set_alarms(alarms));
+                    let source = &mut it.executor.watcher.alarms;
+                    if let Some(alarms) = alarms {
+                        source.set_programs(alarms);
+                    } else if let Input::Snapshot(snapshot) = &input {
+                        source.set_failing(snapshot.health.fallback.is_some());
+                    }
                     it.follow(input);
                     drop(done);
                 })));

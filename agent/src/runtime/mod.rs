@@ -1,6 +1,7 @@
 //! The running agent: the threads and tasks that observe, carry out what the controller decides, and
 //! record.
 
+mod alarms;
 mod control_loop;
 mod enforcement;
 mod error;

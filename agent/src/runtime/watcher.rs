@@ -5,35 +5,29 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Limits, Nanos, Resource, Size};
 use rustc_hash::FxHashMap;
 
+use super::alarms::AlarmSource;
 use crate::control::{CgroupKey, Failure, Input, MemoryReading, Threshold};
-use crate::kernel::bpf::Alarms;
 use crate::kernel::cgroupfs::{
-    Control, Controller, FileError, Hierarchies, KernelCache, MemoryEvents, Meter, Step, Version,
+    Control, Controller, FileError, Hierarchies, KernelCache, Meter, Step, Version,
 };
-use crate::kernel::host;
 use crate::kernel::meminfo::Meminfo;
 use crate::policy::Refusal;
 
 pub struct Watcher {
     all: Hierarchies,
-    /// Without room in their map, each snapshot still brings a look.
-    alarms: Option<Alarms>,
-    /// What stands in for them until eBPF has loaded, and where it cannot.
-    events: Option<MemoryEvents<Key>>,
+    pub alarms: AlarmSource,
     watched: FxHashMap<Key, Watched>,
     keys: BTreeMap<CgroupKey, Key>,
 }
 
 struct Watched {
     cgroup: CgroupKey,
-    threshold: Threshold,
     meter: Meter,
     kernel_cache: KernelCache,
     /// As of the last reading.
@@ -46,56 +40,27 @@ impl Watcher {
     pub fn new(all: Hierarchies) -> Self {
         Self {
             all,
-            alarms: None,
-            events: None,
+            alarms: AlarmSource::default(),
             watched: FxHashMap::default(),
             keys: BTreeMap::new(),
         }
     }
 
-    /// Takes the alarms of programs that have just been loaded.
-    pub fn set_alarms(&mut self, mut alarms: Alarms) {
-        for (key, Watched { threshold, .. }) in &self.watched {
-            alarms.watch(*key, threshold.usage, threshold.quiet_until);
-        }
-        (self.alarms, self.events) = (Some(alarms), None);
-    }
-
-    /// Becomes readable when there is an alarm.
-    pub fn wakeup(&self) -> Option<BorrowedFd<'_>> {
-        self.alarms.as_ref().map(Alarms::wakeup).or(self.events.as_ref().map(MemoryEvents::wakeup))
-    }
-
     /// The cgroup of the next alarm, and when that was raised.
     pub fn next_alarm(&mut self) -> Option<(CgroupKey, Nanos)> {
-        while let Some(key) = self.events.as_mut().and_then(MemoryEvents::take) {
-            let now = host::monotonic();
-            if let Some(watched) =
-                self.watched.get(&key).filter(|it| it.threshold.quiet_until <= now)
-            {
-                return Some((watched.cgroup.clone(), now));
-            }
-        }
-        loop {
-            let alarm = self.alarms.as_mut()?.take()?;
-            if let Some(watched) = self.watched.get(&alarm.key) {
-                return Some((watched.cgroup.clone(), Nanos(alarm.at_ns)));
-            }
-        }
+        let mut alarms = std::iter::from_fn(|| self.alarms.take());
+        alarms.find_map(|(key, at)| Some((self.watched.get(&key)?.cgroup.clone(), at)))
     }
 
-    pub fn watch(&mut self, cgroup: CgroupKey, threshold: Threshold) {
-        let Some(key) = self.keys.get(&cgroup).copied().or_else(|| self.open(cgroup, threshold))
-        else {
+    pub fn watch(&mut self, cgroup: &CgroupKey, threshold: Threshold) {
+        let Some(key) = self.keys.get(cgroup).copied().or_else(|| self.open(cgroup.clone())) else {
             return;
         };
-        self.watched.entry(key).and_modify(|watched| watched.threshold = threshold);
-        if let Some(alarms) = &mut self.alarms {
-            alarms.watch(key, threshold.usage, threshold.quiet_until);
-        }
+        let unified = self.all.with(Controller::Memory).filter(|it| it.version == Version::V2);
+        self.alarms.watch(key, threshold, || Some(unified?.dir(&cgroup.path).path().to_owned()));
     }
 
-    fn open(&mut self, cgroup: CgroupKey, threshold: Threshold) -> Option<Key> {
+    fn open(&mut self, cgroup: CgroupKey) -> Option<Key> {
         let (slot, hierarchy) =
             (0..).zip(self.all.accounted()).find(|(_, it)| it.has(Controller::Memory))?;
         let key = Key::new(slot, hierarchy.dir(&cgroup.path).id()?);
@@ -110,28 +75,15 @@ impl Watcher {
         if !self.all.holds(&cgroup.path, cgroup.id) {
             return None;
         }
-        if self.alarms.is_none() && hierarchy.version == Version::V2 {
-            self.events = self.events.take().or_else(|| MemoryEvents::new().ok());
-            if let Some(events) = &mut self.events {
-                // Without it, each snapshot still brings a look.
-                _ = events.watch(key, hierarchy.dir(&cgroup.path).path());
-            }
-        }
         self.keys.insert(cgroup.clone(), key);
-        self.watched
-            .insert(key, Watched { cgroup, threshold, meter, kernel_cache, limit, limit_file });
+        self.watched.insert(key, Watched { cgroup, meter, kernel_cache, limit, limit_file });
         Some(key)
     }
 
     pub fn forget(&mut self, cgroup: &CgroupKey) {
         let Some(key) = self.keys.remove(cgroup) else { return };
         self.watched.remove(&key);
-        if let Some(alarms) = &mut self.alarms {
-            alarms.forget(key);
-        }
-        if let Some(events) = &mut self.events {
-            events.forget(key);
-        }
+        self.alarms.forget(key);
     }
 
     /// Absent once the cgroup has gone.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::archive::Unreadable;
+use super::retention::MAX_EXPIRED;
 use super::{IN_SUBTREES, Json, Store, StoreError, StoredPath};
 use crate::event::{Event, EventKind};
 
@@ -92,7 +93,11 @@ impl Store {
             params![at, self.boot_id, kind, cgroup, reason, Json(readings)],
         )?;
         let kept = self.retention()?.events;
-        self.execute("DELETE FROM events WHERE sequence <= last_insert_rowid() - ?", [kept])
+        self.execute(
+            "DELETE FROM events WHERE sequence IN
+                (SELECT sequence FROM events WHERE sequence <= last_insert_rowid() - ? ORDER BY sequence LIMIT ?)",
+            [kept, MAX_EXPIRED],
+        )
     }
 
     /// Stores the event of an OOM kill, unless another agent that saw it has. Call it within

@@ -53,7 +53,7 @@ const IN_SUBTREES: &str = "(:cgroups = '[]' OR EXISTS (
     SELECT 1 FROM json_each(:cgroups) WHERE instr(cgroup || '/', rtrim(value, '/') || '/') = 1))";
 
 /// What takes the schema from each version to the next. Entries are added, never changed.
-const MIGRATIONS: [&[&str]; 3] = [
+const MIGRATIONS: [&[&str]; 4] = [
     &[
         bookmarks::SCHEMA,
         checkpoints::SCHEMA,
@@ -64,7 +64,8 @@ const MIGRATIONS: [&[&str]; 3] = [
         records::SCHEMA,
     ],
     &[workloads::SCHEMA],
-    &[recording::SCHEMA, jobs::SCHEMA, retention::SCHEMA],
+    &[recording::SCHEMA, jobs::SCHEMA],
+    &[retention::SCHEMA],
 ];
 
 #[derive(Debug, thiserror::Error)]

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use rusqlite::params;
 use rusqlite::types::FromSql;
 
+use super::retention::MAX_EXPIRED;
 use super::{Json, Store, StoreError, StoredPath, nanoseconds};
 use crate::recording::{Period, time};
 
@@ -116,7 +117,11 @@ impl Store {
     pub fn expire(&self) -> Result<(), StoreError> {
         self.execute("DELETE FROM jobs WHERE boot_id != ?", [&self.boot_id])?;
         let kept = self.retention()?.records;
-        self.execute("DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?", [kept])
+        self.execute(
+            "DELETE FROM records WHERE id IN
+                (SELECT id FROM records WHERE id <= (SELECT max(id) FROM records) - ? ORDER BY id LIMIT ?)",
+            [kept, MAX_EXPIRED],
+        )
     }
 
     pub fn latest_end(&self) -> Result<Option<Timestamp>, StoreError> {

@@ -10,6 +10,9 @@ pub(super) const SCHEMA: &str = "
         events  INTEGER NOT NULL
     ) STRICT";
 
+/// Resizes wait for the same writer, so a retention that is lowered takes effect in steps of this.
+pub(super) const MAX_EXPIRED: u32 = 5_000;
+
 /// How many of the latest are kept. Their age does not count, lest a wrong clock delete them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {

@@ -83,9 +83,28 @@ fn amounts_are_kept_and_without_the_dominant_calculator_only_memory_is_bounded()
 #[test]
 fn what_the_scheduler_would_refuse_stops_the_import() {
     for (capacity, words) in
-        [("90", "add up to 90"), ("101", "not a capacity"), ("[gpu=1]", "`gpu`")]
+        [("90", "add up to 90"), ("101", "not a capacity"), ("[memory=x]", "not an amount")]
     {
         let refused = import_with("", &[("root.queues", "a"), ("root.a.capacity", capacity)], 1);
         assert!(refused.stderr.contains(words), "{}", refused.stderr);
     }
+}
+
+#[test]
+fn amounts_come_first_then_percentages_and_weights_divide_the_rest() {
+    let queues = queues(&[
+        ("legacy-queue-mode.enabled", "false"),
+        ("root.queues", "a,b,c,c,d"),
+        ("root.a.capacity", "[memory=5000,vcores=2,gpu=0]"),
+        ("root.a.maximum-capacity", "[memory=0,vcores=0]"),
+        ("root.b.capacity", "50"),
+        ("root.c.capacity", "1w"),
+        ("root.c.maximum-capacity", "20"),
+        ("root.d.capacity", "[]"),
+        ("root.c.queues", "idle"),
+        ("root.c.idle.capacity", "0w"),
+    ]);
+    let mins = ["a", "b", "c", "d", "c.idle"].map(|name| queues[name]["min"].clone());
+    assert_eq!(mins, [amounts(5000, 2), amounts(2500, 4), amounts(2000, 4), json!({}), json!({})]);
+    assert_eq!((&queues["a"]["max"], &queues["b"]["weight"]), (&json!({}), &queues["c"]["weight"]));
 }

@@ -153,7 +153,7 @@ fn gpus_are_counted_and_bounded_unless_only_the_node_can_tell() {
         let outcome = import(&[("yarn-site.xml", &site), (QUEUES, queue)], 0);
         (effective(&outcome.stdout)["queues"]["a"]["max"]["yarn.io/gpu"].take(), outcome.stderr)
     };
-    assert_eq!(with("0:0,1:1,2:2,3:4").0, 2);
+    assert_eq!([with("0:0,1:1,2:2,3:4").0, with("0:0").0], [2, 1]);
     let (most, notes) = with("auto");
     assert!(most.is_null() && notes.contains("only it can tell"), "{notes}");
 }

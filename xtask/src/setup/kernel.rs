@@ -76,7 +76,7 @@ fn unpack_drivers(root: &Path, release: &str, destination: &Path) -> Result<()> 
         .args(DRIVERS)
         .read()?;
     let mut seen = HashSet::new();
-    let files = steps.lines().filter_map(|line| line.strip_prefix("insmod ")).map(str::trim);
+    let files = steps.lines().filter_map(|line| line.strip_prefix("insmod ")?.split(' ').next());
     for (number, file) in files.filter(|file| seen.insert(*file)).enumerate() {
         let module = cmd!(sh, "xz --decompress --stdout --force {file}").output()?.stdout;
         sh.write_file(destination.join(format!("{number:02}.ko")), module)?;

@@ -3,6 +3,7 @@
 use cgwarden_common::model::Resources;
 
 use super::queues::{self, Queues};
+use super::report::Place;
 use super::shares;
 use super::source::Element;
 use super::types::Types;
@@ -60,7 +61,7 @@ impl Tree<'_> {
             }
         }
         let place = element.place();
-        queues::raise_max_to_min(&mut queue, &name, place);
+        raise_max_to_min(&mut queue, &name, place);
         if children.is_empty() && element.attribute("type") == Some("parent") {
             place.note(format_args!("`{name}` has no queues in it, so it takes containers itself"));
         }
@@ -111,4 +112,15 @@ fn weight(element: Element) -> Option<Weight> {
     let number =
         place.accept(number.ok_or(format!("`{text}` is not a weight. Write it like 2.5")))?;
     Some(queues::weight(number, place))
+}
+
+fn raise_max_to_min(queue: &mut Queue, name: &QueueName, place: Place) {
+    let at_least_min = |(resource, most): (_, u64)| {
+        let least = queue.min.get(&resource).filter(|least| *least > most);
+        if least.is_some() {
+            place.note(format_args!("the max {resource} of `{name}` is raised to its min"));
+        }
+        (resource, least.unwrap_or(most))
+    };
+    queue.max = queue.max.iter().map(at_least_min).collect();
 }

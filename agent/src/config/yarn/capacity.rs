@@ -1,12 +1,16 @@
 //! The capacity scheduler's queues. Each has a part of its parent, which becomes its weight and its min.
 
+use std::collections::BTreeMap;
+
 use cgwarden_common::model::{Resource, Resources};
+use indexmap::IndexSet;
 
 use super::properties::{Properties, Property};
 use super::queues::{self, Queues};
 use super::report::Place;
-use super::shares::part_of;
+use super::shares::{most_of, part_of};
 use super::types::{MEMORY, Types};
+use crate::config::queues::MAX_WEIGHT;
 use crate::policy::queue::{Policy, Queue, QueueName};
 
 const PREFIX: &str = "yarn.scheduler.capacity.";
@@ -59,12 +63,16 @@ pub fn read(properties: &mut Properties, types: &Types) -> Queues {
     tree.queues
 }
 
-/// The forms of `capacity` and `maximum-capacity`.
+/// What a queue is given of one type.
+#[derive(Clone, Copy)]
 enum Share {
+    Amount(u64),
     Percent(f64),
     Weight(f64),
-    Amounts(Resources),
 }
+
+/// A `capacity` or a `maximum-capacity`.
+type Shares = BTreeMap<Resource, Share>;
 
 struct Tree<'t, 'a> {
     properties: &'t mut Properties<'a>,
@@ -87,68 +95,69 @@ impl<'a> Tree<'_, 'a> {
         let Some(Property { value: list, place, .. }) = self.take(parent, "queues") else {
             return false;
         };
-        let owns = Vec::from_iter(list.split(',').map(str::trim).filter(|it| !it.is_empty()));
-        let mut children = Vec::new();
+        let owns =
+            IndexSet::<_>::from_iter(list.split(',').map(str::trim).filter(|it| !it.is_empty()));
+        let (mut children, mut all) = (Vec::new(), Vec::new());
         for name in owns.iter().filter_map(|own| queues::name(Some(parent), own, place)) {
             let stated = self.take(&name, "capacity");
-            let share = stated.as_ref().and_then(|it| self.share(it, min));
-            children.push((
-                name,
-                share.unwrap_or(Share::Percent(0.0)),
-                stated.map_or(place, |it| it.place),
+            all.push(stated.as_ref().and_then(|it| self.shares(it)).unwrap_or_default());
+            children.push((name, stated.map_or(place, |it| it.place)));
+        }
+        let of_memory = Sums::of(&all, &Resource::Memory);
+        let percents = of_memory.percents;
+        if self.is_legacy
+            && children.len() == owns.len()
+            && percents > 0.0
+            && (percents - 100.0).abs() > PRECISION
+        {
+            place.refuse(format_args!(
+                "the capacities in `{parent}` add up to {percents:.1}, not 100"
             ));
         }
-        let (mut percents, mut weights) = (0.0, 0.0);
-        for (_, share, _) in &children {
-            match share {
-                Share::Percent(percent) => percents += percent,
-                Share::Weight(weight) => weights += weight,
-                Share::Amounts(_) => {}
-            }
-        }
-        let are_all_known = children.len() == owns.len();
-        if self.is_legacy && are_all_known && percents > 0.0 && (percents - 100.0).abs() > PRECISION
-        {
-            place
-                .refuse(format_args!("the capacities in `{parent}` add up to {percents}, not 100"));
-        }
 
-        // Weights divide what the percentages leave.
-        let for_each_weight = (100.0 - percents).max(0.0) / f64::max(weights, f64::MIN_POSITIVE);
-        for (name, share, place) in children {
-            let (weight, min) = match share {
-                Share::Percent(percent) => (percent, parts_of(min, percent)),
-                Share::Weight(weight) => (weight, parts_of(min, weight * for_each_weight)),
-                Share::Amounts(amounts) => {
-                    (amounts.get(&Resource::Memory).unwrap_or(0) as f64 / GIB, amounts)
-                }
+        for ((name, place), shares) in children.into_iter().zip(&all) {
+            let amount = |(of, &share): (&Resource, _)| {
+                Some((of.clone(), Sums::of(&all, of).amount(share, of, min.get(of))?))
             };
-            self.add(
-                name,
-                Queue { weight: queues::weight(weight, place), min, ..Queue::default() },
-                max,
-                place,
-            );
+            let min: Resources = shares.iter().filter_map(amount).collect();
+            let weight = match shares.get(&Resource::Memory) {
+                Some(&Share::Percent(number) | &Share::Weight(number))
+                    if of_memory.is_of_one_form() =>
+                {
+                    number
+                }
+                Some(&share) if of_memory.amounts == 0 => of_memory.percent(share),
+                _ => min.get(&Resource::Memory).unwrap_or(0) as f64 / GIB,
+            };
+            let queue = Queue { weight: queues::weight(weight, place), min, ..Queue::default() };
+            self.add(name, queue, max, place);
         }
         true
     }
 
     fn add(&mut self, name: QueueName, mut queue: Queue, parent_max: &Resources, place: Place) {
         let stated = self.take(&name, "maximum-capacity").filter(|it| it.value.parse() != Ok(-1.0));
-        queue.max = match stated.as_ref().and_then(|it| self.share(it, parent_max)) {
-            Some(Share::Percent(percent)) if percent < 100.0 => parts_of(parent_max, percent),
-            Some(Share::Amounts(amounts)) => amounts,
-            Some(Share::Weight(_)) => {
-                place.refuse(format_args!("the maximum-capacity of `{name}` cannot be a weight"));
-                Resources::default()
-            }
-            _ => Resources::default(),
-        };
-        // By default the scheduler counts memory alone, so a bound on another type would hold back what ran.
-        if self.policy != Policy::Drf {
-            queue.max = queue.max.iter().filter(|(of, _)| *of == Resource::Memory).collect();
+        let mut shares = stated.and_then(|it| self.shares(&it)).unwrap_or_default();
+        if shares.values().any(|it| matches!(it, Share::Weight(_))) {
+            place.refuse(format_args!("the maximum-capacity of `{name}` cannot be a weight"));
         }
-        queues::raise_max_to_min(&mut queue, &name, place);
+        // To the scheduler, amounts without memory are none. By default it counts memory alone, so a bound on
+        // another type would hold back what ran.
+        let is_unset = matches!(shares.get(&Resource::Memory), Some(Share::Amount(0)));
+        shares.retain(|of, _| !is_unset && (self.policy == Policy::Drf || *of == Resource::Memory));
+        let most = |(of, share): (Resource, Share)| match share {
+            Share::Amount(amount) => Some((of, amount)),
+            Share::Percent(percent) if percent < 100.0 => {
+                Some((of.clone(), most_of(&of, parent_max.get(&of)?, percent)?))
+            }
+            _ => None,
+        };
+        queue.max = shares.into_iter().filter_map(most).collect();
+        let within_max = |(of, least): (Resource, u64)| {
+            let most = queue.max.get(&of).unwrap_or(least);
+            (of, least.min(most))
+        };
+        queue.min = queue.min.iter().map(within_max).collect();
 
         let max = parent_max.iter().chain(queue.max.iter()).collect();
         let is_parent = self.add_children(&name, [&queue.min, &max]);
@@ -160,41 +169,86 @@ impl<'a> Tree<'_, 'a> {
         self.queues.insert(name, queue);
     }
 
-    /// Reads `12.5`, `2w` or `[memory=10240,vcores=50%]`, where a percentage is of `whole`.
-    fn share(&self, Property { value, place, .. }: &Property, whole: &Resources) -> Option<Share> {
+    /// Reads `12.5` or `2w`, which are of every type, or a list such as `[memory=10240,vcores=50%]`.
+    fn shares(&self, Property { value, place, .. }: &Property) -> Option<Shares> {
         if let Some(list) = value.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
-            let entries = list.split(',').filter_map(|entry| self.entry(entry, whole, *place));
-            return Some(Share::Amounts(entries.collect()));
+            let entries = list.split(',').filter(|entry| !entry.trim().is_empty());
+            return Some(entries.filter_map(|entry| self.entry(entry, *place)).collect());
         }
-        let weight = value.strip_suffix(['w', 'W']).and_then(|it| it.trim().parse().ok());
-        let weight = weight.filter(|it: &f64| it.is_finite() && *it >= 0.0).map(Share::Weight);
-        place.accept(weight.or(percent(value).map(Share::Percent)).ok_or_else(|| {
+        let share = place.accept(weight(value).or(percent(value)).ok_or_else(|| {
             format!(
                 "`{value}` is not a capacity. Write it like 12.5, 2w or [memory=10240,vcores=8]"
             )
-        }))
+        }))?;
+        Some(self.types.0.values().map(|kind| (kind.resource.clone(), share)).collect())
     }
 
-    fn entry(&self, entry: &str, whole: &Resources, place: Place) -> Option<(Resource, u64)> {
+    fn entry(&self, entry: &str, place: Place) -> Option<(Resource, Share)> {
         let (name, amount) = place.accept(entry.split_once('=').ok_or("an amount needs NAME="))?;
         let (name, amount) = (name.trim(), amount.trim());
-        let kind = place.accept(self.types.get(if name == "memory" { MEMORY } else { name }))?;
-        let amount = match percent(amount).filter(|_| amount.ends_with('%')) {
-            Some(percent) => part_of(&kind.resource, whole.get(&kind.resource)?, percent),
-            None if amount.ends_with('w') => {
-                place.leave_out(format_args!("the weight of {name} alone"));
-                return None;
-            }
-            None => kind.amount(amount, place)?,
+        let Ok(kind) = self.types.get(if name == "memory" { MEMORY } else { name }) else {
+            place.leave_out(format_args!("an amount of `{name}`, which is no resource type"));
+            return None;
         };
-        Some((kind.resource.clone(), amount))
+        let relative = weight(amount).or(percent(amount).filter(|_| amount.ends_with('%')));
+        Some((
+            kind.resource.clone(),
+            relative.or_else(|| kind.amount(amount, place).map(Share::Amount))?,
+        ))
     }
 }
 
-fn percent(text: &str) -> Option<f64> {
-    text.trim_end_matches('%').trim().parse().ok().filter(|it| (0.0..=100.0).contains(it))
+/// What some siblings are given of one type. Amounts are served first, percentages are of what is then
+/// left, and weights divide the rest.
+#[derive(Default)]
+struct Sums {
+    amounts: u64,
+    percents: f64,
+    weights: f64,
 }
 
-fn parts_of(whole: &Resources, percent: f64) -> Resources {
-    whole.iter().map(|(of, amount)| (of.clone(), part_of(&of, amount, percent))).collect()
+impl Sums {
+    fn of(siblings: &[Shares], resource: &Resource) -> Self {
+        let mut sums = Self::default();
+        for share in siblings.iter().filter_map(|it| it.get(resource)) {
+            match *share {
+                Share::Amount(amount) => sums.amounts = sums.amounts.saturating_add(amount),
+                Share::Percent(percent) => sums.percents += percent,
+                Share::Weight(weight) => sums.weights += weight,
+            }
+        }
+        sums
+    }
+
+    fn is_of_one_form(&self) -> bool {
+        self.amounts == 0 && (self.percents == 0.0 || self.weights == 0.0)
+    }
+
+    /// Its part of what the amounts leave.
+    fn percent(&self, share: Share) -> f64 {
+        match share {
+            Share::Percent(percent) => percent,
+            Share::Weight(weight) if weight > 0.0 => {
+                (100.0 - self.percents).max(0.0) * weight / self.weights
+            }
+            _ => 0.0,
+        }
+    }
+
+    fn amount(&self, share: Share, of: &Resource, whole: Option<u64>) -> Option<u64> {
+        match share {
+            Share::Amount(amount) => Some(amount),
+            _ => Some(part_of(of, whole?.saturating_sub(self.amounts), self.percent(share))),
+        }
+    }
+}
+
+fn weight(text: &str) -> Option<Share> {
+    let number = text.strip_suffix(['w', 'W'])?.trim().parse().ok();
+    number.filter(|it| (0.0..=MAX_WEIGHT).contains(it)).map(Share::Weight)
+}
+
+fn percent(text: &str) -> Option<Share> {
+    let number = text.trim_end_matches('%').trim().parse().ok();
+    number.filter(|it| (0.0..=100.0).contains(it)).map(Share::Percent)
 }

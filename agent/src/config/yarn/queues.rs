@@ -59,14 +59,3 @@ pub fn weight(number: f64, place: Place) -> Weight {
     }
     weight
 }
-
-pub fn raise_max_to_min(queue: &mut Queue, name: &QueueName, place: Place) {
-    let at_least_min = |(resource, most): (_, u64)| {
-        let least = queue.min.get(&resource).filter(|least| *least > most);
-        if least.is_some() {
-            place.note(format_args!("the max {resource} of `{name}` is raised to its min"));
-        }
-        (resource, least.unwrap_or(most))
-    };
-    queue.max = queue.max.iter().map(at_least_min).collect();
-}

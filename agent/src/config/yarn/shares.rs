@@ -76,7 +76,15 @@ fn share(percent: &str, kind: &Type, tag: &str, place: Place) -> Option<u64> {
         place.leave_out(format_args!("{percent}% of {name} in <{tag}>: no file gives the node's"));
         return None;
     };
-    Some(part_of(&kind.resource, capacity, number))
+    match tag {
+        "minResources" => Some(part_of(&kind.resource, capacity, number)),
+        _ => most_of(&kind.resource, capacity, number),
+    }
+}
+
+/// A part as a maximum. In YARN it was of a whole cluster, so a part of one GPU must not become none.
+pub fn most_of(resource: &Resource, whole: u64, percent: f64) -> Option<u64> {
+    (whole > 0).then(|| part_of(resource, whole, percent).max((percent > 0.0).into()))
 }
 
 /// Rounded down to a millicore, a MiB or a unit.

@@ -5,9 +5,8 @@ use cgwarden_common::model::{Bytes, CgroupPath, Resource, Sample, Snapshot};
 
 use crate::control::Controller;
 use crate::control::request::Request;
+use crate::policy::MIB;
 use crate::policy::vector::Vector;
-
-const MIB: u64 = 1 << 20;
 
 /// Less than this is the sandbox, or noise, and well within a brake's gap.
 pub const WORTH_COUNTING: u64 = 2 * MIB;

@@ -14,11 +14,10 @@ use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Readings, Resource
 use super::growth::Denial;
 use crate::control::container::Container;
 use crate::control::{Controller, Effect, MemoryReading, Origin, RoomReading, Timer};
+use crate::policy::MIB;
 use crate::policy::autoscale::RescueMode;
 use crate::policy::shrink::Footprint;
 use crate::policy::vector::Vector;
-
-const MIB: u64 = 1 << 20;
 
 /// How often the room is measured while a container is held back for it, and otherwise at most.
 pub const URGENT_INTERVAL: Nanos = Nanos(100_000_000);

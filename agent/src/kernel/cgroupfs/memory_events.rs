@@ -1,7 +1,6 @@
 //! The kernel's own word that a cgroup has met its `memory.high` or `memory.max`. It comes later than
 //! an alarm from eBPF, but while the brake still holds.
 
-use std::collections::VecDeque;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -14,16 +13,15 @@ use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
 pub struct MemoryEvents<K> {
     inotify: OwnedFd,
     watched: FxHashMap<i32, K>,
-    changed: VecDeque<i32>,
 }
 
 impl<K: Copy + PartialEq> MemoryEvents<K> {
     pub fn new() -> io::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        Ok(Self { inotify, watched: FxHashMap::default(), changed: VecDeque::new() })
+        Ok(Self { inotify, watched: FxHashMap::default() })
     }
 
-    /// Becomes readable at an event, once all earlier ones have been taken.
+    /// Becomes readable at an event.
     pub fn wakeup(&self) -> BorrowedFd<'_> {
         self.inotify.as_fd()
     }
@@ -41,16 +39,13 @@ impl<K: Copy + PartialEq> MemoryEvents<K> {
         }
     }
 
-    /// The next cgroup that has had an event.
-    pub fn take(&mut self) -> Option<K> {
+    /// Those that have had an event since this was last asked.
+    pub fn changed(&mut self) -> Vec<K> {
         let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut events = Reader::new(&self.inotify, &mut buffer);
+        let (mut events, mut changed) = (Reader::new(&self.inotify, &mut buffer), Vec::new());
         while let Ok(event) = events.next() {
-            if !self.changed.contains(&event.wd()) {
-                self.changed.push_back(event.wd());
-            }
+            changed.extend(self.watched.get(&event.wd()));
         }
-        std::iter::from_fn(|| self.changed.pop_front())
-            .find_map(|it| self.watched.get(&it).copied())
+        changed
     }
 }

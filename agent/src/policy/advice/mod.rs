@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::estimate::{self, Margin};
 use super::workload::Workload;
+use crate::policy::MIB;
 
 pub const DAYS: usize = 14;
 
@@ -25,8 +26,6 @@ const MEMORY_LIMIT: Margin = Margin { base: 0.2, most_for_spread: 0.2, for_youth
 const CPU_REQUEST: Margin = Margin { base: 0.05, most_for_spread: 0.0, for_youth: 0.0 };
 const CPU_LIMIT: Margin = Margin { base: 0.25, most_for_spread: 0.0, for_youth: 0.0 };
 
-const MIB: u64 = 1 << 20;
-
 /// Any program needs some cache, to read and write through.
 const CACHE_ROOM: u64 = 16 * MIB;
 
@@ -36,10 +35,6 @@ const MAX_BEYOND_NEED: u64 = 5;
 
 const MIN_CPU: u64 = 10;
 pub const ONE_CORE: u64 = 1_000;
-
-/// The kernel adds a charge before it compares the sum with the limit, so a sample can be above that by
-/// as much as a huge page.
-const OVERSHOOT: u64 = 4 << 20;
 
 /// A second's work may all have been done in one of so many periods of a quota.
 const PERIODS: u64 = 10;
@@ -231,12 +226,9 @@ impl History {
         };
         let reached = evidence.memory_need_peak_bytes.filter(|_| *of == Resource::Memory);
         level.is_some_and(|level| match self.limit(of) {
-            Some(limit) if *of == Resource::Cpu => limit <= level,
-
-            limit => {
-                reached <= Some(level.saturating_add(OVERSHOOT))
-                    && limit.is_none_or(|it| it < estimate::beyond(level))
-            }
+            // Sockets and dying tasks charge past a limit, so more use alone does not show that it was raised.
+            Some(limit) if *of == Resource::Cpu || limit <= level => limit <= level,
+            limit => reached <= Some(level) && limit.is_none_or(|it| it < estimate::beyond(level)),
         })
     }
 

@@ -73,9 +73,9 @@ fn use_that_was_cut_off_is_a_lower_bound() {
 }
 
 #[test]
-fn a_kill_stands_though_the_victim_was_seen_a_huge_page_past_its_limit() {
+fn a_kill_stands_though_the_victim_went_past_its_limit() {
     let mut history = steady(1, "", "memory=100Mi");
-    let (need, memory_cut_off) = (Some(102 * MIB), Some(100 * MIB));
+    let (need, memory_cut_off) = (Some(109 * MIB), Some(100 * MIB));
     history.days[0] = Day { need, memory_cut_off, kills: 1, ..history.days[0] };
     assert_eq!(advise(&history).risk, Risk::Killed);
 }

@@ -7,6 +7,7 @@
 
 use cgwarden_common::model::{Bytes, Nanos};
 
+use crate::policy::MIB;
 use crate::policy::estimate::Margin;
 
 const BOUGHT_SECONDS: f64 = 2.0;
@@ -14,7 +15,6 @@ const BOUGHT_SECONDS: f64 = 2.0;
 const BOUGHT_SECONDS_WITH_OWNER: f64 = 8.0;
 const FREE_OVERAGE: f64 = 0.0125;
 const MAX_DELAY_SECONDS: f64 = Brake::MAX_DELAY.0 as f64 / 1e9;
-const MIB: u64 = 1 << 20;
 const CREEP: Nanos = Nanos(60_000_000_000);
 
 /// What is kept between a need and the threshold.

@@ -118,7 +118,7 @@ impl Executor {
                     Input::Applied(operation, raised.map(|()| cgroup_id).map_err(Into::into)),
                 ));
             }
-            Effect::Watch(cgroup, Some(threshold)) => self.watcher.watch(cgroup, threshold),
+            Effect::Watch(cgroup, Some(threshold)) => self.watcher.watch(&cgroup, threshold),
             Effect::Watch(cgroup, None) => self.watcher.forget(&cgroup),
             Effect::ReadMemory(cgroup) => self.readings.push_back(Reading::Memory(cgroup)),
             Effect::Inspect(cgroup) => self.readings.push_back(Reading::Limits(cgroup)),

@@ -54,7 +54,9 @@ fn a_dry_run_logs_the_same_decisions_and_writes_nothing() {
 mod v2 {
     use std::time::{Duration, Instant};
 
-    use cgwarden_tests::{Process, Signal, command, machine, number, poll_for, repetitions};
+    use cgwarden_tests::{
+        BpfOutage, Process, Signal, command, machine, number, poll_for, repetitions,
+    };
 
     use super::super::braked;
     use super::*;
@@ -78,6 +80,18 @@ mod v2 {
             "0 of {runs} killed, with {} rescues, {by_alarm} of them on an alarm",
             rescues.len()
         );
+    }
+
+    /// No pass comes that could see the burst.
+    #[test]
+    fn once_ebpf_has_failed_memory_events_raise_the_alarm() {
+        let outage = BpfOutage::install();
+        let mut daemon = Daemon::start("accounting.interval = '1h'");
+        outage.set(true);
+        Daemon::get("/v1/snapshot?fresh=true");
+        daemon.wait_for_log("in place of eBPF");
+
+        cgwarden(&format!("run --autoscale memory=512Mi {SPRINT}")).succeeds();
     }
 
     #[test]

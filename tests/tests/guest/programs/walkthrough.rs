@@ -12,9 +12,7 @@ fn redis_is_killed_advised_rescued_and_given_back() {
     let page = include_str!("../../../../docs/first-host.md");
     let printed = walkthrough::follow(page, Path::new("/data"));
 
-    for words in
-        ["OOM killer", "systemctl set-property", "would", "autoscaling", "MemoryMax=67108864"]
-    {
+    for words in ["OOM killer", "MemoryMax=96M", "would", "autoscaling", "MemoryMax=67108864"] {
         assert!(printed.contains(words), "nothing says {words:?}");
     }
     run("systemctl stop redis-server").succeeds();

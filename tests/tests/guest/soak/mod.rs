@@ -129,11 +129,14 @@ fn storm(daemon: &mut Daemon, rules: &str, further: &[Round], length: Duration) 
     aftermath
 }
 
-/// A storm with `further` rounds, under a configuration that always has these `rules`.
-fn soak(rules: &str, further: &[Round]) {
+/// A storm with `further` rounds, under a configuration that always has these `rules`. Returns when the
+/// daemon was away.
+fn soak(rules: &str, further: &[Round]) -> Vec<Range<Instant>> {
     let usual = format!("profile.any.cpu = 1\n{rules}");
     let mut daemon = Daemon::start(&usual);
     cgwarden("diff --duration 100ms");
+    // The first brake starts the guardian, which stays.
+    cgwarden("run --set memory=64Mi --autoscale memory=128Mi -- sleep 1").succeeds();
     eventually("it has timed its hook, and so has all its series", || {
         Metrics::scrape().value("cgwarden_agent_hook_cost_ratio", "").is_some()
     });
@@ -159,6 +162,7 @@ fn soak(rules: &str, further: &[Round]) {
         levels::assert_memory_levels_off(&memory);
     }
     assert!(last.are_back_to(&first) && last.memory <= first.memory + MEMORY_SLACK);
+    absences
 }
 
 mod v2 {
