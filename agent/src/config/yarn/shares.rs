@@ -89,8 +89,8 @@ pub fn most_of(resource: &Resource, whole: u64, percent: f64) -> Option<u64> {
 
 /// Rounded down to a millicore, a MiB or a unit.
 pub fn part_of(resource: &Resource, whole: u64, percent: f64) -> u64 {
-    let billionths = (percent.min(100.0) * 1e7).round() as u128;
-    let amount = (u128::from(whole) * billionths / 1_000_000_000) as u64;
+    // The last factor keeps a third of 6 from being 1.999….
+    let amount = whole.min((whole as f64 * percent / 100.0 * (1.0 + 1e-15)) as u64);
     if *resource == Resource::Memory { amount >> 20 << 20 } else { amount }
 }
 

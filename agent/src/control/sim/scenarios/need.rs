@@ -130,7 +130,7 @@ fn a_rule_that_states_no_size_of_cpu_leaves_the_weight_alone() {
     world.reconfigure(config("[[rule]]\nmatch = '/job'\nautoscale.max.cpu = '2x'"));
     world.wait(1);
 
-    assert_eq!(world.logged("resized /job"), 1);
+    assert_eq!(world.logged("kept /job"), 1);
     assert_eq!(world.cgroup("/job").requests.get(&Resource::Cpu), None);
 }
 
