@@ -30,6 +30,7 @@ mod events;
 mod kernel;
 mod lifecycle;
 mod oom;
+mod per_cpu;
 mod reclaim;
 mod settings;
 mod split;

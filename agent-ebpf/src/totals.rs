@@ -5,53 +5,15 @@
 //! counter is always read first, so a race makes a total too low. To make it too high, a flush would have to
 //! stall between two neighbouring stores for as long as both reads take.
 
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, PerCpuArray};
 use cgwarden_common::maps::{ABSENT, MAX_DEPTH};
 
 use crate::address::Address;
 use crate::kernel::Cgroup;
+use crate::per_cpu::sum_over_cpus;
 use crate::settings::{layout, setting};
 
 /// How many cgroups of a removed subtree are searched for time that no flush has taken.
 const MAX_WALK: u32 = 64;
-
-/// What leads from a per-CPU pointer to each CPU's own data, up to the first zero. The agent sets the size.
-#[map]
-static CPU_OFFSETS: Array<u64> = Array::with_max_entries(1, 0);
-
-#[map]
-static PROBE: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
-
-/// The agent runs this once on each CPU. A look-up gives a per-CPU pointer plus that CPU's offset, and the
-/// map itself holds the pointer.
-#[unsafe(no_mangle)]
-#[unsafe(link_section = "raw_tp")]
-pub extern "C" fn find_cpu_offset(&[index]: &[u64; 1]) -> u32 {
-    let Some(own) = PROBE.get_ptr_mut(0) else { return 0 };
-    // SAFETY: the value is this CPU's own. Through it, the verifier takes a pointer for a number.
-    let number = |pointer: u64| unsafe {
-        own.write_volatile(pointer);
-        own.read_volatile()
-    };
-    let pointer: u64 = Address(number(&raw const PROBE as u64)).read(layout!(array_pptrs));
-    let offset = number(own as u64).wrapping_sub(pointer);
-    if let Some(entry) = CPU_OFFSETS.get_ptr_mut(index as u32) {
-        // SAFETY: the map is an array, so its values are never freed.
-        unsafe { *entry = offset };
-    }
-    0
-}
-
-#[inline(always)]
-fn sum_over_cpus(pointer: u64, read: impl Fn(Address) -> u64) -> u64 {
-    let mut sum = 0_u64;
-    for index in 0..setting!(cpus) {
-        let Some(&offset) = CPU_OFFSETS.get(index).filter(|it| **it != 0) else { break };
-        sum = sum.wrapping_add(read(Address(pointer.wrapping_add(offset))));
-    }
-    sum
-}
 
 /// The state that counts a cgroup's CPU time, if any does.
 #[inline(always)]

@@ -99,6 +99,8 @@ fn burst(scheduler: &str, count: usize, memory: &str) -> Vec<String> {
 #[test]
 fn pods_go_to_the_idle_node_and_are_still_scheduled_without_the_extender() {
     cluster::join_node();
+    // An earlier test may have made it.
+    kubectl(&format!("create namespace {RELEASE}"));
     on_node(&format!("busybox wget -qO- {OFFERS}/scheduler.tar | ctr -n k8s.io images import -"));
     let [idle, busy] = [Twin::join("idle", 9001), Twin::join("busy", 9002)];
     busy.load();

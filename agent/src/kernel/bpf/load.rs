@@ -98,6 +98,7 @@ pub fn load(accounted: &[Hierarchy], sizes: Sizes, cpus: u32) -> Result<Loaded, 
     };
     // Each stage of a life is watched before the one that leads to it, so that none is left half seen.
     let lasting = wanted(&[
+        ("cpuhp_exit", features.totals && types.has_tracepoint("cpuhp_exit")),
         ("cgroup_release", features.totals && settings.unified_slot != ABSENT),
         ("sched_process_free", features.totals && settings.cpuacct_slot != ABSENT),
         ("cgroup_rmdir", true),

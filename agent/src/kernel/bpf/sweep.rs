@@ -62,17 +62,18 @@ impl Programs {
         self.run("complete_ending", &[bytemuck::cast(key)], None).map(drop)
     }
 
-    /// Lets the programs read the counters of each CPU that has come online. One that goes again meanwhile
-    /// is left for the next time.
+    /// Lets the programs read the counters of each CPU that is online. A new one adds itself, perhaps in the
+    /// place that another was taking at that moment, so all are then added again.
     pub fn find_cpus(&mut self) {
         if !self.features.totals || self.known_cpus.len() >= self.cpus {
             return;
         }
-        for cpu in util::online_cpus().into_iter().flatten() {
-            let index = self.known_cpus.len() as u64;
-            if !self.known_cpus.contains(&cpu)
-                && self.run("find_cpu_offset", &[index], Some(cpu)).is_ok()
-            {
+        let online = util::online_cpus().unwrap_or_default();
+        if online.iter().all(|cpu| self.known_cpus.contains(cpu)) {
+            return;
+        }
+        for cpu in online {
+            if self.run("find_cpu_offset", &[], Some(cpu)).is_ok() {
                 self.known_cpus.insert(cpu);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cgwarden_tests::{
-    Cgroup, Daemon, MIB, Signal, events, history, number, record, repetitions, run,
+    Cgroup, Daemon, MIB, Signal, events, history, keep_to_one_cpu, number, record, repetitions, run,
 };
 use serde_json::json;
 
@@ -33,6 +33,22 @@ fn without_the_hook_a_tree_that_its_cache_keeps_dying_has_exact_records() {
 
     let [top, job] = [&top, &job].map(record).map(|it| number(&it, "cpu_usage_ns"));
     assert!(top == job && job > 50_000_000, "{top} and {job}");
+}
+
+/// The daemon is stopped, so that it cannot look for the CPU in time.
+#[test]
+fn a_job_on_a_cpu_that_has_just_come_online_has_an_exact_record() {
+    let (one_cpu, parent) = (keep_to_one_cpu(), Cgroup::new("late"));
+    let mut daemon = Daemon::start(WITHOUT_HOOK);
+    daemon.signal(Signal::STOP);
+    drop(one_cpu);
+
+    let dir = parent.dir("cpuacct");
+    run(&format!("taskset 2 workload churn --count 20 {}", dir.display())).succeeds();
+    daemon.signal(Signal::CONT);
+    daemon.stop().succeeds();
+
+    assert_records_add_up(&parent, 20);
 }
 
 pub fn assert_records_add_up(parent: &Cgroup, count: usize) {

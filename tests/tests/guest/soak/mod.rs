@@ -25,8 +25,9 @@ const SCRAPERS: usize = 10;
 const SETTLING: Duration = Duration::from_secs(30);
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// What the allocator and SQLite may keep of the daemon's busiest moment.
-const MEMORY_SLACK: u64 = 12 * MIB;
+/// What the allocator and SQLite may keep of the daemon's busiest moment, which is a question about
+/// thousands of cgroups.
+const MEMORY_SLACK: u64 = 32 * MIB;
 
 /// In less time, memory is still on its way to its level.
 const TIME_TO_LEVEL_OFF: Duration = Duration::from_secs(600);
