@@ -39,7 +39,8 @@ pub const ONE_CORE: u64 = 1_000;
 /// A second's work may all have been done in one of so many periods of a quota.
 const PERIODS: u64 = 10;
 
-const A_DAY: Nanos = Nanos(86_400_000_000_000);
+pub const DAY_SECONDS: u32 = 86_400;
+const A_DAY: Nanos = Nanos(DAY_SECONDS as u64 * 1_000_000_000);
 
 /// A job that has run to its end so often has shown all of its life.
 const ENOUGH_RUNS: u64 = 3;

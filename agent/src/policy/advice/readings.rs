@@ -2,9 +2,7 @@
 
 use cgwarden_common::model::Nanos;
 
-use super::{DAYS, Day, History, usual_rate};
-
-const A_DAY: f64 = 86_400.0;
+use super::{DAY_SECONDS, DAYS, Day, History, usual_rate};
 
 /// What is known of one moment, at so many seconds from any start.
 pub type Reading = (f64, Day);
@@ -18,7 +16,7 @@ pub fn history(readings: &mut [Reading], end: f64) -> History {
     let step = Nanos((1e9 * steps.get(steps.len() / 2).copied().unwrap_or(1.0)) as u64);
 
     let mut history = History { replicas: 1, ..History::default() };
-    let age = |at: f64| ((end - at) / A_DAY) as usize;
+    let age = |at: f64| ((end - at) / f64::from(DAY_SECONDS)) as usize;
     for of_day in
         readings.chunk_by(|one, next| age(one.0) == age(next.0)).filter(|it| age(it[0].0) < DAYS)
     {

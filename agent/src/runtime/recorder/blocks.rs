@@ -6,12 +6,10 @@ use std::time::{Duration, Instant};
 use cgwarden_common::model::Bytes;
 use serde_json::json;
 
+use super::writer::AFTER_FAILURE;
 use crate::event::{Event, EventKind};
-use crate::policy::Backoff;
 use crate::runtime::Setup;
 use crate::store::Store;
-
-const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
 
 /// The recording leaves this much of a disk to those who need it more, or a twentieth of a small one.
 const RESERVE: Bytes = Bytes(32 << 20);

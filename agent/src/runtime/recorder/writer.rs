@@ -27,7 +27,7 @@ const MAX_HELD_BACK: usize = 256;
 
 const MAX_UNNAMED: usize = 256;
 
-const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
+pub const AFTER_FAILURE: Backoff = Backoff::seconds(1, 16);
 
 pub struct RecordWriter {
     noted: FxHashMap<(CgroupPath, u64), Noted>,

@@ -15,10 +15,10 @@ use jiff::Timestamp;
 
 use self::client::{Client, Series};
 use crate::cli::{output, values};
-use crate::policy::advice::{DAYS, Day, History};
+use crate::policy::advice::{DAY_SECONDS, DAYS, Day, History};
 use crate::policy::workload::Workload;
 
-const A_DAY: i64 = 86_400;
+const A_DAY: i64 = DAY_SECONDS as i64;
 
 /// For an amount in Prometheus's units, and what is taken from it.
 type Metric = (&'static str, fn(u64) -> Day);

@@ -14,7 +14,7 @@ use flate2::read::GzDecoder;
 use super::{Day, readings};
 use crate::policy::workload::Workload;
 
-pub const A_DAY: f64 = 86_400.0;
+pub const A_DAY: f64 = super::DAY_SECONDS as f64;
 
 /// Seconds since its series began, millicores and bytes.
 #[derive(Clone, Copy)]
