@@ -16,6 +16,9 @@ use crate::recording::{DAY, Millis, Period, Point, SeriesId, demand, length, tim
 use crate::store::Recording;
 use crate::words;
 
+/// Each takes some kilobytes of the daemon, and cgroups that have only their paths for names are one each.
+const MAX_WORKLOADS: usize = 5_000;
+
 /// Which workloads. With neither list, all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,13 +51,20 @@ pub fn histories(
         return Err(AnswerError::Empty);
     };
     let (mut all, mut lives) = (BTreeMap::<_, Gathered>::new(), FxHashMap::default());
-    let mut found = FxHashSet::default();
+    let (mut found, mut selected) = (FxHashSet::default(), 0);
     containers::walk(
         recording,
         Period::before(now + 1, DAYS as Millis * DAY),
         |id, sample, kind, seen| {
             let Kind::Workload(workload) = kind else { return };
             if !all.contains_key(workload) {
+                // One that is not selected may yet be, by another replica, and is kept while there is room.
+                let is_selected =
+                    selection.is_all() || !selection.fits(workload, sample).is_empty();
+                selected += usize::from(is_selected);
+                if MAX_WORKLOADS < if is_selected { selected } else { all.len() } {
+                    return;
+                }
                 all.insert(workload.clone(), Gathered::default());
             }
             let Some(gathered) = all.get_mut(workload) else { return };
@@ -77,6 +87,9 @@ pub fn histories(
             }
         },
     )?;
+    if selected > MAX_WORKLOADS {
+        return Err(AnswerError::TooManyWorkloads(MAX_WORKLOADS));
+    }
     for checkpoint in recording.store().map_or(Ok(Vec::new()), |it| it.checkpoints())? {
         let workload = lives.get(&SeriesId::of(&checkpoint.boot_id, &checkpoint.sample));
         if let Some(Gathered { history, .. }) = workload.and_then(|it| all.get_mut(it)) {

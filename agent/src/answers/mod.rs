@@ -50,6 +50,8 @@ pub enum AnswerError {
     Unknown { name: String, kept: Kept },
     #[error(transparent)]
     Ambiguous(#[from] Ambiguous),
+    #[error("there are more than {0} such workloads. Name some, or a cgroup that has fewer")]
+    TooManyWorkloads(usize),
     #[error("{0}")]
     Invalid(&'static str),
 }

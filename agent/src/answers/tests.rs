@@ -142,3 +142,17 @@ fn use_is_set_against_a_request_only_for_as_long_as_there_was_one() {
         [180 * 256 * MIB, 120 * 1_024 * MIB]
     );
 }
+
+#[test]
+fn advice_for_too_many_workloads_is_refused_and_the_last_can_still_be_named() {
+    let mut node = Node::new();
+    for number in 0..5_002 {
+        *node.load(&format!("/job{number:04}.service")) = Load { memory: 5, ..Load::default() };
+    }
+    node.run(65);
+
+    let all = node.read(|it| histories(it, &Selection::default()));
+
+    assert!(all.is_err_and(|it| it.to_string().contains("more than 5000 such workloads")));
+    assert_eq!(advice(&node, "job5001").workload.0, "unit/job5001.service");
+}

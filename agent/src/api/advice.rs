@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 
 use super::error::ApiError;
 use super::input::Query;
@@ -12,6 +14,7 @@ use super::recording::Sources;
 use super::{Client, ClientError};
 use crate::answers::history::{Selection, histories};
 use crate::answers::usage::{Usage, UsageQuery};
+use crate::kernel::residency;
 use crate::owner::kubernetes::hpa_targets;
 use crate::policy::advice::{self, Advice};
 
@@ -23,7 +26,7 @@ pub struct Recommendations {
 pub async fn recommend(
     State(sources): State<Sources>,
     Query(selection): Query<Selection>,
-) -> Result<Json<Recommendations>, ApiError> {
+) -> Result<Response, ApiError> {
     let (cluster, mut hpas) = (sources.cluster.clone(), BTreeMap::new());
     let mut workloads = Vec::new();
     for (workload, mut history) in
@@ -51,7 +54,9 @@ pub async fn recommend(
         workloads.extend(history.advise(workload));
     }
     advice::sort(&mut workloads);
-    Ok(Json(Recommendations { workloads }))
+    let response = Json(Recommendations { workloads }).into_response();
+    spawn_blocking(residency::trim_heap);
+    Ok(response)
 }
 
 impl Client {

@@ -1,6 +1,7 @@
 //! Keeping this process responsive while the node is short of memory.
 
 use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, io};
 
 use object::read::elf::ElfFile64;
@@ -11,18 +12,35 @@ use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-/// Gives back the heap that is free. Loading the programs leaves tens of megabytes of it.
+const LOCK_ON_FAULT: MlockAllFlags =
+    MlockAllFlags::CURRENT.union(MlockAllFlags::FUTURE).union(MlockAllFlags::ONFAULT);
+
+static IS_LOCKED: AtomicBool = AtomicBool::new(false);
+
+/// Gives back the heap that is free. Loading the programs leaves tens of megabytes of it, and so can an answer.
 pub fn trim_heap() {
+    // The kernel discards no locked page, so the heap is unlocked for the moment. The code is not.
+    let maps = IS_LOCKED.load(Ordering::Relaxed).then(|| Process::myself()?.maps());
+    let is_heap = |map: &&MemoryMap| matches!(map.pathname, MMapPath::Heap | MMapPath::Anonymous);
+    for (start, end) in maps.iter().flatten().flatten().filter(is_heap).map(|map| map.address) {
+        #[expect(unsafe_code, reason = "the standard library has no such call")]
+        // SAFETY: unlocking changes no memory, and fails for a range that has been unmapped since.
+        let _ = unsafe { munlock(start as *mut _, (end - start) as usize) };
+    }
     #[cfg(target_env = "gnu")]
     #[expect(unsafe_code, reason = "the standard library has no such call")]
     // SAFETY: it touches only memory that is free.
     unsafe {
         libc::malloc_trim(0)
     };
+    if maps.is_some() {
+        mlockall(LOCK_ON_FAULT)
+            .unwrap_or_else(|error| tracing::warn!("cannot lock the heap again: {error}"));
+    }
 }
 
 /// Keeps all of the program in memory, so that no rescue reads code from a disk, and each other page
-/// once it has been touched. Locked pages cannot be trimmed.
+/// once it has been touched.
 pub fn lock_pages() -> io::Result<()> {
     // Under a limit on locked memory this could succeed, and make a later allocation fail.
     let is_unbounded = getrlimit(Resource::Memlock).current.is_none()
@@ -30,7 +48,8 @@ pub fn lock_pages() -> io::Result<()> {
     if !is_unbounded {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it lacks CAP_IPC_LOCK"));
     }
-    mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?;
+    mlockall(LOCK_ON_FAULT)?;
+    IS_LOCKED.store(true, Ordering::Relaxed);
     let maps = Process::myself().and_then(|myself| myself.maps()).map_err(io::Error::other)?;
     let program = maps.iter().filter(|map| {
         map.perms.contains(MMPermissions::READ | MMPermissions::PRIVATE)

@@ -4,7 +4,9 @@ use std::fs;
 
 use cgwarden_tests::{Daemon, MIB, Metrics};
 
-/// By how much the allocator's and SQLite's luck moves a level peak.
+const MAX_CONNECTIONS: usize = 8;
+
+/// By how much the allocator's and SQLite's luck moves a level floor.
 const MEMORY_NOISE: u64 = MIB;
 
 #[derive(Debug)]
@@ -23,9 +25,14 @@ impl Levels {
         let lasting =
             ["#", "cgwarden_oom_kills_total", "cgwarden_events_total", "cgwarden_workload_"];
         let is_passing = |line: &&str| !lasting.iter().any(|name| line.starts_with(name));
+        // SQLite keeps one for each reader that it has had at once, since closing it would drop the writer's locks.
+        let open = fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().flatten();
+        let (of_store, others): (Vec<_>, Vec<_>) =
+            open.flat_map(|it| it.path().read_link()).partition(|it| it.ends_with("state.db"));
+        assert!(of_store.len() <= MAX_CONNECTIONS, "{of_store:?}");
         Self {
             memory: value("cgwarden_agent_resident_memory_bytes"),
-            descriptors: fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count(),
+            descriptors: others.len(),
             map_entries: value("cgwarden_agent_map_entries"),
             series: metrics.0.lines().filter(is_passing).count(),
         }
@@ -43,13 +50,10 @@ pub fn resident_memory() -> Option<u64> {
     Some(Metrics(text).value("cgwarden_agent_resident_memory_bytes", "")? as u64)
 }
 
-/// `samples` are of one daemon, under the same load throughout.
+/// `samples` are of one daemon, under the same load throughout. Its peaks follow the questions.
 pub fn assert_memory_levels_off(samples: &[u64]) {
-    let peak = |part: &[u64]| *part.iter().max().unwrap();
-    let peaks = Vec::from_iter(samples.chunks(samples.len().div_ceil(4)).map(peak));
-    println!(
-        "the peak of its memory in each quarter, in KiB: {:?}",
-        Vec::from_iter(peaks.iter().map(|it| it >> 10))
-    );
-    assert!(peaks[3] <= peaks[1].max(peaks[2]) + MEMORY_NOISE);
+    let range = |part: &[u64]| [part.iter().min(), part.iter().max()].map(|it| it.unwrap() >> 10);
+    let quarters = Vec::from_iter(samples.chunks(samples.len().div_ceil(4)).map(range));
+    println!("the least and the most of its memory in each quarter, in KiB: {quarters:?}");
+    assert!(quarters[3][0] <= quarters[1][0].max(quarters[2][0]) + (MEMORY_NOISE >> 10));
 }
