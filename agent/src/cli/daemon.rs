@@ -59,7 +59,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
 
     let reloader = Reloader::new(globals.config.as_deref());
     let config = globals.load_config()?;
-    config.doubts().iter().for_each(|doubt| tracing::warn!("in the configuration, {doubt}"));
+    config.log_doubts();
     let hierarchies = Hierarchies::discover(&globals.scope())?;
     let mut accounting = args.measuring.applied_to(config.accounting.clone());
     let Settings { size, lasting_pressure } = config.recording;

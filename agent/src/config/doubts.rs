@@ -37,4 +37,8 @@ impl Config {
         let slips = self.slips.iter().map(|it| format!("line {}: {}", it.line, it.message));
         slips.chain(self.rules.iter().filter_map(doubt)).collect()
     }
+
+    pub fn log_doubts(&self) {
+        self.doubts().iter().for_each(|doubt| tracing::warn!("in the configuration, {doubt}"));
+    }
 }

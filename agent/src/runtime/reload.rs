@@ -70,9 +70,7 @@ impl Reloader {
             match loaded {
                 Ok(config) => {
                     tracing::info!("reloaded the configuration {}", self.path.display());
-                    for doubt in config.doubts() {
-                        tracing::warn!("in the configuration, {doubt}");
-                    }
+                    config.log_doubts();
                     let hook_budget = config.accounting.hook_budget;
                     observer.set_hook_budget(hook_budget);
                     if config.accounting != (Accounting { hook_budget, ..first.accounting.clone() })

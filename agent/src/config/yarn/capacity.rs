@@ -14,18 +14,19 @@ use crate::config::queues::MAX_WEIGHT;
 use crate::policy::queue::{Policy, Queue, QueueName};
 
 const PREFIX: &str = "yarn.scheduler.capacity.";
+const ROOT_QUEUES: &str = "yarn.scheduler.capacity.root.queues";
 const GIB: f64 = (1 << 30) as f64;
 
 /// How far the percentages of siblings may be from 100 in all.
 const PRECISION: f64 = 0.05;
 
 pub fn has_queues(properties: &Properties) -> bool {
-    properties.get(&format!("{PREFIX}root.queues")).is_some()
+    properties.get(ROOT_QUEUES).is_some()
 }
 
 /// Drops its settings, where another scheduler is selected.
 pub fn leave_out(properties: &mut Properties) {
-    if let Some(queues) = properties.take(&format!("{PREFIX}root.queues")) {
+    if let Some(queues) = properties.take(ROOT_QUEUES) {
         queues.place.leave_out("the capacity scheduler's queues, as YARN uses another scheduler");
     }
     for (name, _) in properties.names_after(PREFIX) {
@@ -34,7 +35,7 @@ pub fn leave_out(properties: &mut Properties) {
 }
 
 pub fn read(properties: &mut Properties, types: &Types) -> Queues {
-    let Some(place) = properties.get(&format!("{PREFIX}root.queues")).map(|it| it.place) else {
+    let Some(place) = properties.get(ROOT_QUEUES).map(|it| it.place) else {
         return Queues::new();
     };
     let mut take = |name| properties.take(&format!("{PREFIX}{name}")).map(|it| it.value);
