@@ -248,7 +248,7 @@ impl Controller {
     }
 
     /// What a release leaves of a container, and what it writes. A unit that has restarted is no longer
-    /// managed, but may still have the size that its forerunner was left with.
+    /// managed, but may still have the size that its predecessor was left with.
     fn released(
         &self,
         cgroup: &CgroupPath,

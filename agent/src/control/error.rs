@@ -5,7 +5,7 @@ use crate::policy::autoscale::ScalingError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ControlError {
-    /// The request names something that does not exist.
+    /// The request itself is wrong, as when it names something that does not exist.
     #[error(transparent)]
     Mistake(Refusal),
     #[error(transparent)]

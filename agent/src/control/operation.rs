@@ -20,7 +20,7 @@ use crate::policy::{Refusal, shrink};
 const STUCK_AFTER: Nanos = Nanos(1_000_000_000);
 
 /// How soon a pending request whose turn has come tries the store again.
-const STORE_RETRY: Nanos = Nanos(2_000_000_000);
+const STORE_RETRY_INTERVAL: Nanos = Nanos(2_000_000_000);
 
 impl Controller {
     /// Starts whatever is next for a container, if it is ready for that.
@@ -248,7 +248,7 @@ impl Controller {
         operation: Box<Operation>,
         why: ControlError,
     ) {
-        let retry_at = self.now + STORE_RETRY;
+        let retry_at = self.now + STORE_RETRY_INTERVAL;
         match self.touch(cgroup).and_then(Container::waiting_mut) {
             // What has been acknowledged is not given up because the disk is full for a while.
             Some(waiting) if operation.request.is_none() => {

@@ -140,7 +140,7 @@ impl Controller {
         }
     }
 
-    /// One that is being made is left for the patrol, as if its `run` had been killed just after.
+    /// One that is being made is left to be cleared as abandoned, as if its `run` had been killed just after.
     fn drop_launch(&mut self, cgroup: &CgroupPath) {
         if let Some(container) = self.touch(cgroup).filter(|it| !it.is_writing()) {
             container.take_operation();

@@ -73,12 +73,13 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Of what the kernel's last delay leaves, the agent may hold it back for half, and so may the guardian.
-    pub fn patience(self) -> Option<Nanos> {
+    /// How long a brake may hold it. Its tolerance, less the kernel's last delay, is split in two: one half
+    /// for the agent, and one for the guardian if the agent then dies.
+    pub fn max_stall(self) -> Option<Nanos> {
         Some(Nanos(self.tolerance?.saturating_sub(self.longest_delay()?).0 / 2))
     }
 
-    /// Lifting a brake does not cut that delay short.
+    /// The longest that the kernel may delay one allocation. Lifting the brake does not cut that short.
     pub fn longest_delay(self) -> Option<Nanos> {
         self.tolerance.map(|it| Nanos(it.0 / 2).min(Brake::MAX_DELAY))
     }

@@ -174,7 +174,7 @@ impl Controller {
         }
         // A type that has just been declared is counted from now on.
         self.touch_all();
-        self.recharge_pods();
+        self.sync_pod_charges();
     }
 
     /// What a container with `spec` is charged. One inside another is paid for by the outer one.

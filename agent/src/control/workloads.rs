@@ -95,7 +95,7 @@ impl Controller {
     }
 
     /// Takes note of the first size that a container is given. What it was found with may be only what
-    /// was left by its forerunner.
+    /// was left by its predecessor.
     pub(super) fn note_first_size(&mut self, cgroup: &CgroupPath, state: &mut ContainerState) {
         let old = self.state_of(cgroup).map(|it| it.first.types()).unwrap_or_default();
         if let Some(learnt) = self.learnt(cgroup) {
@@ -203,7 +203,7 @@ impl Controller {
         self.learn(workload, |it| it.start = it.start.max(more));
     }
 
-    /// Forgets a workload on request, if no container of it is managed.
+    /// Forgets what a workload has needed, on request. A container of it that is managed teaches it again.
     pub(super) fn forget(&mut self, workload: &Workload) {
         self.forget_need(workload.clone());
         let reason = format!("asked by `release`: forgot what {workload} has needed");
@@ -211,7 +211,8 @@ impl Controller {
         self.record(Event { kind, cgroup: None, reason, readings });
     }
 
-    /// Its owner still has the limits that it was left with, which must not pass for its own.
+    /// Keeps the rest of its record: its owner still has the limits that the agent gave it, and those must
+    /// not be taken for the workload's own.
     pub(super) fn forget_need(&mut self, workload: Workload) {
         self.learn(workload, |it| (it.later, it.start) = Default::default());
     }

@@ -89,7 +89,7 @@ fn rounded(size: &Size) -> Size {
     Size { requests: size.requests.clone(), limits: limits.collect() }
 }
 
-/// Waits until the kernel's files show what an owner has agreed to. It only logs a write that fails.
+/// Waits until the kernel's files show what an owner has agreed to. An owner only logs a write that fails.
 fn confirm<'a>(
     outcomes: impl IntoIterator<Item = &'a Setting>,
     deadline: Instant,

@@ -11,7 +11,7 @@ use crate::policy::Refusal;
 use crate::policy::shrink::{self, Footprint};
 
 /// How long reclaim may go on before a shrink is refused.
-const RECLAIM_TIME: Duration = Duration::from_secs(5);
+const RECLAIM_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most that one write asks for, so that the deadline is looked at in between.
 const RECLAIM_BATCH: Bytes = Bytes(256 << 20);
 
@@ -54,7 +54,7 @@ impl Shrink {
 
     /// Reclaims until a fresh reading fits under the new limit, with room to spare.
     pub fn make_room(&self, deadline: Instant) -> Result<(), Failure> {
-        let deadline = deadline.min(Instant::now() + RECLAIM_TIME);
+        let deadline = deadline.min(Instant::now() + RECLAIM_TIMEOUT);
         loop {
             let footprint = footprint(&self.memory)?;
             let Some(excess) = shrink::excess(footprint, self.memory.page_cache()?, self.limit)?

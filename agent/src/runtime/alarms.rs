@@ -21,7 +21,7 @@ pub struct AlarmSource {
     events: Option<MemoryEvents<Key>>,
     watches: FxHashMap<Key, Watch>,
     /// Those that have had an event, and get their alarms once they need not keep quiet.
-    owed: Vec<Key>,
+    pending: Vec<Key>,
     has_warned: bool,
 }
 
@@ -90,7 +90,7 @@ impl AlarmSource {
 
     pub fn forget(&mut self, key: Key) {
         self.watches.remove(&key);
-        self.owed.retain(|it| *it != key);
+        self.pending.retain(|it| *it != key);
         if let Some(programs) = &mut self.programs {
             programs.forget(key);
         }
@@ -109,7 +109,7 @@ impl AlarmSource {
 
     /// When one is due that nothing will announce.
     pub fn next_due(&self) -> Option<Nanos> {
-        self.owed.iter().map(|key| self.quiet_until(*key)).min()
+        self.pending.iter().map(|key| self.quiet_until(*key)).min()
     }
 
     fn quiet_until(&self, key: Key) -> Nanos {
@@ -119,13 +119,13 @@ impl AlarmSource {
     /// The next alarm, and when it was raised.
     pub fn take(&mut self) -> Option<(Key, Nanos)> {
         for key in self.events.iter_mut().flat_map(MemoryEvents::changed) {
-            if !self.owed.contains(&key) {
-                self.owed.push(key);
+            if !self.pending.contains(&key) {
+                self.pending.push(key);
             }
         }
         let now = host::monotonic();
-        match self.owed.iter().position(|key| self.quiet_until(*key) <= now) {
-            Some(index) => Some((self.owed.remove(index), now)),
+        match self.pending.iter().position(|key| self.quiet_until(*key) <= now) {
+            Some(index) => Some((self.pending.remove(index), now)),
             None => self.programs.as_mut()?.take().map(|it| (it.key, Nanos(it.at_ns))),
         }
     }

@@ -25,10 +25,10 @@ const AFTER_FAILURE: Backoff = Backoff::seconds(1, 30);
 const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long an event waits for the name of a container that lived only briefly.
-const NAMING_TIME: Duration = Duration::from_secs(10);
+const NAME_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A watch that has failed tries again within this time, and has then caught up or failed again.
-const RECOVERY_TIME: Duration = Duration::from_secs(70);
+const WATCH_RECOVERY_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// How many Events of one reason a pod gets in a minute, so that no pod crowds out the others.
 const EVENTS_A_MINUTE: u32 = 10;
@@ -119,12 +119,12 @@ impl EventPublisher {
         let pods = self.cluster.latest();
         let uid = &pod.uid;
         let Some(pod) = pods.by_uid.get(uid) else {
-            let is_current = pods.failed_at.is_none_or(|at| at.elapsed() > RECOVERY_TIME);
-            return pods.is_listed && is_current && age > NAMING_TIME;
+            let is_current = pods.failed_at.is_none_or(|at| at.elapsed() > WATCH_RECOVERY_TIMEOUT);
+            return pods.is_listed && is_current && age > NAME_TIMEOUT;
         };
         let container =
             container_id.map(|id| pod.containers.iter().find(|it| it.ids.contains(&id)));
-        if container == Some(None) && age < NAMING_TIME {
+        if container == Some(None) && age < NAME_TIMEOUT {
             return false;
         }
         let minute = event.at.as_second() / 60;
@@ -142,7 +142,9 @@ impl EventPublisher {
             return false;
         };
         match answer {
-            Err(error) if error.is_unanswered() || error.is_passing() && waited < RETRY_TIMEOUT => {
+            Err(error)
+                if error.is_unanswered() || error.is_transient() && waited < RETRY_TIMEOUT =>
+            {
                 return false;
             }
             Err(error) => tracing::warn!("the API server refused an Event: {error}"),

@@ -35,7 +35,7 @@ impl ControlHandle {
         Ok(spawn_blocking(move || setup.hierarchies.admit(&key.path, uid, pid)).await??)
     }
 
-    /// Goes on for good.
+    /// Tells the recording of each container's queue and requests, for as long as the process lives.
     pub async fn report_charges(self) {
         while self.setup().tape.is_on() {
             if let Some(charges) = self.peek(Controller::charges).await {

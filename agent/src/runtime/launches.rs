@@ -24,7 +24,7 @@ fn is_empty(all: &Hierarchies, cgroup: &CgroupPath) -> bool {
     all.members(cgroup).is_ok_and(|members| members.is_empty())
 }
 
-/// Says whether it did. This blocks.
+/// Says whether the cgroup was removed. This blocks.
 pub fn remove_if_empty(all: &Hierarchies, cgroup: &CgroupPath) -> bool {
     is_empty(all, cgroup) && all.remove(cgroup).is_ok()
 }

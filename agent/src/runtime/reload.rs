@@ -15,7 +15,7 @@ use crate::config::{Config, DEFAULT_PATH};
 
 /// Looking is one system call. Unlike inotify it also sees a link being swapped, which is how
 /// Kubernetes updates a ConfigMap, and a file that does not exist yet.
-const LOOK_INTERVAL: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A file that is being written may be valid, and lack half its rules. So it must rest this long.
 const REST: Duration = Duration::from_millis(500);
@@ -54,7 +54,7 @@ impl Reloader {
     ) {
         let (mut last_seen, first) = (self.loaded, configs.borrow().clone());
         loop {
-            let pause = if last_seen == self.loaded { LOOK_INTERVAL } else { REST };
+            let pause = if last_seen == self.loaded { POLL_INTERVAL } else { REST };
             let is_asked = timeout(pause, hangups.recv()).await.is_ok();
             let seen = stamp(&self.path);
             let is_at_rest = std::mem::replace(&mut last_seen, seen) == seen;

@@ -9,10 +9,11 @@ use crate::control::{Controller, Target};
 use crate::policy::Spec;
 use crate::policy::pod::PodRefusal;
 
-/// What is left of a quota changes as other pods come and go. A node's ways hardly do.
+/// How long a refusal by admission is believed. What is left of a quota changes as pods come and go.
 const DENIAL_LASTS: Nanos = Nanos(30_000_000_000);
 /// Another pod's opening may have taken the rest for a moment, so the first is soon tried again.
 const FIRST_DENIAL_LASTS: Nanos = Nanos(3_000_000_000);
+/// The same for a resize that the node cannot fit or an HPA or VPA rules out, which hardly changes.
 const VERDICT_LASTS: Nanos = Nanos(3_600_000_000_000);
 
 #[derive(Default)]

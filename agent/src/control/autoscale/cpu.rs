@@ -150,7 +150,7 @@ impl Controller {
         let requested = size.requests.get(&of)?;
         let queue_max = self.ledger.most_for(cgroup, &of);
         let granted = wanted.min(requested + idle.sum::<u64>()).min(queue_max);
-        // Crumbs would each take an event.
+        // Each step is an event, so a tiny one is not worth making.
         if granted < wanted.min(limit + limit / 8) || granted <= limit {
             return None;
         }

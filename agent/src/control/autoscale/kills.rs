@@ -14,7 +14,7 @@ impl Controller {
         let (cgroup, limit) = kill
             .cgroup
             .ancestors()
-            .find_map(|it| Some((it.clone(), self.limit_struck(&it, kill)?)))?;
+            .find_map(|it| Some((it.clone(), self.limit_hit(&it, kill)?)))?;
         let (scaling, workload, cause) = match self.autoscaler.scaled.get(&cgroup) {
             Some(it) => {
                 (&it.scaling, self.workload_of(&cgroup), self.denial(&cgroup).map(|it| it.reason()))
@@ -39,7 +39,7 @@ impl Controller {
 
     /// The limit of `cgroup`, if it is to be rescued and that is what the kill was for. A runtime may
     /// repeat a container's limit in a child, and a pod's own cgroup holds the sum of its containers'.
-    fn limit_struck(&self, cgroup: &CgroupPath, kill: &OomKill) -> Option<Bytes> {
+    fn limit_hit(&self, cgroup: &CgroupPath, kill: &OomKill) -> Option<Bytes> {
         let (limiting, limit) = kill.limiting_cgroup.as_ref().zip(kill.limit)?;
         let own = match self.autoscaler.scaled.contains_key(cgroup) {
             true => Bytes(self.state_of(cgroup)?.spec.kernel_limit(&Resource::Memory)?.amount()?),

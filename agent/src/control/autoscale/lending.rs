@@ -22,7 +22,7 @@ const GROWING: Nanos = Nanos(1_000_000_000);
 const GROWING_SLOWLY: Nanos = Nanos(60_000_000_000);
 
 /// How long a container waits beside memory that another may come to use. Its brake buys little more.
-const PATIENCE: Nanos = Nanos(1_500_000_000);
+const YIELD_TIMEOUT: Nanos = Nanos(1_500_000_000);
 
 /// How long those that are stopped get to free their memory, before others are.
 const STOP_INTERVAL: Nanos = Nanos(400_000_000);
@@ -48,8 +48,8 @@ impl Controller {
         Bytes(limits.map_or(0, |(limit, own)| limit.saturating_sub(own)))
     }
 
-    /// Whatever is not managed may grow after a loan was made. If the node then runs out, it must cost
-    /// the life of one that lives on a loan, and not of the largest.
+    /// Whatever is not managed may grow after a loan was made. If the node then runs out, the OOM killer
+    /// must take a container that depends on its loan, and not the largest.
     pub(super) fn choose_victim(&mut self, cgroup: &CgroupPath, held: Footprint) -> Option<()> {
         let (lent, keeps_size) = (self.lent(cgroup), self.capabilities(cgroup).keeps_size);
         let scaled = self.autoscaler.scaled.get_mut(cgroup).filter(|_| !keeps_size)?;
@@ -101,7 +101,8 @@ impl Controller {
         // While a guaranteed container is growing, one that is not and can wait leaves it all that it
         // may come to ask for.
         let can_wait = self.autoscaler.memory(cgroup).is_some_and(|it| {
-            let has_waited = it.short.as_ref().is_some_and(|it| it.since + PATIENCE <= self.now);
+            let has_waited =
+                it.short.as_ref().is_some_and(|it| it.since + YIELD_TIMEOUT <= self.now);
             it.mode != RescueMode::HeadStart && !has_waited
         });
         if self.class_of(cgroup) == Class::Guaranteed || !can_wait {
@@ -172,7 +173,7 @@ impl Controller {
     fn make_room(&mut self, within: &CgroupPath, stalled: &[(CgroupPath, Bytes)]) {
         let [(first, _), rest @ ..] = stalled else { return };
         let mut lacking: Bytes = stalled.iter().map(|(_, lacks)| *lacks).sum();
-        // A life is worth more than another's borrowed cache.
+        // Preventing a kill matters more than another's borrowed cache.
         let is_coming =
             self.take_back(within, lacking, true) || self.take_back(within, lacking, false);
         if is_coming

@@ -34,7 +34,7 @@ impl Controller {
     fn may_open_in_pod(&self, cgroup: &CgroupPath) -> bool {
         self.moves_limit_alone(cgroup, &Resource::Memory)
             && self.may_jump(cgroup, &Resource::Memory)
-            && self.bearable(cgroup, TIME_TO_CLOSE) == TIME_TO_CLOSE
+            && self.cap_stall(cgroup, TIME_TO_CLOSE) == TIME_TO_CLOSE
     }
 
     fn brakes_for_owner(&self, cgroup: &CgroupPath) -> bool {

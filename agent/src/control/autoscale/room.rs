@@ -145,8 +145,8 @@ impl Controller {
         self.stalled().any(|(other, _)| other != cgroup)
     }
 
-    /// Crumbs would each take an event, and give a stalled workload hope for nothing. But nobody else
-    /// is to be stopped while they lie there.
+    /// The smallest growth worth granting. Tiny steps would each be an event and prolong a stall in vain.
+    /// Under contention they are granted anyway, so that nobody is stopped while some memory is free.
     fn least_step(&self, cgroup: &CgroupPath, limit: Bytes) -> Bytes {
         // Each step starts a stall's time anew, so under a watchdog or a probe it has to end the stall.
         if self.state_of(cgroup).and_then(|it| it.terms?.tolerance).is_some() {

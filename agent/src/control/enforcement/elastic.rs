@@ -90,7 +90,7 @@ impl Controller {
     ) -> Option<Bytes> {
         let marks = Marks::below(measured.limit, self.host.brake());
         // Halfway from the brake to the limit, what looked like cache has proved not to be.
-        let is_pinned = self.brakes.in_force(cgroup) == Some(marks.high)
+        let is_unreclaimable = self.brakes.in_force(cgroup) == Some(marks.high)
             && measured.charged.0 >= marks.high.0.midpoint(measured.limit.0);
         let usage_of = |it: &Enforced| {
             measured
@@ -101,7 +101,7 @@ impl Controller {
         };
         let is_pretended = |it: &&Enforced| matches!(it.kill, Some(KillState::Pretended));
         let pretended = self.members(cgroup).filter(is_pretended).filter_map(usage_of).sum();
-        let usage = if is_pinned { measured.charged } else { measured.usage };
+        let usage = if is_unreclaimable { measured.charged } else { measured.usage };
         let usage = usage.saturating_sub(pretended);
         let dying =
             self.members(cgroup).filter(|it| it.kill.as_ref().is_some_and(KillState::is_dying));

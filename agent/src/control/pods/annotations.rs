@@ -174,10 +174,10 @@ impl Controller {
                 json!({}),
             );
         }
-        // A slip in an edit must not end the care of one that has it.
-        let is_slip = matches!(wanted, Err(PodRefusal::Annotation { .. }));
+        // A malformed annotation must not release a container that is already managed.
+        let is_malformed = matches!(wanted, Err(PodRefusal::Annotation { .. }));
         let (wanted, container) = (wanted.ok().flatten(), self.containers.get(cgroup));
-        if is_slip || wanted.is_none() && !self.knows_namespaces() {
+        if is_malformed || wanted.is_none() && !self.knows_namespaces() {
             return None;
         }
         let ceiling = |it: &Wanted| it.autoscale.as_ref()?.max.get(&Resource::Memory);

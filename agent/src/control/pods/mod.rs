@@ -118,7 +118,7 @@ impl Controller {
             for uid in std::mem::replace(&mut self.pods.remainders, remainders).keys() {
                 self.ledger.set_pod_remainder(uid, None);
             }
-            self.recharge_pods();
+            self.sync_pod_charges();
         }
         if !self.pods.are_known && pods.is_listed && !pods.allocatable.is_empty() {
             self.pods.are_known = true;
@@ -126,7 +126,7 @@ impl Controller {
         }
     }
 
-    pub(super) fn recharge_pods(&mut self) {
+    pub(super) fn sync_pod_charges(&mut self) {
         for (uid, (queue, held)) in &self.pods.remainders {
             self.ledger.set_pod_remainder(uid, Some((queue, held)));
         }

@@ -38,8 +38,8 @@ pub struct Guess {
 
 impl Start {
     fn deadline(&self) -> Nanos {
-        let patience = self.guess.as_ref().and_then(|it| it.terms.patience());
-        self.at + patience.map_or(MAX_STALL_WITH_OWNER, |it| it.min(MAX_STALL_WITH_OWNER))
+        let max_stall = self.guess.as_ref().and_then(|it| it.terms.max_stall());
+        self.at + max_stall.map_or(MAX_STALL_WITH_OWNER, |it| it.min(MAX_STALL_WITH_OWNER))
     }
 }
 
@@ -97,7 +97,7 @@ impl Controller {
         Some(())
     }
 
-    /// Of several that it could be, the one with the least patience.
+    /// Of several that it could be, the one that tolerates the shortest stall.
     fn guess(&self, cgroup: &CgroupPath, Bytes(limit): Bytes) -> Option<Guess> {
         let identity = identity::of(cgroup)?;
         let (pod, id) = (self.pods.latest.by_uid.get(&identity.pod?.uid)?, identity.container_id?);

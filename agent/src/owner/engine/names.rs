@@ -23,12 +23,12 @@ use crate::owner::reactor;
 use crate::policy::engine::EngineContainers;
 
 /// A container's names outlast it by this long, and events this old are asked for again.
-const AFTERLIFE: Duration = Duration::from_secs(60);
+const KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// How often an engine is asked at most, while it fails or one of its containers stays unknown.
 const ASK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A handle.
+/// The names of the engines' containers. Its clones share them.
 #[derive(Clone)]
 pub struct EngineDirectory {
     followers: [Arc<Follower>; 2],
@@ -100,7 +100,7 @@ impl Follower {
     /// Goes on until the engine stops. An error without a cause is its silence.
     async fn follow(&self, config: &Config, seen: &mut Seen) -> Result<(), Option<Error>> {
         let since =
-            Some((Timestamp::now().as_second() - AFTERLIFE.as_secs().cast_signed()).to_string());
+            Some((Timestamp::now().as_second() - KEPT_FOR.as_secs().cast_signed()).to_string());
         let filters = Some([("type".to_owned(), vec!["container".to_owned()])].into());
         self.list(config, seen).await?;
         let client = self.client.connect(config).await?;
@@ -154,7 +154,7 @@ impl Follower {
 
     fn publish(&self, named: Vec<(String, EngineNames)>, seen: &mut Seen) {
         let is_over = |_: &String, ended: &mut Option<Instant>| {
-            ended.is_some_and(|at| at.elapsed() > AFTERLIFE)
+            ended.is_some_and(|at| at.elapsed() > KEPT_FOR)
         };
         let over = Vec::from_iter(seen.extract_if(.., is_over));
         self.known.send_if_modified(|known| {

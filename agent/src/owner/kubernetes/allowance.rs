@@ -14,11 +14,11 @@ impl Cluster {
     pub(super) async fn explain_denial(
         &self,
         lane: Lane,
-        subject @ (_, container): (&Pod, &Container),
+        target @ (_, container): (&Pod, &Container),
         to: &Size,
         why: String,
     ) -> PodRefusal {
-        let admits = async |size: Size| self.admits(lane, subject, &size).await;
+        let admits = async |size: Size| self.admits(lane, target, &size).await;
         match allowance(&container.size, to, admits).await {
             Ok(Some((resource, most, needs_request))) => {
                 PodRefusal::Disallowed { resource, most, needs_request, why }

@@ -50,10 +50,10 @@ impl Lane {
 }
 
 /// How long any call but a watch may take.
-const CALL_TIME: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The next agent waits for this one to end.
-const LAST_CALL_TIME: Duration = Duration::from_secs(2);
+/// For the call made on the way out, which is short because the next agent waits for this one to end.
+const EXIT_CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -80,7 +80,7 @@ impl Cluster {
     /// Begins to follow `node` and its pods. The API server need not answer yet.
     pub async fn join(node: String, config: Receiver<Arc<Config>>) -> Result<Self, JoinError> {
         let mut settings = kube::Config::infer().await?;
-        // Its own retries would pass the lanes by.
+        // The client's own retries would bypass the lanes' rate limits.
         settings.default_retry = false;
         let client = kube::Client::try_from(settings)?;
         let pods = watch::start(&client, &node, config);
@@ -112,7 +112,7 @@ impl Cluster {
     /// ask along with it.
     pub async fn lacks_daemonset(&self, name: &str) -> bool {
         let all = kube::Api::<DaemonSet>::default_namespaced(self.client.clone());
-        match tokio::time::timeout(LAST_CALL_TIME, call(all.get_metadata(name))).await {
+        match tokio::time::timeout(EXIT_CALL_TIMEOUT, call(all.get_metadata(name))).await {
             Ok(Ok(found)) => found.metadata.deletion_timestamp.is_some(),
             Ok(Err(error)) if matches!(error.code, Some(401 | 403 | 404)) => {
                 tracing::info!("its DaemonSet seems to have been deleted: {error}");
@@ -173,13 +173,13 @@ impl CallError {
     }
 
     /// Whether the same call may succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.code, None | Some(401 | 429 | 500..))
     }
 }
 
 async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, CallError> {
-    let (code, message) = match tokio::time::timeout(CALL_TIME, request).await {
+    let (code, message) = match tokio::time::timeout(CALL_TIMEOUT, request).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),
         Ok(Err(error)) => (None, error.to_string()),

@@ -82,7 +82,7 @@ impl Owner for Kubernetes {
         if manner.is_jump {
             cluster.block_on(cluster.check_quotas(&pod, &change)).transpose()?;
         }
-        // A life is worth more than a replica.
+        // More memory prevents a kill, which matters more than misleading an HPA.
         for of in
             change.changed_requests().filter(|_| manner.is_autoscaled && !change.grows_memory())
         {

@@ -19,7 +19,7 @@ use crate::policy::vector::Vector;
 const PARTS: u64 = 4;
 
 /// A brake may be holding the pod meanwhile.
-const PATIENCE: Duration = Duration::from_millis(500);
+const LIST_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Cluster {
     /// Checks that each quota can spare `change`. One that cannot be read in time is no obstacle.
@@ -31,7 +31,7 @@ impl Cluster {
         let all: Api<ResourceQuota> = Api::namespaced(self.client.clone(), &pod.namespace);
         let lane = if change.grows_memory() { Lane::Rescue } else { Lane::Resize };
         let all = async { self.call_in(lane, all.list(&ListParams::default().match_any())).await };
-        let Ok(Ok(all)) = timeout(PATIENCE, all).await else { return Ok(()) };
+        let Ok(Ok(all)) = timeout(LIST_TIMEOUT, all).await else { return Ok(()) };
         let (requests, limits) = (change.rise_of_requests(), change.rise_of_limits());
         let mut applying = all.iter().filter(|it| applies(it, pod));
         let short = applying.find_map(|it| cannot_spare(it, &requests, &limits));

@@ -196,7 +196,7 @@ impl PodChange {
                             .explain_denial(lane, (&pod, &container), to, error.message)
                             .await);
                     }
-                    Err(error) if error.is_passing() => {
+                    Err(error) if error.is_transient() => {
                         failure = error.message;
                         sleep(delay).await;
                         delay = LAST_RETRY.min(delay * 2);

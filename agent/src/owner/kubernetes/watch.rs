@@ -17,7 +17,7 @@ use crate::policy::Backoff;
 use crate::policy::pod::{Pod, Pods};
 
 /// For how long a deleted pod is remembered, so that its last records and events get its name.
-const AFTERLIFE: Duration = Duration::from_secs(300);
+const KEPT_FOR: Duration = Duration::from_secs(300);
 
 /// How many of a container's runs are remembered. The status tells of only two.
 const RUNS: usize = 8;
@@ -105,14 +105,16 @@ impl Bookkeeping {
             Event::InitApply(pod) | Event::Apply(pod) => drop(self.update(pods, &pod)),
             Event::Delete(pod) => {
                 let uid = self.update(pods, &pod);
-                self.bury(pods, uid);
+                self.mark_deleted(pods, uid);
             }
             Event::InitDone => {
                 pods.is_listed = true;
-                std::mem::take(&mut self.unlisted).into_iter().for_each(|uid| self.bury(pods, uid));
+                std::mem::take(&mut self.unlisted)
+                    .into_iter()
+                    .for_each(|uid| self.mark_deleted(pods, uid));
             }
         }
-        for (uid, _) in self.deleted_at.extract_if(.., |_, at| at.elapsed() > AFTERLIFE) {
+        for (uid, _) in self.deleted_at.extract_if(.., |_, at| at.elapsed() > KEPT_FOR) {
             pods.by_uid.remove(&uid);
         }
     }
@@ -138,7 +140,7 @@ impl Bookkeeping {
         uid
     }
 
-    fn bury(&mut self, pods: &mut Pods, uid: String) {
+    fn mark_deleted(&mut self, pods: &mut Pods, uid: String) {
         if let Some(pod) = pods.by_uid.get_mut(&uid) {
             *pod = Arc::new(Pod { is_over: true, ..Pod::clone(pod) });
             self.deleted_at.entry(uid).or_insert_with(Instant::now);

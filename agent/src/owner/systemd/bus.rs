@@ -63,7 +63,7 @@ pub struct Connector(Arc<Mutex<Option<Connection>>>);
 
 impl Connector {
     /// Blocks until `exchange` is over. It is repeated if a connection that was kept proves dead.
-    pub fn converse<T>(
+    pub fn with_bus<T>(
         &self,
         deadline: Instant,
         exchange: impl AsyncFn(&Bus) -> Result<T, BusError>,

@@ -57,7 +57,7 @@ impl Changes {
         manner: Manner,
     ) -> Result<(Option<Self>, Terms), Failure> {
         let Manner { persists, is_by_hand, restores, .. } = manner;
-        let planned = connector.converse(soon(), async |bus| {
+        let planned = connector.with_bus(soon(), async |bus| {
             let Some(unit) = bus.unit_at(cgroup).await? else { return Ok(Err(Refusal::Systemd)) };
             let (files, mut terms) = tokio::try_join!(bus.files(&unit), terms_of(bus, &unit))?;
             if persists && files.is_transient {
@@ -128,7 +128,7 @@ impl Changes {
             return Ok(());
         }
         let values = Vec::from_iter(properties_of(changes).map(|it| (it, it.to)));
-        connector.converse(deadline, async |bus| self.set(bus, &values).await)?;
+        connector.with_bus(deadline, async |bus| self.set(bus, &values).await)?;
         confirm(changes.iter().map(|it| &it.outcome), deadline)
     }
 
@@ -151,13 +151,13 @@ impl Changes {
                 let set = self.already_set(bus, last.properties.iter()).await?;
                 Ok(set.len() == last.properties.len())
             };
-            last.outcome.holds() && connector.converse(soon(), is_set).unwrap_or(true)
+            last.outcome.holds() && connector.with_bus(soon(), is_set).unwrap_or(true)
         })
     }
 
     /// Puts the old values back, but for those that someone else has changed since.
     pub fn undo(&self, connector: &Connector) -> Result<(), BusError> {
-        connector.converse(soon(), async |bus| {
+        connector.with_bus(soon(), async |bus| {
             let set = self.already_set(bus, properties_of(&self.changes)).await?;
             let changed = set.into_iter().filter(|it| it.from != it.to);
             let values = Vec::from_iter(changed.map(|it| (it, it.from)));

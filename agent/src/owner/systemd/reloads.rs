@@ -11,7 +11,7 @@ use super::drop_ins::Note;
 use crate::owner::reactor;
 
 /// `systemctl set-property` sends no signal, so its file is looked at this often.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const RELOADS_TIMEOUT: Duration = Duration::from_secs(60);
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -25,7 +25,7 @@ pub fn follow(connector: Connector) -> io::Result<()> {
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                 tracing::warn!("changes to the units' own limits are not followed: {error}");
             }
-            thread::sleep(if error.is_some() { RECONNECT_INTERVAL } else { LOOK_INTERVAL });
+            thread::sleep(if error.is_some() { RECONNECT_INTERVAL } else { POLL_INTERVAL });
             last_error = error;
         }
     };
@@ -35,7 +35,7 @@ pub fn follow(connector: Connector) -> io::Result<()> {
 /// Goes on until the connection ends.
 fn listen(connector: &Connector) -> Result<(), BusError> {
     let soon = || Instant::now() + CALL_TIMEOUT;
-    let mut reloads = connector.converse(soon(), async |bus| bus.reloads().await)?;
+    let mut reloads = connector.with_bus(soon(), async |bus| bus.reloads().await)?;
     // Dropping the stream takes its match off the bus, in a task.
     let _context = reactor::handle()?.enter();
     let outcome = (|| {
@@ -45,11 +45,11 @@ fn listen(connector: &Connector) -> Result<(), BusError> {
                 Note::all().into_iter().partition(Note::is_replaced);
             replaced.iter().try_for_each(Note::withdraw).map_err(BusError::DropIn)?;
             if has_reloaded {
-                connector.converse(Instant::now() + RELOADS_TIMEOUT, async |bus| {
+                connector.with_bus(Instant::now() + RELOADS_TIMEOUT, async |bus| {
                     give_way(bus, &notes).await
                 })?;
             }
-            has_reloaded = match reactor::wait(Instant::now() + LOOK_INTERVAL, reloads.next())? {
+            has_reloaded = match reactor::wait(Instant::now() + POLL_INTERVAL, reloads.next())? {
                 Some(Some(Ok(signal))) => {
                     signal.body().deserialize::<bool>().is_ok_and(|is_active| !is_active)
                 }

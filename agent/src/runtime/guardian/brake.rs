@@ -59,8 +59,8 @@ impl BrakeFile {
     }
 
     /// How long it may stay while the agent is silent.
-    pub fn patience(&self, at_most: Duration) -> Duration {
-        self.terms.patience().map_or(at_most, |it| at_most.min(it.into()))
+    pub fn max_stall(&self, at_most: Duration) -> Duration {
+        self.terms.max_stall().map_or(at_most, |it| at_most.min(it.into()))
     }
 
     pub fn set(&self, high: Bytes, mark: &Mark) -> io::Result<()> {

@@ -49,7 +49,7 @@ struct Shared {
     mark: Mark,
     mailer: Mailer,
     health: Arc<Health>,
-    /// Never held while a brake is written, which may block.
+    /// Never held while a brake is set, which may block. It is held while one is lifted.
     link: Mutex<Link>,
     is_handing_over: AtomicBool,
     /// Started with the first brake that an owner may wipe, unless that fails.
@@ -169,7 +169,7 @@ impl Guardian {
 
     /// A brake is of no use while the control loop is stuck.
     fn is_stuck(&self, file: &BrakeFile) -> bool {
-        self.0.health.unresponsive_for() > file.patience(HEARTBEAT_INTERVAL)
+        self.0.health.unresponsive_for() > file.max_stall(HEARTBEAT_INTERVAL)
     }
 
     /// Starts the second process ahead of the first brake.
@@ -230,7 +230,7 @@ impl Guardian {
             thread::park_timeout(interval);
             let mut link = self.0.link.lock();
             let files = || link.brakes.values().map(|(file, _)| file);
-            let thirds = files().map(|it| it.patience(3 * HEARTBEAT_INTERVAL) / 3);
+            let thirds = files().map(|it| it.max_stall(3 * HEARTBEAT_INTERVAL) / 3);
             interval = thirds.min().unwrap_or(HEARTBEAT_INTERVAL).max(SHORTEST_HEARTBEAT_INTERVAL);
             if files().any(|it| self.is_stuck(it)) {
                 continue;

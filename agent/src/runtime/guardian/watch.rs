@@ -16,7 +16,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long they stay after a daemon that was asked to stop, as it is for an upgrade.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The guardian's own life, which ends soon after the agent's.
+/// The guardian's main loop. It returns once the agent has ended and its brakes are lifted.
 pub fn keep_watch() -> io::Result<()> {
     let (sender, messages) = mpsc::channel();
     thread::Builder::new().spawn(move || {
@@ -29,7 +29,7 @@ pub fn keep_watch() -> io::Result<()> {
     // Lifts those whose time is up, and says when the next one's is.
     let lift_due = |brakes: &BTreeMap<_, BrakeFile>, mark: &Mark, timeout, silence: Duration| {
         let left = brakes.values().filter_map(|brake| {
-            let left = brake.patience(timeout).checked_sub(silence);
+            let left = brake.max_stall(timeout).checked_sub(silence);
             left.or_else(|| brake.lift(mark).ok().and(None))
         });
         left.min()

@@ -35,7 +35,7 @@ pub struct OomCount {
     last_seen: Nanos,
 }
 
-/// What a restarted container or service has in common with its forerunner.
+/// What a restarted container or service has in common with its predecessor.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Name {
     Pod { role: Role, namespace: String, pod: String, container: Option<String> },
@@ -54,19 +54,19 @@ impl Name {
 }
 
 /// A cgroup that has had a kill.
-struct Struck {
+struct CgroupKills {
     identity: Option<Arc<Identity>>,
     /// The kernel's count, and the part of it that has yet to be entered under a name.
     kills: u64,
-    owed: u64,
-    struck_at: Nanos,
+    uncounted: u64,
+    first_kill_at: Nanos,
     /// Absent once it has ended.
     last_seen: Option<Nanos>,
 }
 
 #[derive(Default)]
 struct Tally {
-    struck: FxHashMap<(CgroupPath, u64), Struck>,
+    by_cgroup: FxHashMap<(CgroupPath, u64), CgroupKills>,
     counts: FxHashMap<Name, OomCount>,
     pods: Arc<Pods>,
 }
@@ -99,7 +99,7 @@ impl Tally {
     /// Earlier kills are no news.
     fn begin(&mut self, first: &Snapshot) {
         first.cgroups.iter().for_each(|sample| self.note(sample, first.monotonic, true));
-        self.struck.values_mut().for_each(|struck| struck.owed = 0);
+        self.by_cgroup.values_mut().for_each(|entry| entry.uncounted = 0);
     }
 
     fn absorb(&mut self, snapshot: &Snapshot, notices: &[Arc<[Notice]>]) {
@@ -117,12 +117,18 @@ impl Tally {
 
     fn note(&mut self, sample: &Sample, now: Nanos, is_alive: bool) {
         let Some(kills @ 1..) = sample.readings.memory.and_then(|it| it.oom_kills) else { return };
-        let new = Struck { identity: None, kills: 0, owed: 0, struck_at: now, last_seen: None };
-        let struck = self.struck.entry((sample.cgroup.clone(), sample.cgroup_id)).or_insert(new);
-        struck.owed += kills.saturating_sub(struck.kills);
-        struck.kills = struck.kills.max(kills);
-        struck.identity.clone_from(&sample.identity);
-        struck.last_seen = is_alive.then_some(now);
+        let new = CgroupKills {
+            identity: None,
+            kills: 0,
+            uncounted: 0,
+            first_kill_at: now,
+            last_seen: None,
+        };
+        let entry = self.by_cgroup.entry((sample.cgroup.clone(), sample.cgroup_id)).or_insert(new);
+        entry.uncounted += kills.saturating_sub(entry.kills);
+        entry.kills = entry.kills.max(kills);
+        entry.identity.clone_from(&sample.identity);
+        entry.last_seen = is_alive.then_some(now);
     }
 
     /// Enters the kills whose name is known, or is not to be expected.
@@ -130,26 +136,26 @@ impl Tally {
         let now = snapshot.monotonic;
         let are_pods_named =
             || snapshot.cgroups.iter().flat_map(|it| &it.identity).any(|it| it.names.is_some());
-        for ((cgroup, _), struck) in self.struck.iter_mut().filter(|(_, it)| it.owed > 0) {
+        for ((cgroup, _), entry) in self.by_cgroup.iter_mut().filter(|(_, it)| it.uncounted > 0) {
             // A container often dies before the kubelet has told its id.
-            if let Some(named) = struck.identity.as_ref().and_then(|it| self.pods.name(it)) {
-                struck.identity = Some(Arc::new(named));
+            if let Some(named) = entry.identity.as_ref().and_then(|it| self.pods.name(it)) {
+                entry.identity = Some(Arc::new(named));
             }
-            let identity = struck.identity.as_deref();
+            let identity = entry.identity.as_deref();
             let lacks_names = identity.is_some_and(|it| match &it.names {
                 Some(names) => it.role == Role::Container && names.container.is_none(),
                 None => it.pod.is_some(),
             });
-            if lacks_names && now < struck.struck_at + NAME_TIMEOUT && are_pods_named() {
+            if lacks_names && now < entry.first_kill_at + NAME_TIMEOUT && are_pods_named() {
                 continue;
             }
             let count = self.counts.entry(Name::of(cgroup, identity)).or_insert(OomCount {
                 cgroup: cgroup.clone(),
-                identity: struck.identity.clone(),
+                identity: entry.identity.clone(),
                 kills: 0,
                 last_seen: now,
             });
-            count.kills += std::mem::take(&mut struck.owed);
+            count.kills += std::mem::take(&mut entry.uncounted);
             count.last_seen = now;
         }
     }
@@ -157,8 +163,9 @@ impl Tally {
     fn expire(&mut self, snapshot: &Snapshot) {
         let now = snapshot.monotonic;
         // A cgroup can also go without a record, as when it is renamed.
-        self.struck
-            .retain(|_, it| it.owed > 0 || it.last_seen.is_some_and(|seen| now < seen + KEPT_FOR));
+        self.by_cgroup.retain(|_, it| {
+            it.uncounted > 0 || it.last_seen.is_some_and(|seen| now < seen + KEPT_FOR)
+        });
 
         let room = MAX_OUTLIVING + snapshot.cgroups.len();
         let is_old = |count: &OomCount| count.last_seen + KEPT_FOR <= now;

@@ -71,7 +71,7 @@ fn a_count_goes_on_through_restarts_and_takes_each_kill_once() {
     assert_eq!(tally.pass(2, vec![], vec![]), [("app".into(), 1)]);
     assert_eq!(tally.pass(3, vec![app(2, 0)], vec![app(1, 2)]), [("app".into(), 2)]);
     assert_eq!(tally.pass(4, vec![app(2, 1)], vec![app(2, 1), app(3, 1)]), [("app".into(), 4)]);
-    assert!(tally.struck.is_empty());
+    assert!(tally.by_cgroup.is_empty());
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn counts_are_bounded_under_churn_and_those_of_the_living_stay() {
         let ended = ids.map(|id| cgroup(&format!("/job-{id}"), id + 2, 1)).collect();
         counts = tally.pass(second, living(), ended);
     }
-    assert_eq!((counts.len(), tally.struck.len()), (MAX_OUTLIVING + 1, 1));
+    assert_eq!((counts.len(), tally.by_cgroup.len()), (MAX_OUTLIVING + 1, 1));
     assert!(counts.contains(&("/a".into(), 1)) && counts.contains(&("/job-2999".into(), 1)));
     assert_eq!(tally.pass(3700, living(), vec![]), [("/a".into(), 1)]);
 }

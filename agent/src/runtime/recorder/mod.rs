@@ -52,7 +52,7 @@ enum State {
     Recording(RecordWriter),
 }
 
-/// A recorder at work.
+/// A recorder that has been started.
 pub struct RecorderTask {
     stop: oneshot::Sender<()>,
     task: JoinHandle<Result<(), AgentError>>,

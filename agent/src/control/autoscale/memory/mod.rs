@@ -118,7 +118,7 @@ impl ScaledMemory {
         self.cache_lacks + self.short.as_ref().map_or(Bytes(0), |it| it.lacks)
     }
 
-    /// Its want, for as long as it is held back for that.
+    /// What it lacks, for as long as its brake holds it for that.
     pub fn stall(&self, now: Nanos) -> Option<&Short> {
         self.short.as_ref().filter(|it| now < it.until && it.lacks > Bytes(0))
     }
@@ -154,9 +154,9 @@ impl Controller {
     }
 
     /// A time for which to hold a container back, cut to what its watchdog or its probes allow.
-    pub(super) fn bearable(&self, cgroup: &CgroupPath, time: Nanos) -> Nanos {
-        let patience = self.state_of(cgroup).and_then(|it| it.terms?.patience());
-        patience.map_or(time, |it| it.min(time))
+    pub(super) fn cap_stall(&self, cgroup: &CgroupPath, time: Nanos) -> Nanos {
+        let max_stall = self.state_of(cgroup).and_then(|it| it.terms?.max_stall());
+        max_stall.map_or(time, |it| it.min(time))
     }
 
     /// The cache that a cgroup is known to keep reading.

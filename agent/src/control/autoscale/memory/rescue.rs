@@ -18,7 +18,7 @@ use crate::policy::shrink::Footprint;
 const CACHE_QUIET: Nanos = Nanos(200_000_000);
 
 /// Usage that stays above the brake for this long proves that its cache cannot be reclaimed.
-const PINNED_AFTER: Nanos = Nanos(400_000_000);
+const UNRECLAIMABLE_AFTER: Nanos = Nanos(400_000_000);
 
 /// A limit that is outgrown this soon has met a burst.
 const BURST: Nanos = Nanos(10_000_000_000);
@@ -37,7 +37,7 @@ impl Controller {
         self.choose_victim(cgroup, footprint);
         let (is_in_pod, opens) = (self.capabilities(cgroup).keeps_size, self.opens_to_grow(cgroup));
         let [for_room, in_all] =
-            [MAX_STALL, MAX_STALL_WITH_OWNER].map(|it| self.bearable(cgroup, it));
+            [MAX_STALL, MAX_STALL_WITH_OWNER].map(|it| self.cap_stall(cgroup, it));
         // Most of the time is kept for closing it, which the kubelet does only while the brake holds.
         let for_room =
             if is_in_pod && opens { for_room.min(Nanos(in_all.0 / 4)) } else { for_room };
@@ -118,7 +118,7 @@ impl Controller {
     /// The memory without which a container would be killed or would swap, as the outcome shows it.
     fn vital_memory(&mut self, reading: &MemoryReading) -> Option<Bytes> {
         let (cgroup, state, now) = (&reading.cgroup.path, reading.memory, self.now);
-        let pinned_after = self.bearable(cgroup, PINNED_AFTER);
+        let unreclaimable_after = self.cap_stall(cgroup, UNRECLAIMABLE_AFTER);
         let memory = self.autoscaler.memory_mut(cgroup)?;
         // A proof stands once the brake has been lifted for want of room, or that would come back.
         let is_proved = memory.short.is_some() && memory.above_brake_since.is_some();
@@ -132,8 +132,8 @@ impl Controller {
         let is_held = high.is_some_and(|it| Brake::is_holding(it, state.usage));
         state.refaulted.inspect(|count| memory.hot.observe(now, *count, state.cache));
         memory.above_brake_since = is_held.then(|| memory.above_brake_since.unwrap_or(now));
-        let pinned = match memory.above_brake_since {
-            Some(since) if since + pinned_after <= now => {
+        let unreclaimable = match memory.above_brake_since {
+            Some(since) if since + unreclaimable_after <= now => {
                 memory.hot.prove(now, state.cache);
                 state.cache
             }
@@ -143,7 +143,7 @@ impl Controller {
             }
             None => Bytes(0),
         };
-        Some(Footprint::from(state).need(pinned) + memory.outside)
+        Some(Footprint::from(state).need(unreclaimable) + memory.outside)
     }
 
     /// Grows a container that is in no danger, if the cache that it keeps reading does not fit.

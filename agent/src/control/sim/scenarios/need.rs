@@ -135,7 +135,7 @@ fn a_rule_that_states_no_size_of_cpu_leaves_the_weight_alone() {
 }
 
 #[test]
-fn a_brake_that_was_lifted_from_pinned_cache_for_want_of_room_stays_lifted() {
+fn a_brake_lifted_from_unreclaimable_cache_for_want_of_room_stays_lifted() {
     let mut world = ruled(None, 10, RULE);
     world.kernel.taken = Kernel::MEMORY - 128 * MIB;
     world.cgroup("/job").cache = 116 * MIB;
