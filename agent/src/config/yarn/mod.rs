@@ -69,7 +69,7 @@ fn convert(sources: &[Source], report: &Report) -> Option<String> {
         }
     }
     let scheduler = Scheduler::selected(&mut properties, !allocation_files.is_empty());
-    let mut types = Types::read(&mut properties, scheduler == Scheduler::Fair, report);
+    let mut types = Types::read(&mut properties, scheduler, report);
     let profiles = profiles::read(&profile_files, &mut properties, &mut types);
     if scheduler != Scheduler::Fair {
         for file in allocation_files.drain(..) {
@@ -91,4 +91,33 @@ fn convert(sources: &[Source], report: &Report) -> Option<String> {
         }
     }
     Some(toml)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_increment(scheduler: &str) -> Import {
+        let properties = [
+            ("yarn.resourcemanager.scheduler.class", scheduler),
+            ("yarn.scheduler.minimum-allocation-mb", "512"),
+            ("yarn.scheduler.increment-allocation-mb", "256"),
+        ]
+        .map(|(name, value)| format!("<property name='{name}' value='{value}'/>"));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let xml = format!("<configuration>{}</configuration>", properties.concat());
+        std::fs::write(&file, xml).unwrap();
+        import(&[file.path().to_owned()]).unwrap()
+    }
+
+    #[test]
+    fn only_the_fair_scheduler_rounds_to_the_increment() {
+        for (scheduler, step, is_left_out) in
+            [("FairScheduler", "256Mi", false), ("CapacityScheduler", "512Mi", true)]
+        {
+            let toml = with_increment(scheduler).toml.unwrap();
+            assert!(toml.contains(&format!("step = \"{step}\"")), "{toml}");
+            assert_eq!(toml.contains("the increment of memory-mb"), is_left_out, "{toml}");
+        }
+    }
 }

@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use cgwarden_common::model::Resource;
 
 use super::properties::{Properties, Property};
+use super::queues::Scheduler;
 use super::report::{Place, Report};
 use super::units::{self, Unit};
 use crate::policy::{Bounds, Suggestion};
@@ -69,27 +70,27 @@ const BUILT_IN: [BuiltIn; 2] = [
 ];
 
 impl Types {
-    pub fn read(properties: &mut Properties, fair_scheduler: bool, report: &Report) -> Self {
+    pub fn read(properties: &mut Properties, scheduler: Scheduler, report: &Report) -> Self {
         let mut types = Self(BTreeMap::new());
         let is_of_a_node = !properties.names_after("yarn.nodemanager.").is_empty();
         let detects =
             properties.take(DETECTS).is_some_and(|it| it.value.eq_ignore_ascii_case("true"));
         for known in &BUILT_IN {
             let mut kind = Type::new(known.resource.clone(), known.unit);
-            kind.read_settings(known.name, Some(known), properties);
+            kind.read_settings(known.name, Some(known), scheduler, properties);
             if is_of_a_node && kind.capacity.is_none() {
                 kind.fill_in_capacity(known, detects, report.nowhere());
             }
-            kind.fill_in_stock_bounds(known, fair_scheduler, report.nowhere());
+            kind.fill_in_stock_maximum(known, report.nowhere());
             types.0.insert(known.name.to_owned(), kind);
         }
         if let Some(Property { value, place, .. }) = properties.take(TYPES) {
             for name in value.split(',').map(str::trim).filter(|name| !name.is_empty()) {
-                types.declare(name, place, properties);
+                types.declare(name, place, scheduler, properties);
             }
         }
         for (name, place) in properties.names_after(NODE) {
-            types.declare(&name, place, properties);
+            types.declare(&name, place, scheduler, properties);
         }
         properties.take(PLUGINS);
         types
@@ -102,7 +103,13 @@ impl Types {
         })
     }
 
-    fn declare(&mut self, name: &str, place: Place, properties: &mut Properties) {
+    fn declare(
+        &mut self,
+        name: &str,
+        place: Place,
+        scheduler: Scheduler,
+        properties: &mut Properties,
+    ) {
         let Some(resource) = place.accept(name.parse::<Resource>()) else { return };
         let is_taken =
             self.0.contains_key(name) || self.0.values().any(|kind| kind.resource == resource);
@@ -115,7 +122,7 @@ impl Types {
         properties.take(&format!("{TYPES}.{name}.type"));
 
         let mut kind = Type::new(resource, unit.unwrap_or(Unit::ONE));
-        kind.read_settings(name, None, properties);
+        kind.read_settings(name, None, scheduler, properties);
         if kind.unit.is_fraction() {
             let unit = kind.unit.name;
             place.note(format_args!("{name} is counted in its unit: 1 stands for YARN's 1{unit}"));
@@ -182,22 +189,39 @@ impl Type {
         Some(amount)
     }
 
-    fn read_settings(&mut self, name: &str, known: Option<&BuiltIn>, properties: &mut Properties) {
+    fn read_settings(
+        &mut self,
+        name: &str,
+        known: Option<&BuiltIn>,
+        scheduler: Scheduler,
+        properties: &mut Properties,
+    ) {
         let mut names = vec![format!("{NODE}{name}")];
         names.extend(known.map(|known| known.node_property.to_owned()));
         let stated = properties.take_first(&names).filter(|property| property.value != "-1");
         self.capacity = stated.and_then(|it| self.absolute_amount(&it.value, it.place));
 
-        let [minimum, step, maximum] = ["minimum", "increment", "maximum"].map(|bound| {
+        let [minimum, increment, maximum] = ["minimum", "increment", "maximum"].map(|bound| {
             let mut names = vec![format!("{TYPES}.{name}.{bound}-allocation")];
             names
                 .extend(known.map(|it| format!("yarn.scheduler.{bound}-allocation-{}", it.ending)));
             let property = properties.take_first(&names);
-            let property = property.filter(|it| it.value.parse() != Ok(i64::MAX));
-            property.and_then(|it| self.amount(&it.value, it.place))
+            property.filter(|it| it.value.parse() != Ok(i64::MAX))
         });
-        let minimum = minimum.or(known.map(|known| known.least)).and_then(NonZeroU64::new);
-        self.bounds = Bounds { minimum, step: step.and_then(NonZeroU64::new), maximum };
+        let amount = |it: Option<Property>| it.and_then(|it| self.amount(&it.value, it.place));
+        let stock = known.map(|known| known.least);
+        let minimum = amount(minimum).or(stock).and_then(NonZeroU64::new);
+        let step = if scheduler == Scheduler::Fair {
+            amount(increment).and_then(NonZeroU64::new).or(stock.and_then(NonZeroU64::new))
+        } else {
+            if let Some(Property { place, .. }) = increment {
+                place.leave_out(format_args!(
+                    "the increment of {name}, which only the fair scheduler uses. The others round to the minimum"
+                ));
+            }
+            minimum
+        };
+        self.bounds = Bounds { minimum, step, maximum: amount(maximum) };
     }
 
     fn fill_in_capacity(&mut self, known: &BuiltIn, detects: bool, place: Place) {
@@ -214,10 +238,8 @@ impl Type {
         ));
     }
 
-    fn fill_in_stock_bounds(&mut self, known: &BuiltIn, fair_scheduler: bool, place: Place) {
-        let Bounds { minimum, step, maximum } = &mut self.bounds;
-        // The other schedulers round to a multiple of the minimum.
-        *step = step.or(if fair_scheduler { NonZeroU64::new(known.least) } else { *minimum });
+    fn fill_in_stock_maximum(&mut self, known: &BuiltIn, place: Place) {
+        let Bounds { minimum, maximum, .. } = &mut self.bounds;
         if maximum.is_none() {
             *maximum = Some(known.most.max(minimum.map_or(0, NonZeroU64::get)));
             self.has_stock_maximum = true;
