@@ -17,8 +17,8 @@ use super::{Controller, Dir, Hierarchy, Keyed, Version, io_stat};
 use crate::kernel::host;
 use crate::kernel::pressure::{pressure, stall_totals};
 
-/// More than any file that is read here holds.
-const MAX_FILE_BYTES: usize = 8192;
+/// Enough for one read of any file but the `io.stat` of a node with very many disks.
+const BUFFER_BYTES: usize = 8192;
 
 /// A cgroup's memory at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -232,13 +232,16 @@ impl Meter {
     }
 
     fn with<T>(&mut self, name: &'static str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        let mut buffer = [MaybeUninit::uninit(); MAX_FILE_BYTES];
+        let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
         let held = self.hold(name).ok()?;
         let Ok((bytes, _)) = pread(&self.open[held].1, &mut buffer, 0) else {
             // A file dies with its controller, which may be enabled again.
             self.open.swap_remove(held);
             return None;
         };
+        if bytes.len() == BUFFER_BYTES {
+            return parse(&self.dir.read(name).ok()?);
+        }
         parse(str::from_utf8(bytes).ok()?)
     }
 
@@ -266,5 +269,19 @@ fn state_in(stat: MemoryStat, usage: Bytes, swap: Option<Bytes>) -> MemoryState 
         mapped: stat.mapped(),
         swapped: swap.saturating_sub(in_both),
         refaulted: stat.refaulted(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_disk_counts_on_a_node_with_hundreds() {
+        let dir = tempfile::tempdir().unwrap();
+        let line = |minor| format!("4095:{minor} rbytes=1000 wbytes=10 rios=1 wios=1\n");
+        std::fs::write(dir.path().join("io.stat"), String::from_iter((0..500).map(line))).unwrap();
+        let io = Meter::of_memory(Dir(dir.path().to_owned()), Version::V2).details().io.unwrap();
+        assert_eq!((io.read, io.written), (Bytes(500_000), Bytes(5_000)));
     }
 }
