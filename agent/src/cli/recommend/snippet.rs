@@ -3,7 +3,7 @@
 use cgwarden_common::model::{Limit, Printable, Resource, Size};
 use serde_json::json;
 
-use crate::kernel::cgroupfs::cpu_weight;
+use crate::kernel::cgroupfs::{cpu_shares, cpu_weight};
 use crate::policy::advice::Advice;
 use crate::policy::workload::Workload;
 
@@ -98,12 +98,10 @@ fn drop_in(unit: &str, size: &Size) -> String {
 }
 
 fn docker(size: &Size) -> String {
-    // It takes no less.
+    // Docker refuses less than 6 MiB.
     let mib = |bytes: u64| bytes.div_ceil(1 << 20).max(6);
     let flags = [
-        size.requests.get(&Resource::Cpu).map(|it| {
-            format!("--cpu-shares {}", (it.saturating_mul(1_024) / 1_000).clamp(2, 262_144))
-        }),
+        size.requests.get(&Resource::Cpu).map(|it| format!("--cpu-shares {}", cpu_shares(it))),
         limit(size, &Resource::Cpu).map(|it| format!("--cpus {}", it as f64 / 1e3)),
         size.requests.get(&Resource::Memory).map(|it| format!("--memory-reservation {}m", mib(it))),
         limit(size, &Resource::Memory)

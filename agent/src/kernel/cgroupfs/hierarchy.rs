@@ -102,7 +102,7 @@ impl Hierarchy {
     }
 
     /// Whether there is anything to read from it.
-    pub fn is_accounted(&self) -> bool {
+    fn is_accounted(&self) -> bool {
         [Controller::CpuAcct, Controller::Memory, Controller::Cpu].into_iter().any(|c| self.has(c))
     }
 
@@ -173,6 +173,14 @@ impl Hierarchies {
         let found = Self { all, subtree: scope.subtree.clone().unwrap_or_else(CgroupPath::root) };
         found.require(&found.subtree)?;
         Ok(found)
+    }
+
+    /// A folder that stands in for a cgroup2 mount.
+    #[cfg(test)]
+    pub(super) fn at(mount: &std::path::Path) -> Self {
+        let (mount, controllers) = (mount.to_owned(), vec![Controller::CpuAcct]);
+        let only = Hierarchy { version: Version::V2, id: 0, mount, controllers };
+        Self { all: vec![only], subtree: CgroupPath::root() }
     }
 
     pub fn all(&self) -> &[Hierarchy] {

@@ -1,12 +1,10 @@
 //! What else, in or below a cgroup, would go on holding its workload to a limit that is raised.
 
-use std::fs;
-
 use cgwarden_common::model::{CgroupPath, Limit, Limits};
 use rustix::fs::getxattr;
 
 use super::limits::{Kind, bound, spelled, whole_pages};
-use super::{Control, Dir, FileError, Setting, Step, Version};
+use super::{Control, Dir, FileError, Step, Version};
 
 /// On a cgroup's directory, while its `memory.high` is a brake of cgwarden's.
 pub const BRAKE_ATTRIBUTE: &str = "user.cgwarden.brake";
@@ -30,22 +28,13 @@ impl Control {
         bound(Some(self.dir.read("memory.high").ok()?.trim()))
     }
 
-    /// That, unless it is a brake.
+    /// Its `memory.high`, unless that is a brake.
     pub fn own_high(&self) -> Option<u64> {
         let high = self.high()?;
         getxattr(self.dir.path(), BRAKE_ATTRIBUTE, &mut [0; 0][..]).is_err().then_some(high)
     }
 
-    /// That, moved in proportion as the limit rises from `old` to `new`.
-    pub fn raised_high(&self, old: Limit<u64>, new: Limit<u64>) -> Option<(Limit<u64>, Setting)> {
-        let moved = Self::raised(self.own_high()?, old, new)?;
-        Some((
-            moved,
-            self.setting("memory.high", spelled(moved.amount(), "max"), moved == Limit::Unlimited),
-        ))
-    }
-
-    /// The same for any `high`.
+    /// A `memory.high`, moved in proportion as the limit rises from `old` to `new`.
     pub fn raised(high: u64, old: Limit<u64>, new: Limit<u64>) -> Option<Limit<u64>> {
         if old == new {
             return None;
@@ -60,10 +49,12 @@ impl Control {
         Some(moved.map_or(Limit::Unlimited, Limit::At))
     }
 
-    /// The write for [`Self::raised_high`].
+    /// The write that raises the cgroup's own `memory.high` along with its limit.
     pub fn high_step(&self, old: Limit<u64>, new: Limit<u64>) -> Result<Option<Step>, FileError> {
-        let Some((_, high)) = self.raised_high(old, new) else { return Ok(None) };
-        Step::towards(&self.dir, &high.file, high.value)
+        let Some(high) = self.own_high().and_then(|high| Self::raised(high, old, new)) else {
+            return Ok(None);
+        };
+        Step::towards(&self.dir, "memory.high", spelled(high.amount(), "max"))
     }
 
     /// Follows a rise from `old` to `new` down through the children that repeat the limit, as crun
@@ -107,9 +98,7 @@ impl Control {
 
     /// Each with its limit, unless they are many.
     fn children(&self, cgroup: &CgroupPath) -> Vec<(CgroupPath, Self, Limit<u64>)> {
-        let entries = fs::read_dir(self.dir.path()).into_iter().flatten().flatten();
-        let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        let dirs = Vec::from_iter(dirs.take(MAX_CHILDREN + 1));
+        let dirs = Vec::from_iter(self.dir.children().take(MAX_CHILDREN + 1));
         let each = dirs.iter().filter(|_| dirs.len() <= MAX_CHILDREN).filter_map(|entry| {
             let child = Self { dir: Dir(entry.path()), ..self.clone() };
             let limit = child.limit().ok()?;

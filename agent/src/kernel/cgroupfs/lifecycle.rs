@@ -1,11 +1,7 @@
-//! Making, entering, emptying and removing a cgroup, in every hierarchy at once.
+//! Making, emptying and removing a cgroup, in every hierarchy at once.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use cgwarden_common::model::CgroupPath;
 use rustix::process::{Pid, Signal, kill_process};
@@ -27,42 +23,11 @@ pub enum LifecycleError {
     File(#[from] FileError),
 }
 
-fn failed(verb: &'static str, cgroup: &CgroupPath) -> impl Fn(io::Error) -> LifecycleError {
+pub(super) fn failed(
+    verb: &'static str,
+    cgroup: &CgroupPath,
+) -> impl Fn(io::Error) -> LifecycleError {
     move |cause| LifecycleError::Io { verb, cgroup: cgroup.clone(), cause }
-}
-
-/// Tells a command that could not enter its cgroup from one that could not be executed. Starting
-/// it gives only an error number for either.
-pub struct Entry {
-    cgroup: CgroupPath,
-    /// Has a byte to read if the command was turned away.
-    alarm: UnixStream,
-}
-
-impl Entry {
-    /// Has `command` get into `cgroup` by `enter`, which may only make system calls.
-    #[expect(unsafe_code, reason = "only `pre_exec` runs between the fork and the exec")]
-    pub fn by(
-        cgroup: &CgroupPath,
-        command: &mut Command,
-        enter: impl Fn() -> io::Result<()> + Send + Sync + 'static,
-    ) -> Result<Self, LifecycleError> {
-        let (alarm, mut bell) = UnixStream::pair().map_err(failed("enter", cgroup))?;
-        alarm.set_nonblocking(true).map_err(failed("enter", cgroup))?;
-        // SAFETY: the closure allocates nothing and takes no lock.
-        unsafe {
-            command.pre_exec(move || enter().or_else(|error| bell.write_all(b"!").and(Err(error))))
-        };
-        Ok(Self { cgroup: cgroup.clone(), alarm })
-    }
-
-    /// Gives back the error from starting the command, unless the cgroup was its cause.
-    pub fn blame(mut self, error: io::Error) -> Result<io::Error, LifecycleError> {
-        match self.alarm.read_exact(&mut [0]) {
-            Ok(()) => Err(failed("enter", &self.cgroup)(error)),
-            Err(_) => Ok(error),
-        }
-    }
 }
 
 impl Hierarchies {
@@ -78,7 +43,7 @@ impl Hierarchies {
             let wanted = [Controller::Memory, Controller::Cpu, Controller::Pids];
             for controller in wanted.into_iter().filter(|wanted| hierarchy.has(*wanted)) {
                 let mut downwards = ancestors.iter().rev().map(|ancestor| hierarchy.dir(ancestor));
-                match downwards.try_for_each(|dir| dir.hand_down(controller)) {
+                match downwards.try_for_each(|dir| dir.enable_for_children(controller)) {
                     Err(_) if !needed.contains(&controller) => {}
                     Err(error) if error.errno() == Some(libc::EBUSY) => {
                         return Err(LifecycleError::Occupied(error));
@@ -88,47 +53,6 @@ impl Hierarchies {
             }
         }
         Ok(())
-    }
-
-    /// Makes `command` start inside `cgroup`, so that its first instruction is already limited.
-    pub fn enter(
-        &self,
-        cgroup: &CgroupPath,
-        command: &mut Command,
-    ) -> Result<Entry, LifecycleError> {
-        let doors = self.doors(cgroup)?;
-        Entry::by(cgroup, command, move || {
-            doors.iter().try_for_each(|mut door| door.write_all(b"0"))
-        })
-    }
-
-    /// Moves a process of the user `uid` into `cgroup`, which must be empty. One from another job would
-    /// leave its memory behind, charged to no queue once that has ended.
-    pub fn admit(&self, cgroup: &CgroupPath, uid: u32, pid: u32) -> Result<(), LifecycleError> {
-        let (doors, is_empty) = (self.doors(cgroup)?, self.members(cgroup)?.is_empty());
-        // The process that has connected may have ended since, and its id be another's.
-        let may_enter = || {
-            let process = procfs::process::Process::new(pid.cast_signed()).ok()?;
-            let (status, jobs) = (process.status().ok()?, cgroup.parent()?);
-            let is_in_job = |it: &procfs::ProcessCGroup| {
-                let parse = it.pathname.parse::<CgroupPath>();
-                parse.is_ok_and(|it| it.is_within(&jobs) && it != jobs && it != *cgroup)
-            };
-            let is_theirs = [status.ruid, status.euid, status.suid] == [uid; 3];
-            Some(is_theirs && !process.cgroups().ok()?.0.iter().any(is_in_job))
-        };
-        let admit = |mut door: &File| match is_empty && may_enter() == Some(true) {
-            true => door.write_all(pid.to_string().as_bytes()),
-            false => Err(io::Error::other(
-                "only its user's process may, from no other job, while it is empty",
-            )),
-        };
-        doors.iter().try_for_each(admit).map_err(failed("enter", cgroup))
-    }
-
-    fn doors(&self, cgroup: &CgroupPath) -> Result<Vec<File>, LifecycleError> {
-        let open = |dir: Dir| OpenOptions::new().write(true).open(dir.path().join("cgroup.procs"));
-        self.dirs(cgroup).map(open).collect::<io::Result<_>>().map_err(failed("enter", cgroup))
     }
 
     /// The processes in `cgroup` and its descendants.
@@ -185,6 +109,10 @@ impl Hierarchies {
         id: u64,
         grace: Duration,
     ) -> Result<usize, LifecycleError> {
+        // The name may be another job's by now.
+        if !self.holds(cgroup, id) {
+            return Ok(0);
+        }
         let began = Instant::now();
         for pid in self.members(cgroup)?.into_iter().filter(|_| !grace.is_zero()) {
             // One that is stopped would not hear of it, and any may have ended.
@@ -220,14 +148,14 @@ impl Hierarchies {
         self.all().iter().any(|hierarchy| hierarchy.dir(cgroup).id() == Some(id))
     }
 
-    fn dirs(&self, cgroup: &CgroupPath) -> impl Iterator<Item = Dir> {
+    pub(super) fn dirs(&self, cgroup: &CgroupPath) -> impl Iterator<Item = Dir> {
         self.all().iter().map(|hierarchy| hierarchy.dir(cgroup)).filter(|dir| dir.id().is_some())
     }
 }
 
 impl Dir {
     /// Gives a v2 controller to this cgroup's children.
-    fn hand_down(&self, controller: Controller) -> Result<(), FileError> {
+    fn enable_for_children(&self, controller: Controller) -> Result<(), FileError> {
         const FILE: &str = "cgroup.subtree_control";
         if self.read(FILE)?.split_whitespace().any(|name| name == controller.name()) {
             return Ok(());
@@ -241,19 +169,6 @@ impl Dir {
             });
         }
         self.write(FILE, &format!("+{}", controller.name()))
-    }
-
-    /// This directory and those below it, each after its children.
-    pub(super) fn bottom_up(self) -> Vec<Self> {
-        let (mut found, mut unvisited) = (Vec::new(), vec![self]);
-        while let Some(dir) = unvisited.pop() {
-            let entries = fs::read_dir(dir.path()).into_iter().flatten().flatten();
-            let children = entries.filter(|entry| entry.file_type().is_ok_and(|t| t.is_dir()));
-            unvisited.extend(children.map(|child| Self(child.path())));
-            found.push(dir);
-        }
-        found.reverse();
-        found
     }
 }
 
@@ -270,4 +185,26 @@ fn retry(
         std::thread::sleep(Duration::from_millis(5));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_later_cgroup_of_the_same_name_is_not_terminated() {
+        let mount = tempfile::tempdir().unwrap();
+        let (all, cgroup) = (Hierarchies::at(mount.path()), CgroupPath::root());
+        let mut successor = Command::new("sleep").arg("60").spawn().unwrap();
+        fs::write(mount.path().join("cgroup.procs"), successor.id().to_string()).unwrap();
+
+        let earlier_id = all.require(&cgroup).unwrap() + 1;
+        let killed = all.terminate(&cgroup, earlier_id, Duration::from_secs(1));
+        successor.kill().unwrap();
+        assert_eq!(successor.wait().unwrap().signal(), Some(libc::SIGKILL));
+        assert_eq!(killed.unwrap(), 0);
+    }
 }

@@ -144,9 +144,7 @@ impl Control {
             (Kind::Cpu, _) if self.dir.parse::<u8>("cpu.idle").is_ok_and(|idle| idle == 1) => {
                 return None;
             }
-            (Kind::Cpu, Version::V1) => {
-                ("cpu.shares", (request.saturating_mul(1_024) / 1_000).clamp(2, 1 << 18), 1_024)
-            }
+            (Kind::Cpu, Version::V1) => ("cpu.shares", cpu_shares(request), 1_024),
             (Kind::Cpu, Version::V2) => ("cpu.weight", cpu_weight(request), 100),
             (Kind::Memory, Version::V2) => ("memory.low", whole_pages(request), 0),
             // v1 has only the soft limit, which is deprecated, and which some kernels ignore.
@@ -179,7 +177,7 @@ impl Control {
         self.setting(self.limit_file(), value, amount.is_none())
     }
 
-    pub(super) fn setting(&self, file: &str, value: String, is_default: bool) -> Setting {
+    fn setting(&self, file: &str, value: String, is_default: bool) -> Setting {
         Setting { dir: self.dir.0.clone(), file: file.to_owned(), value, is_default }
     }
 
@@ -250,6 +248,11 @@ impl Control {
         }
         Ok(writes)
     }
+}
+
+/// The v1 shares for a request of so many millicores.
+pub fn cpu_shares(request: u64) -> u64 {
+    (request.saturating_mul(1_024) / 1_000).clamp(2, 1 << 18)
 }
 
 /// The v2 weight for a request of so many millicores.

@@ -1,5 +1,6 @@
 //! The cgroup filesystems: where they are mounted, and what their files say.
 
+mod entry;
 mod file;
 mod hierarchy;
 mod inner;
@@ -14,12 +15,13 @@ mod reclaim;
 mod step;
 mod walk;
 
+pub use entry::Entry;
 pub use file::{Dir, FileError, Keyed};
 pub use hierarchy::{Controller, Hierarchies, Hierarchy, HierarchyError, Scope, Version};
 pub use inner::BRAKE_ATTRIBUTE;
 pub use kernel_cache::KernelCache;
-pub use lifecycle::{Entry, LifecycleError};
-pub use limits::{Control, PERIOD, cpu_weight};
+pub use lifecycle::LifecycleError;
+pub use limits::{Control, PERIOD, cpu_shares, cpu_weight};
 pub use memory_events::MemoryEvents;
 pub use meter::{MemoryState, Meter};
 pub use step::{Setting, Step};
