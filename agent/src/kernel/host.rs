@@ -121,7 +121,8 @@ pub fn memory_capacity() -> Bytes {
     Meminfo::read().map_or(all, |it| it.total)
 }
 
-/// What the kernel charges to a cgroup at a time: `MEMCG_CHARGE_BATCH`, or twice that before Linux 6.1.
+/// The most that the kernel charges to a cgroup at a time. `MEMCG_CHARGE_BATCH` is 64 pages since
+/// Linux 6.1, and was 32 before.
 pub fn charge_batch() -> Bytes {
     pages(64)
 }

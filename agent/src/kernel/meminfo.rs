@@ -19,7 +19,7 @@ pub struct Meminfo {
     pub idle: Bytes,
     pub slab_reclaimable: Bytes,
     /// The kernel's own memory that it never reclaims.
-    pub kernel_pinned: Bytes,
+    pub kernel_unreclaimable: Bytes,
     pub has_swap: bool,
 }
 
@@ -37,7 +37,7 @@ impl Meminfo {
             available: get("MemAvailable")?,
             idle: get("MemFree")? + get("Inactive(file)")?,
             slab_reclaimable: get("SReclaimable")?,
-            kernel_pinned: get("SUnreclaim")? + get("KernelStack")? + get("PageTables")?,
+            kernel_unreclaimable: get("SUnreclaim")? + get("KernelStack")? + get("PageTables")?,
             has_swap: get("SwapTotal")? > Bytes(0),
         })
     }

@@ -1,7 +1,7 @@
 //! Telling cached names from sockets and the like on cgroup v1, which has one count for both.
 //!
 //! The node's own counts do tell them apart. So of what a cgroup's kernel memory grows by, as much
-//! is cache as the node's unused dentries have grown by meanwhile. Whatever the node's pinned memory
+//! is cache as the node's unused dentries have grown by meanwhile. Whatever the node's unreclaimable memory
 //! grows by may have pushed that out. Other workloads thus make the estimate too low, never fatal.
 
 use std::fs;
@@ -18,7 +18,7 @@ struct Counts {
     own: Bytes,
     unused_dentries: u64,
     reclaimable: Bytes,
-    pinned: Bytes,
+    unreclaimable: Bytes,
 }
 
 #[derive(Default)]
@@ -32,12 +32,13 @@ impl KernelCache {
     pub fn of(&mut self, own: Bytes, node: &Meminfo) -> Bytes {
         let state = fs::read_to_string("/proc/sys/fs/dentry-state").unwrap_or_default();
         let unused_dentries = state.split_whitespace().nth(1).and_then(|it| it.parse().ok());
-        let Meminfo { slab_reclaimable: reclaimable, kernel_pinned: pinned, .. } = *node;
+        let Meminfo { slab_reclaimable: reclaimable, kernel_unreclaimable: unreclaimable, .. } =
+            *node;
         self.observe(Counts {
             own,
             unused_dentries: unused_dentries.unwrap_or(0),
             reclaimable,
-            pinned,
+            unreclaimable,
         })
     }
 
@@ -46,9 +47,9 @@ impl KernelCache {
         let dentries = now.unused_dentries.saturating_sub(last.unused_dentries);
         let named = now.reclaimable.saturating_sub(last.reclaimable);
         let named = named.min(Bytes(dentries.saturating_mul(DENTRY_BYTES)));
-        let pinned = now.pinned.saturating_sub(last.pinned);
+        let unreclaimable = now.unreclaimable.saturating_sub(last.unreclaimable);
         let grown = self.cache + now.own.saturating_sub(last.own).min(named);
-        let lost = last.own.saturating_sub(now.own).max(pinned + pinned);
+        let lost = last.own.saturating_sub(now.own).max(unreclaimable + unreclaimable);
         self.cache = grown.saturating_sub(lost).min(now.own);
         self.cache
     }
@@ -58,12 +59,12 @@ impl KernelCache {
 mod tests {
     use super::*;
 
-    /// Each reading is the cgroup's count, then the node's unused dentries, cache and pinned memory.
+    /// Each reading is the cgroup's count, then the node's unused dentries, cache and unreclaimable memory.
     fn estimate(readings: &[[u64; 4]]) -> u64 {
         let mut cache = KernelCache::default();
-        for &[own, unused_dentries, reclaimable, pinned] in [[0; 4]].iter().chain(readings) {
-            let [own, reclaimable, pinned] = [own, reclaimable, pinned].map(Bytes);
-            cache.observe(Counts { own, unused_dentries, reclaimable, pinned });
+        for &[own, unused_dentries, reclaimable, unreclaimable] in [[0; 4]].iter().chain(readings) {
+            let [own, reclaimable, unreclaimable] = [own, reclaimable, unreclaimable].map(Bytes);
+            cache.observe(Counts { own, unused_dentries, reclaimable, unreclaimable });
         }
         cache.cache.0
     }
