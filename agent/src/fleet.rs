@@ -39,11 +39,7 @@ fn failed_to(aim: &'static str) -> impl FnOnce(kube::Error) -> FleetError {
 fn in_brief(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
-        other => {
-            let causes =
-                std::iter::successors(Some(other as &dyn std::error::Error), |&it| it.source());
-            causes.last().unwrap_or(other).to_string()
-        }
+        other => crate::words::root_cause(other),
     }
 }
 

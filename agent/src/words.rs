@@ -1,5 +1,6 @@
 //! How the commands and the live view put the same things into words.
 
+use std::error::Error;
 use std::time::Duration;
 
 use cgwarden_common::maps::MAX_DEPTH;
@@ -45,13 +46,18 @@ pub fn period(period: Period) -> String {
     format!("from {from} to {to}")
 }
 
-/// Rounded, unlike a vector's own spelling: shares are seldom round numbers.
+/// Rounded, unlike a resource's own spelling: shares and readings are seldom round numbers.
+pub fn amount(resource: &Resource, amount: u64) -> String {
+    match resource {
+        Resource::Cpu => Millicores(amount).to_string(),
+        Resource::Memory => Bytes(amount).to_string(),
+        _ => amount.to_string(),
+    }
+}
+
+/// Each [`amount`] with its name, unless there are none.
 pub fn amounts(amounts: &Resources) -> Option<String> {
-    let spell = |(resource, amount)| match resource {
-        Resource::Cpu => format!("cpu={}", Millicores(amount)),
-        Resource::Memory => format!("memory={}", Bytes(amount)),
-        other => format!("{other}={amount}"),
-    };
+    let spell = |(of, it)| format!("{of}={}", amount(&of, it));
     amounts.iter().map(spell).reduce(|all, next| format!("{all},{next}"))
 }
 
@@ -121,6 +127,11 @@ pub fn unlisted(health: &Health) -> Option<String> {
         "{count} cgroups are not listed, and count only towards their ancestors: they lie more \
          than {MAX_DEPTH} levels deep, or are past accounting.max_cgroups"
     ))
+}
+
+/// The innermost error. The outer ones only name the layers that it has passed through.
+pub fn root_cause(error: &dyn Error) -> String {
+    std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error).to_string()
 }
 
 /// As in `1 day` or `2 days`.

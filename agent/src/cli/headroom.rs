@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::Result;
-use cgwarden_common::model::{Bytes, Millicores, Printable, Resource, Resources};
+use cgwarden_common::model::{Printable, Resource, Resources};
 
 use super::flags::{Globals, Measuring};
 use super::output::Column::{Number, Text};
@@ -11,6 +11,7 @@ use super::output::{self, cell};
 use super::session::Session;
 use super::{Status, values};
 use crate::api::{HeadroomQuery, HeadroomReport};
+use crate::words;
 
 /// Show how much more this node can take, and how many of each profile
 #[derive(clap::Args)]
@@ -75,7 +76,7 @@ fn print(HeadroomReport { headroom: node, fits }: &HeadroomReport) -> io::Result
         };
         let [capacity, unallocated, unused, wanted] =
             [&node.capacity, &node.unallocated, &node.unused, &node.wanted]
-                .map(|amounts| cell(amounts.get(&of).map(|amount| readable(&of, amount))));
+                .map(|amounts| cell(amounts.get(&of).map(|amount| words::amount(&of, amount))));
         let pressure = cell(pressure.map(|ratio| format!("{:.1}%", 100.0 * ratio)));
         [of.to_string(), capacity, unallocated, unused, wanted, pressure, cell(margin)]
     });
@@ -89,12 +90,4 @@ fn print(HeadroomReport { headroom: node, fits }: &HeadroomReport) -> io::Result
     ))?;
     let rows = fits.iter().map(|(size, it)| [Printable::from(&**size).to_string(), it.to_string()]);
     output::table([Text("SIZE"), Number("STILL FIT")], rows)
-}
-
-fn readable(resource: &Resource, amount: u64) -> String {
-    match resource {
-        Resource::Cpu => Millicores(amount).to_string(),
-        Resource::Memory => Bytes(amount).to_string(),
-        _ => amount.to_string(),
-    }
 }

@@ -1,6 +1,7 @@
 //! The `[kubernetes]` table.
 
 use super::entry::Entry;
+use super::placement::parse_namespace;
 use super::{Config, amounts};
 use crate::policy::pod::PodPolicy;
 
@@ -23,8 +24,5 @@ pub fn read(table: Entry, Config { catalog, queues, .. }: &Config) -> PodPolicy 
 }
 
 fn namespace(name: &str) -> Result<String, String> {
-    match !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '-') {
-        true => Ok(name.to_ascii_lowercase()),
-        false => Err(format!("`{name}` cannot be the name of a namespace. List each in full")),
-    }
+    parse_namespace(name).map_err(|why| format!("{why}. List each in full"))
 }

@@ -14,6 +14,7 @@ use hyper_util::rt::TokioExecutor;
 use crate::api::headroom::ROUTE;
 use crate::fleet::{Agent, Fleet, FleetError};
 use crate::policy::headroom::Headroom;
+use crate::words::root_cause;
 
 const MAX_REPORT_BYTES: usize = 64 << 10;
 
@@ -34,10 +35,8 @@ pub enum FetchError {
     Kubernetes(#[from] FleetError),
 }
 
-/// The outer errors only name the layers that the cause has passed through.
 fn unreachable(error: &dyn Error) -> FetchError {
-    let cause = std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error);
-    FetchError::Unreachable(cause.to_string())
+    FetchError::Unreachable(root_cause(error))
 }
 
 #[derive(Clone)]

@@ -2,21 +2,18 @@
 
 use std::io;
 
-use cgwarden_common::model::{Bytes, Limit, Millicores, Resource, Size};
+use cgwarden_common::model::{Limit, Resource, Size};
 
 use super::snippet::{self, Format};
 use crate::cli::output::Column::{Number, Text};
 use crate::cli::output::{self, cell};
 use crate::policy::advice::{Advice, Confidence, Risk};
+use crate::words::amount;
 
 /// More workloads than this get a table, whatever was asked for.
 pub const MAX_IN_FULL: usize = 5;
 
 const BOTH: [Resource; 2] = [Resource::Cpu, Resource::Memory];
-
-fn amount(of: &Resource, amount: u64) -> String {
-    if *of == Resource::Cpu { Millicores(amount).to_string() } else { Bytes(amount).to_string() }
-}
 
 /// The request and the limit of CPU, and then those of memory.
 fn cells(size: &Size) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! The view of the queues, and of the requests that wait in them.
 
-use cgwarden_common::model::{Bytes, Millicores, Resource};
+use cgwarden_common::model::Resource;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Max};
 use ratatui::layout::{Layout, Rect};
@@ -71,10 +71,7 @@ fn amounts<'a>(
     resource: &'a Resource,
     bar_width: usize,
 ) -> [Column<'a, usize>; 4] {
-    let spell = move |amount: Option<u64>| match resource {
-        Resource::Cpu => reading(amount.map(Millicores)),
-        _ => reading(amount.map(Bytes)),
-    };
+    let spell = move |amount: Option<u64>| reading(amount.map(|it| words::amount(resource, it)));
     let held = move |index: usize| Some(queues[index].usage.get(resource).unwrap_or(0));
     let max = move |index: usize| {
         let above = lineage(&queues[index].queue);

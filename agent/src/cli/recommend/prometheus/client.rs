@@ -13,6 +13,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
 
+use crate::words::root_cause;
+
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 /// The library that talks to the API server serves as well here: it takes a base URL, a token and a CA.
@@ -111,13 +113,15 @@ impl Client {
         let exchange = async {
             let response = self.http.send(request.body(Vec::new().into())?).await;
             let (head, body) = response
-                .map_err(|error| anyhow!("it cannot be reached: {}", cause(&error)))?
+                .map_err(|error| anyhow!("it cannot be reached: {}", root_cause(&error)))?
                 .into_parts();
             let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
             anyhow::Ok((
                 head.status,
-                body.map_err(|error| anyhow!("its answer did not come whole: {}", cause(&*error)))?
-                    .to_bytes(),
+                body.map_err(|error| {
+                    anyhow!("its answer did not come whole: {}", root_cause(&*error))
+                })?
+                .to_bytes(),
             ))
         };
         let late = |_| {
@@ -144,9 +148,4 @@ impl Client {
             _ => bail!("it answered {status}. Check the URL"),
         }
     }
-}
-
-/// The outer errors only name the layers that it has passed through.
-fn cause(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error).to_string()
 }
