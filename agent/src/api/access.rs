@@ -21,8 +21,8 @@ use crate::policy::queue::Class;
 use crate::policy::workload::Workload;
 use crate::runtime::ControlHandle;
 
-/// For how long the system's word on a user's groups holds.
-const REMEMBERED: Duration = Duration::from_secs(10);
+/// For how long a user's groups are cached.
+const ACCOUNT_TTL: Duration = Duration::from_secs(10);
 
 /// For a job that names no limit on processes, since it leaves that of its user's session.
 const USUAL_PIDS: u64 = 4_096;
@@ -78,7 +78,7 @@ pub async fn admit(
 
 async fn account(uid: u32) -> Result<Arc<Account>, ApiError> {
     static KNOWN: Mutex<BTreeMap<u32, (Instant, Arc<Account>)>> = Mutex::new(BTreeMap::new());
-    KNOWN.lock().retain(|_, (at, _)| at.elapsed() < REMEMBERED);
+    KNOWN.lock().retain(|_, (at, _)| at.elapsed() < ACCOUNT_TTL);
     if let Some((_, account)) = KNOWN.lock().get(&uid) {
         return Ok(Arc::clone(account));
     }
@@ -133,8 +133,8 @@ impl Member {
         if launch.resume && hierarchies.require(&cgroup).is_ok() {
             self.require_own(control, &cgroup).await?;
         }
-        let rehearsal = Launch { dry_run: true, resume: false, ..launch.clone() };
-        let decision = control.launch(rehearsal).await?;
+        let preflight = Launch { dry_run: true, resume: false, ..launch.clone() };
+        let decision = control.launch(preflight).await?;
         self.check_outcome(control, &launch.size, &decision)?;
         if decision.to.limits.get(&Resource::Pids).is_none() {
             let limits = [(Resource::Pids, Limit::At(USUAL_PIDS))].into_iter().collect();
@@ -162,8 +162,8 @@ impl Member {
         check_request(&resize.size)?;
         let resize = Resize { container: ContainerRef::Path(cgroup), ..resize };
         if resize.action != Action::Cancel {
-            let rehearsal = Resize { dry_run: true, wait: false, ..resize.clone() };
-            self.check_outcome(control, &resize.size, &control.resize(rehearsal).await?)?;
+            let preflight = Resize { dry_run: true, wait: false, ..resize.clone() };
+            self.check_outcome(control, &resize.size, &control.resize(preflight).await?)?;
         }
         Ok(resize)
     }

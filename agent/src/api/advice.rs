@@ -19,7 +19,7 @@ use crate::owner::kubernetes::hpa_targets;
 use crate::policy::advice::{self, Advice};
 
 #[derive(Serialize, Deserialize)]
-pub struct Recommendations {
+struct Recommendations {
     workloads: Vec<Advice>,
 }
 

@@ -160,7 +160,7 @@ async fn enter(
 }
 
 /// What a process does to be moved into `cgroup`, between its fork and its exec. So it allocates nothing.
-pub fn knock(socket: PathBuf, cgroup: &CgroupPath) -> impl Fn() -> io::Result<()> + use<> {
+pub fn request_entry(socket: PathBuf, cgroup: &CgroupPath) -> impl Fn() -> io::Result<()> + use<> {
     let body = serde_json::json!(Enter { cgroup: cgroup.clone() }).to_string();
     let request = format!(
         "POST /v1/enter HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",

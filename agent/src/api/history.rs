@@ -50,7 +50,7 @@ fn rows(archive: &Archive, _: Option<u32>, query: &HistoryQuery) -> Result<Rows,
     Ok(Rows { rows: archive.history_rows(query)? })
 }
 
-/// The event of a kill lists the processes with theirs.
+/// The event of a kill lists processes with their command lines, which a `member` does not get.
 fn events(
     archive: &Archive,
     member: Option<u32>,

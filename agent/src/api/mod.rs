@@ -18,7 +18,7 @@ mod socket;
 mod survey;
 
 pub use self::client::{Client, ClientError};
-pub use self::control::knock;
+pub use self::control::request_entry;
 pub use self::extender::Extender;
 pub use self::headroom::{HeadroomQuery, HeadroomReport};
 pub use self::history::Pages;

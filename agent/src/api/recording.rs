@@ -25,7 +25,7 @@ use crate::runtime::SharedTape;
 use crate::store::{Archive, Recording, StoreError};
 
 /// Each answer takes a CPU and some megabytes of a daemon that has other work.
-const AT_ONCE: usize = 2;
+const MAX_CONCURRENT_ANSWERS: usize = 2;
 
 #[derive(Clone)]
 pub struct Sources {
@@ -48,7 +48,12 @@ pub fn routes<S: Clone + Send + Sync + 'static>(
         .route("/v1/replay", get(|sources, query| answer(sources, query, replay::replay)))
         .route("/v1/usage", get(|sources, query| answer(sources, query, usage::usage)))
         .route("/v1/recommend", get(super::advice::recommend))
-        .with_state(Sources { archive, tape, cluster, turns: Arc::new(Semaphore::new(AT_ONCE)) })
+        .with_state(Sources {
+            archive,
+            tape,
+            cluster,
+            turns: Arc::new(Semaphore::new(MAX_CONCURRENT_ANSWERS)),
+        })
 }
 
 async fn answer<Q: DeserializeOwned + Send + 'static, T: Serialize + 'static>(

@@ -30,7 +30,7 @@ const HEAD_BYTES: usize = 16 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// How many connections one user other than root may have. All of them together get half.
-const FOR_EACH_MEMBER: usize = 128;
+const MAX_MEMBER_CONNECTIONS: usize = 128;
 
 /// What a listener's clients are allowed.
 #[derive(Clone, Copy, Debug)]
@@ -108,19 +108,22 @@ pub async fn serve(mut listener: impl Listener<Addr: Peer>, router: Router, allo
         let credentials = peer.credentials();
         let member = credentials.filter(|it| !it.is_trusted()).map(|it| it.uid);
         of_members.retain(|(_, task): &(_, AbortHandle)| !task.is_finished());
-        let is_greedy = |uid| of_members.iter().filter(|it| it.0 == uid).count() >= FOR_EACH_MEMBER;
+        let is_greedy =
+            |uid| of_members.iter().filter(|it| it.0 == uid).count() >= MAX_MEMBER_CONNECTIONS;
         if member.is_some_and(|it| is_greedy(it) || of_members.len() >= allowance.connections / 2) {
             continue;
         }
         if permits.available_permits() == 0 {
-            end_one(&mut open);
+            evict_one(&mut open);
         }
         let Ok(permit) = Arc::clone(&permits).acquire_owned().await else { return };
         let (requested, service) =
             (Arc::new(Notify::new()), TowerToHyperService::new(router.clone()));
         let noted = Arc::clone(&requested);
         let service = service_fn(move |mut request: Request<Incoming>| {
-            credentials.into_iter().for_each(|it| _ = request.extensions_mut().insert(it));
+            if let Some(credentials) = credentials {
+                request.extensions_mut().insert(credentials);
+            }
             noted.notify_one();
             service.call(request)
         });
@@ -139,8 +142,8 @@ pub async fn serve(mut listener: impl Listener<Addr: Peer>, router: Router, allo
     }
 }
 
-/// `open` has the oldest first.
-fn end_one(open: &mut Vec<(IpAddr, AbortHandle)>) {
+/// Closes the oldest connection of the host that has the most. `open` has the oldest first.
+fn evict_one(open: &mut Vec<(IpAddr, AbortHandle)>) {
     let count = |host| open.iter().filter(|(other, _)| *other == host).count();
     if let Some(index) = (0..open.len()).rev().max_by_key(|index| count(open[*index].0)) {
         open.remove(index).1.abort();

@@ -26,7 +26,10 @@ pub struct Period {
 
 pub async fn time(globals: &Globals, flag: &str, text: Option<&str>) -> Result<Option<Timestamp>> {
     let Some(text) = text else { return Ok(None) };
-    let Err(hint) = values::time(text) else { return Ok(values::time(text).ok()) };
+    let hint = match values::time(text) {
+        Ok(time) => return Ok(Some(time)),
+        Err(hint) => hint,
+    };
     let kept = past::ask(globals, async |client| client.kept().await).await?;
     Err(anyhow!("{flag} cannot be {text:?}: {hint}. {kept}"))
 }
@@ -57,10 +60,7 @@ pub async fn about<T>(
             }
         }
     }
-    question.cgroups = match name {
-        Some(name) => names::living_or_ended(globals, std::slice::from_ref(name)).await?,
-        None => Vec::from_iter(globals.subtree.clone()),
-    };
+    question.cgroups = names::living_or_ended(globals, name.cloned().as_slice()).await?;
     question.cgroups.truncate(MAX_CGROUPS);
     past::ask(globals, async |client| ask(client, question).await).await
 }

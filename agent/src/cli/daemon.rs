@@ -118,7 +118,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let earlier = (births, pins.clone());
     let observer =
         Observer::resume(&hierarchies, &accounting, earlier, pods.clone(), engines, tape)?;
-    observer.latest().health.unpinned.iter().for_each(|why| tracing::warn!("{why}"));
+    if let Some(why) = &observer.latest().health.unpinned {
+        tracing::warn!("{why}");
+    }
     let (notices, following) = (observer.notices(), tokio::spawn(control.follow(observer.clone())));
     residency::trim_heap();
     residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));

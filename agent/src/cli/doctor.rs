@@ -169,9 +169,7 @@ fn caveats() -> impl Iterator<Item = Check> {
 }
 
 fn without_ebpf(hierarchies: &Hierarchies, error: &anyhow::Error) -> Vec<Check> {
-    let has_brakes =
-        hierarchies.with(Controller::Memory).is_some_and(|it| it.version == Version::V2);
-    let rescues = if has_brakes {
+    let rescues = if hierarchies.can_brake() {
         "start from memory.events, which needs a brake"
     } else {
         "wait for the next pass"

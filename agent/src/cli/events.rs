@@ -48,21 +48,18 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let Args { names, follow, mut after, since, until, kinds } = args;
     values::check_period(since, until)?;
-    let mut cgroups = names::living_or_ended(globals, &names).await?;
-    if cgroups.is_empty() {
-        cgroups.extend(globals.subtree.clone());
-    }
+    let cgroups = names::living_or_ended(globals, &names).await?;
     let mut query = EventQuery { cgroups, kinds, after, since, until };
     let (mut reader, mut labels) = (past::Reader::new(globals), Labels::default());
     loop {
         let page = reader.ask(async |client| client.events(&query).await).await?;
-        page.unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
+        page.unreadable.iter().for_each(output::warn);
         if page.expired > 0 {
-            output::remark(format_args!("warning: {} events are no longer kept", page.expired));
+            output::warn(format_args!("{} events are no longer kept", page.expired));
         }
         if let Some(after) = after.take().filter(|&after| after > page.latest) {
             let latest = page.latest;
-            output::remark(format_args!("warning: --after {after} is past the latest, {latest}"));
+            output::warn(format_args!("--after {after} is past the latest, {latest}"));
         }
         if globals.json {
             output::json_lines(&page.events)?;

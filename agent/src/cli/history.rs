@@ -58,10 +58,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let mut cgroups = names::living_or_ended(globals, &names).await?;
     // A workload may have had more cgroups than a query can list.
     if let ([Called::Name(only)], None, 2..) = (&names[..], &name, cgroups.len()) {
-        (name, cgroups) = (Some(only.clone()), Vec::new());
-    }
-    if cgroups.is_empty() {
-        cgroups.extend(globals.subtree.clone());
+        (name, cgroups) = (Some(only.clone()), Vec::from_iter(globals.subtree.clone()));
     }
     let limit = limit.or((!globals.json).then_some(TABLE_ROWS));
     let name = name.map(|name| name.trim().to_owned());
@@ -75,7 +72,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     while let Some(unread) = pages {
         let (History { records, matching, unreadable, .. }, rest) =
             reader.ask(async |client| unread.read(&client).await).await?;
-        unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
+        unreadable.iter().for_each(output::warn);
         if globals.json {
             output::json_lines(&records)?;
         } else if !records.is_empty() {

@@ -73,7 +73,7 @@ impl Logging {
     }
 
     /// Reports the error that ends the command. Whatever parses the log must get this line too.
-    pub fn last_word(&self, error: &anyhow::Error) {
+    pub fn report_fatal(&self, error: &anyhow::Error) {
         match self.log_format {
             Format::Json if tracing::enabled!(Level::ERROR) => {
                 tracing::error!("{error:#}");

@@ -151,7 +151,7 @@ pub fn main() -> ExitCode {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            logging.last_word(&error);
+            logging.report_fatal(&error);
             Status::Unable.into()
         }
     }

@@ -93,7 +93,11 @@ pub async fn exactly_one(globals: &Globals, name: &Called) -> Result<CgroupPath>
 }
 
 /// The cgroups that have these names, and the latest that have had them.
+/// Without a name, it is the `--subtree` if there is one.
 pub async fn living_or_ended(globals: &Globals, names: &[Called]) -> Result<Vec<CgroupPath>> {
+    if names.is_empty() {
+        return Ok(Vec::from_iter(globals.subtree.clone()));
+    }
     let mut all = Vec::new();
     for name in names {
         let Called::Name(text) = name else {
@@ -140,11 +144,9 @@ async fn find(globals: &Globals, name: &str) -> Result<Vec<Candidate>> {
     );
     if let Some(daemon) = daemon {
         for sample in daemon.latest().await?.cgroups {
-            known
-                .get_mut(&sample.cgroup)
-                .zip(sample.identity)
-                .into_iter()
-                .for_each(|(it, named)| *it = named);
+            if let Some((identity, named)) = known.get_mut(&sample.cgroup).zip(sample.identity) {
+                *identity = named;
+            }
         }
     }
     // A slow engine must not hold up what it has no say in.
@@ -173,7 +175,9 @@ async fn ask_engines(
                 let by_id = running.into_iter().map(|(id, names)| (id, Arc::new(names))).collect();
                 let containers = EngineContainers { by_id };
                 for identity in known.values_mut() {
-                    containers.name(identity).into_iter().for_each(|it| *identity = Arc::new(it));
+                    if let Some(named) = containers.name(identity) {
+                        *identity = Arc::new(named);
+                    }
                 }
             }
             failed => {

@@ -24,6 +24,10 @@ pub fn remark(text: impl Display) {
     let _ = writeln!(io::stderr().lock(), "{text}");
 }
 
+pub fn warn(text: impl Display) {
+    remark(format_args!("warning: {text}"));
+}
+
 pub fn json_lines<T: Serialize>(objects: impl IntoIterator<Item = T>) -> io::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     for object in objects {

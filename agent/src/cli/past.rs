@@ -36,7 +36,7 @@ impl<'a> Reader<'a> {
                 // It has just stopped.
                 Err(ClientError::Transport(_)) => {}
                 Err(silent @ ClientError::Silent(_)) => {
-                    output::remark(format_args!("warning: reading {}, as {silent}", dir.display()));
+                    output::warn(format_args!("reading {}, as {silent}", dir.display()));
                     self.is_daemon_silent = true;
                 }
                 answer => return Ok(answer?),

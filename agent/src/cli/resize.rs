@@ -96,7 +96,7 @@ pub async fn ask(session: &Session, request: &Resize, globals: &Globals) -> Resu
     };
 
     if let Some(warning) = &decision.warning {
-        output::remark(format_args!("warning: {warning}"));
+        output::warn(warning);
     }
     let accepted = require_accepted(&decision, dry_run);
     let labels = Labels::living(globals, [&decision.cgroup].into_iter()).await;

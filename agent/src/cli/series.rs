@@ -59,7 +59,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         csv.write_record(csv_header(args.all)).map_err(output::csv_error)?;
     }
     loop {
-        page.unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
+        page.unreadable.iter().for_each(output::warn);
         if args.csv {
             page.points
                 .iter()

@@ -56,7 +56,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     };
     let mut roots = names::living_or_ended(globals, &names).await?;
     if roots.is_empty() {
-        roots.push(globals.subtree.clone().unwrap_or_else(CgroupPath::root));
+        roots.push(CgroupPath::root());
     }
     let question = Question { cgroups: roots.clone(), at: Some(at), ..Question::default() };
     let ask = async |client: Client| Ok((client.replay(&question).await?, client));

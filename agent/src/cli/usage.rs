@@ -42,10 +42,7 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     ensure!(!(args.csv && globals.json), "give --csv or --json, and not both");
     let period = asking::Period { since: args.since, until: args.until }.question(globals).await?;
-    let mut cgroups = names::living_or_ended(globals, &args.names).await?;
-    if cgroups.is_empty() {
-        cgroups.extend(globals.subtree.clone());
-    }
+    let cgroups = names::living_or_ended(globals, &args.names).await?;
     let query = UsageQuery { cgroups, by: args.by, since: period.since, until: period.until };
     let usage = past::ask(globals, async |client| client.usage(&query).await).await?;
     asking::remark_if_cut(&period, usage.kept);

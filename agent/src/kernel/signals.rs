@@ -37,7 +37,7 @@ impl Relay {
     }
 
     /// Sends signals to `child` from now on, or to nobody. It also gets one that came too early.
-    pub fn aim(&self, child: Option<u32>) {
+    pub fn forward_to(&self, child: Option<u32>) {
         CHILD.store(child.map_or(0, u32::cast_signed), SeqCst);
         deliver();
     }

@@ -109,7 +109,9 @@ impl Timeline {
         self.total.memory.push(self.sum(|trends| &trends.memory, 0));
         (self.health, self.taken_at) = (snapshot.health, Some(snapshot.taken_at));
         self.monotonic = now;
-        self.earlier.take().into_iter().for_each(|it| self.prefill(it));
+        if let Some(earlier) = self.earlier.take() {
+            self.prefill(earlier);
+        }
     }
 
     /// The node at a moment of the recording.

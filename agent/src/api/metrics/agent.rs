@@ -1,4 +1,4 @@
-//! The series of the agent itself: its health, its deeds and its cost.
+//! The series of the agent itself: its health, its events and its cost.
 
 use std::fmt;
 

@@ -4,8 +4,7 @@ use std::fmt;
 
 use cgwarden_common::model::Resources;
 
-use super::queues::in_base_units;
-use super::sheet::{Family, Sheet};
+use super::sheet::{Family, Sheet, in_base_units};
 use crate::api::HeadroomReport;
 use crate::policy::headroom::Headroom;
 

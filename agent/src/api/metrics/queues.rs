@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use cgwarden_common::model::{Millicores, Resource};
+use cgwarden_common::model::Resource;
 
-use super::sheet::{Family, Sheet, Value};
+use super::sheet::{Family, Sheet, in_base_units};
 use crate::policy::ledger::QueueReport;
 
 type Column = (Family, fn(&QueueReport, &Resource) -> Option<u64>);
@@ -39,8 +39,4 @@ pub fn write(sheet: &mut Sheet, queues: &[QueueReport]) -> fmt::Result {
     let each = || queues.iter().map(|it| ([("queue", it.queue.as_str())], it));
     sheet.family(SHARE, each().map(|(labels, it)| (labels, it.dominant_share)))?;
     sheet.family(PENDING, each().map(|(labels, it)| (labels, it.pending)))
-}
-
-pub fn in_base_units(resource: &Resource, amount: u64) -> Value {
-    if *resource == Resource::Cpu { Millicores(amount).into() } else { amount.into() }
 }

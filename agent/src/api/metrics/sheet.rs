@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use cgwarden_common::model::{self, Bytes, Millicores, Nanos, Unit};
+use cgwarden_common::model::{self, Bytes, Millicores, Nanos, Resource, Unit};
 use jiff::Timestamp;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder, MetricEncoder, NoLabelSet,
@@ -121,4 +121,8 @@ impl<T: Into<Self>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Unknown, Into::into)
     }
+}
+
+pub fn in_base_units(resource: &Resource, amount: u64) -> Value {
+    if *resource == Resource::Cpu { Millicores(amount).into() } else { amount.into() }
 }

@@ -54,7 +54,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Status> {
         }])
     } else {
         mistakes.iter().for_each(|mistake| output::remark(mistake.in_file(path)));
-        warnings.iter().for_each(|warning| output::remark(format_args!("warning: {warning}")));
+        warnings.iter().for_each(output::warn);
         effective.map_or(Ok(()), |effective| approve(path, &effective, args.show))
     };
     output::even_if_unread(printed)?;

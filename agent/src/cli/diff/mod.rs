@@ -99,19 +99,19 @@ async fn hook_as_witness(
     }
     let witness =
         Session::observing(globals, &Measuring { calculator: Some(Kind::Ebpf) }, cgroups).await;
-    let warn = |error: &_| output::remark(format_args!("warning: the hook is no witness: {error}"));
+    let warn = |error: &_| output::warn(format_args!("the hook is no witness: {error}"));
     Ok(witness.inspect_err(warn).ok())
 }
 
 fn warn(health: &Health, reports: &[Report]) {
     for warning in words::warnings(health) {
-        output::remark(format_args!("warning: {warning}"));
+        output::warn(warning);
     }
     // Without eBPF this goes for every cgroup, as the summary says.
     for report in reports.iter().filter(|_| health.self_check.is_some()) {
         for what in report.unchecked() {
             let cgroup = &report.cgroup;
-            output::remark(format_args!("warning: {cgroup}: its {what} is read from the files"));
+            output::warn(format_args!("{cgroup}: its {what} is read from the files"));
         }
     }
 }

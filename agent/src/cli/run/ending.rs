@@ -38,8 +38,10 @@ pub fn shell_status(status: ExitStatus) -> u8 {
 
 impl Ending {
     pub fn new(pid: u32, status: ExitStatus, timed_out: bool, mut summary: Summary) -> Self {
-        // It has that field itself.
-        summary.record.job.iter_mut().for_each(|it| it.exit_status = None);
+        // `Ending` has an `exit_status` of its own, and the JSON must not have two.
+        if let Some(job) = &mut summary.record.job {
+            job.exit_status = None;
+        }
         let kills = summary.record.last.readings.memory.and_then(|memory| memory.oom_kills);
         let victims = &summary.record.oom_victims;
         let oom_killed = if status.signal() != Some(libc::SIGKILL) {

@@ -22,7 +22,7 @@ use super::flags::{Globals, Measuring};
 use super::session::Session;
 use super::sizing::{Sizing, require_accepted};
 use super::{output, values};
-use crate::api::{Client, knock};
+use crate::api::{Client, request_entry};
 use crate::config::parse_span;
 use crate::control::{Autoscale, Launch, Name};
 use crate::kernel::cgroupfs::Entry;
@@ -33,7 +33,7 @@ use crate::policy::workload::Workload;
 
 /// So much of a command line always fits in a request.
 const MAX_WORDS: usize = 128;
-const MAX_LETTERS: usize = 1_024;
+const MAX_WORD_CHARS: usize = 1_024;
 
 /// The status of `timeout`.
 const TIMED_OUT: u8 = 124;
@@ -117,7 +117,8 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
         .filter(|it| !name.to_string().starts_with(it))
         .map_or(Ok(name.clone()), |it| format!("{it}{name}").parse())?;
     let cgroup = name.cgroup(session.hierarchies.subtree());
-    let is_heard = session.rights.is_some();
+    // A daemon of an earlier release would refuse the fields that describe a job.
+    let records_jobs = session.rights.is_some();
     let request = Launch {
         name,
         size: args.sizing.request(),
@@ -134,11 +135,11 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
         command: args
             .command
             .iter()
-            .filter(|_| is_heard)
+            .filter(|_| records_jobs)
             .take(MAX_WORDS)
-            .map(|it| format!("{:.MAX_LETTERS$}", it.to_string_lossy()))
+            .map(|it| format!("{:.MAX_WORD_CHARS$}", it.to_string_lossy()))
             .collect(),
-        user: user.as_ref().filter(|_| is_heard).map(|it| it.name().to_owned()),
+        user: user.as_ref().filter(|_| records_jobs).map(|it| it.name().to_owned()),
         dry_run: args.dry_run,
     };
     let decision = launch(&session.client, &cgroup, request).await?;
@@ -158,9 +159,14 @@ async fn contain(args: Args, globals: &Globals) -> Result<u8> {
     let job = Job { words: &args.command, user, timeout, is_tied: args.tied };
     let outcome = execute(job, &session, cgroup, &relay).await;
     let status = outcome.as_ref().map_or(FAILED, Outcome::status);
-    let summary =
-        finish(&session, (cgroup, is_heard.then_some(status)), globals, &args.measuring, &relay)
-            .await;
+    let summary = finish(
+        &session,
+        (cgroup, records_jobs.then_some(status)),
+        globals,
+        &args.measuring,
+        &relay,
+    )
+    .await;
     let summary = summary.inspect_err(|error| {
         output::remark(format_args!("cgwarden: cannot finish {cgroup}: {error:#}"));
     });
@@ -202,11 +208,13 @@ async fn execute(
     let mut command = Command::new(program);
     let entry = match (&session.client, command.args(arguments)) {
         (Client::Daemon(socket), command) if session.is_member() => {
-            Entry::by(cgroup, command, knock(socket.clone(), cgroup))
+            Entry::by(cgroup, command, request_entry(socket.clone(), cgroup))
         }
         (_, command) => session.hierarchies.enter(cgroup, command),
     }?;
-    user.into_iter().for_each(|it| it.assume(&mut command));
+    if let Some(user) = user {
+        user.assume(&mut command);
+    }
     let tether = is_tied.then(|| tether::tie(&session.hierarchies, cgroup)).transpose()?;
     let mut child = match tokio::process::Command::from(command).spawn() {
         Ok(child) => child,
@@ -219,9 +227,9 @@ async fn execute(
         }
     };
     let pid = child.id().context("the command has no process id")?;
-    relay.aim(Some(pid));
+    relay.forward_to(Some(pid));
     let ended = supervise::wait(&mut child, (session, cgroup), timeout).await;
-    relay.aim(None);
+    relay.forward_to(None);
     // What is left is counted as it is cleared away.
     if let Some(mut tether) = tether {
         _ = tether.kill().and_then(|()| tether.wait());

@@ -137,7 +137,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         let mut current = words::warnings(&snapshot.health);
         current.extend(missing.map(|cgroup| format!("{cgroup} has gone, or is not listed")));
         for warning in current.iter().filter(|warning| !warned.contains(*warning)) {
-            output::remark(format_args!("warning: {warning}"));
+            output::warn(warning);
         }
         (earlier, warned) = (snapshot, current);
     }

@@ -48,7 +48,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         client.why(it).await
     })
     .await?;
-    report.unreadable.iter().for_each(|row| output::remark(format_args!("warning: {row}")));
+    report.unreadable.iter().for_each(output::warn);
     asking::remark_if_cut(&question, report.kept);
     match args.html {
         Some(file) if file.as_os_str() == STDOUT => {

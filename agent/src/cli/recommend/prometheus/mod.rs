@@ -103,14 +103,14 @@ impl Fleet {
         self.add_hpas().await?;
 
         if !has_rules {
-            output::remark(
-                "warning: Prometheus has nothing from cgwarden's recording rules yet, so only the last two hours count",
+            output::warn(
+                "Prometheus has nothing from cgwarden's recording rules yet, so only the last two hours count",
             );
         }
         let doubt = self.client.warnings.first().map(|it| Printable::from(&**it).to_string());
         if let Some(doubt) = &doubt {
-            output::remark(format_args!(
-                "warning: Prometheus's answer may be partial, so no cut is advised: {doubt}"
+            output::warn(format_args!(
+                "Prometheus's answer may be partial, so no cut is advised: {doubt}"
             ));
         }
         for history in self.histories.values_mut() {
@@ -132,11 +132,9 @@ impl Fleet {
             for (at, value) in series.samples().filter(|(_, it)| it.is_finite()) {
                 let age = ((self.now as f64 - at) / A_DAY as f64).round() as usize;
                 let history = self.histories.entry(Workload(workload.clone())).or_default();
-                history
-                    .days
-                    .get_mut(age)
-                    .into_iter()
-                    .for_each(|it| it.absorb(&day(amount(name, value))));
+                if let Some(known) = history.days.get_mut(age) {
+                    known.absorb(&day(amount(name, value)));
+                }
             }
         }
     }
@@ -168,10 +166,9 @@ impl Fleet {
                 .metric
                 .get("workload")
                 .and_then(|it| self.histories.get_mut(&Workload(it.clone())));
-            history
-                .zip(series.samples().next())
-                .into_iter()
-                .for_each(|(history, (_, value))| each(history, value));
+            if let Some((history, (_, value))) = history.zip(series.samples().next()) {
+                each(history, value);
+            }
         }
         Ok(())
     }
