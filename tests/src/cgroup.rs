@@ -131,8 +131,8 @@ impl Cgroup {
     #[track_caller]
     #[expect(unsafe_code, reason = "only `pre_exec` runs between fork and exec")]
     pub fn command(&self, line: &str) -> Command {
-        let doors = self.doors();
-        let enter = move || doors.iter().try_for_each(|mut door| door.write_all(b"0"));
+        let files = self.open_procs();
+        let enter = move || files.iter().try_for_each(|mut file| file.write_all(b"0"));
         let mut command = command(line);
         // SAFETY: `enter` only calls write(2) on open files, which is async-signal-safe.
         unsafe { command.pre_exec(enter) };
@@ -142,19 +142,19 @@ impl Cgroup {
     /// Moves a running process in.
     #[track_caller]
     pub fn adopt(&self, pid: u32) {
-        for mut door in self.doors() {
-            let moved = door.write_all(pid.to_string().as_bytes());
+        for mut file in self.open_procs() {
+            let moved = file.write_all(pid.to_string().as_bytes());
             moved.unwrap_or_else(|error| panic!("cannot move {pid} into {self}: {error}"));
         }
     }
 
     /// Its `cgroup.procs` in each hierarchy in which it exists.
     #[track_caller]
-    fn doors(&self) -> Vec<File> {
+    fn open_procs(&self) -> Vec<File> {
         let open = |dir: PathBuf| File::options().write(true).open(dir.join("cgroup.procs"));
-        let doors: Vec<_> = self.dirs().into_iter().flat_map(open).collect();
-        assert!(!doors.is_empty(), "{self} does not exist");
-        doors
+        let files: Vec<_> = self.dirs().into_iter().flat_map(open).collect();
+        assert!(!files.is_empty(), "{self} does not exist");
+        files
     }
 
     /// The processes in it and below it.

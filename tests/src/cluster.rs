@@ -28,9 +28,9 @@ pub fn file(name: &str) -> PathBuf {
 /// Like [`crate::eventually_some`], at the pace of an emulated node.
 #[track_caller]
 pub fn patiently<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    let (patience, pause) = (Duration::from_secs(300), Duration::from_secs(1));
-    let Some(found) = poll_for(patience, pause, probe) else {
-        panic!("waited {patience:?} in vain until {what}\n{}", account_of_itself())
+    let (timeout, pause) = (Duration::from_secs(300), Duration::from_secs(1));
+    let Some(found) = poll_for(timeout, pause, probe) else {
+        panic!("waited {timeout:?} in vain until {what}\n{}", account_of_itself())
     };
     found
 }

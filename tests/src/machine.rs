@@ -28,7 +28,7 @@ pub struct Hierarchy {
 
 impl Hierarchy {
     /// Whether this is the v1 hierarchy of `controller`.
-    pub fn has_v1(&self, controller: &str) -> bool {
+    fn has_v1(&self, controller: &str) -> bool {
         self.options.iter().any(|option| option == controller)
     }
 }

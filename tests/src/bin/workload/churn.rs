@@ -29,9 +29,9 @@ impl Workload {
         for number in 0..self.count {
             let dir = self.parent.join(format!("job-{number}"));
             fs::create_dir(&dir)?;
-            let mut door = File::options().write(true).open(dir.join("cgroup.procs"))?;
+            let mut procs = File::options().write(true).open(dir.join("cgroup.procs"))?;
             let entered =
-                in_a_child(|| door.write_all(b"0").map(|()| spin(Some(self.cpu))).is_ok());
+                in_a_child(|| procs.write_all(b"0").map(|()| spin(Some(self.cpu))).is_ok());
             ensure!(entered?, "cannot enter {}", dir.display());
             fs::remove_dir(&dir)?;
         }

@@ -43,7 +43,7 @@ enum Family {
     Churn(churn::Workload),
     /// Reserve address space, and touch none of it
     Map(mapping::Workload),
-    /// Map a file and read it over and over, and print `pass` each time
+    /// Map a file and read it over and over, and print a dot for each pass
     Reread(reread::Workload),
     /// Report to systemd's watchdog, with the number of rounds as the status
     Report(report::Workload),
