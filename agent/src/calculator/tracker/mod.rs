@@ -124,7 +124,9 @@ impl CgroupTracker {
                 self.attribute(kill, now.monotonic);
             }
         }
-        if std::mem::replace(&mut self.lost_events, health.lost_events) != health.lost_events {
+        // Only a whole pass counts the losses.
+        if only.is_none() && self.lost_events != health.lost_events {
+            self.lost_events = health.lost_events;
             self.cgroups.iter_mut().for_each(|(_, it)| it.kills.doubt());
         }
 
@@ -340,6 +342,27 @@ mod tests {
             "{notices:?}"
         );
         assert_eq!(tracker.by_path.len(), 3);
+    }
+
+    #[test]
+    fn a_pass_over_one_subtree_does_not_make_a_group_kill_count_twice() {
+        let mut tracker = tracker();
+        let at = Moment { wall: Timestamp::UNIX_EPOCH, monotonic: Nanos(SECOND) };
+        let after_an_old_loss = |oom_kills| {
+            let mut seen = seen(1, 5, "/a", 1, Life::Live);
+            seen.readings.memory.as_mut().unwrap().oom_kills = Some(oom_kills);
+            let mut pass = Pass { observations: vec![seen], ..Pass::default() };
+            pass.health.lost_events = 1;
+            pass
+        };
+        tracker.absorb(after_an_old_loss(0), at);
+        tracker.cgroups[0].kills.describe(at.monotonic);
+        tracker.absorb(after_an_old_loss(1), at);
+
+        tracker.absorb(Pass { only: "/b".parse().ok(), ..Pass::default() }, at);
+        let (snapshot, _) = tracker.absorb(after_an_old_loss(2), at);
+
+        assert_eq!(snapshot.cgroups[0].readings.memory.unwrap().oom_kills, Some(1));
     }
 
     #[test]
