@@ -144,6 +144,22 @@ fn use_is_set_against_a_request_only_for_as_long_as_there_was_one() {
 }
 
 #[test]
+fn usage_counts_a_cgroup_once_when_its_parent_is_named_too() {
+    let mut node = Node::new();
+    node.load("/a.slice").cpu = 3_000;
+    node.load("/a.slice/a.service").cpu = 2_000;
+    node.run(120);
+    let other = |cgroups: &[&str]| {
+        let cgroups = cgroups.iter().copied().map(path).collect();
+        let query = UsageQuery { cgroups, until: Some(time(node.now())), ..UsageQuery::default() };
+        node.read(|it| usage(it, &query)).unwrap().other_cpu_usage_ns
+    };
+
+    assert!(other(&["/a.slice"]) > Nanos(0));
+    assert_eq!(other(&["/a.slice", "/a.slice/a.service"]), other(&["/a.slice"]));
+}
+
+#[test]
 fn advice_for_too_many_workloads_is_refused_and_the_last_can_still_be_named() {
     let mut node = Node::new();
     for number in 0..5_002 {

@@ -4,6 +4,7 @@
 //! was recording counts too.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use cgwarden_common::model::{CgroupPath, Job, Nanos, Record, Resource, Sample};
 use jiff::Timestamp;
@@ -74,15 +75,22 @@ pub struct Used {
 /// One cgroup within the period.
 struct Life {
     kind: Kind,
-    /// Whether it is one of those that were asked about.
-    is_root: bool,
+    /// Whether it was asked about, and is within no other that was.
+    is_outermost: bool,
     queue: Option<String>,
     user: Option<String>,
     /// Its CPU time as the period began, and at its latest.
     totals: Option<[u64; 2]>,
     used: Used,
-    /// The time for which it had no request of CPU and of memory, and what it used then.
-    unrequested: [(Nanos, u64); 2],
+    unrequested_cpu: Span,
+    unrequested_memory: Span,
+}
+
+/// Some time, and what was used of one resource in it: nanoseconds of CPU, or byte-seconds.
+#[derive(Clone, Copy, Default)]
+struct Span {
+    time: Nanos,
+    used: u64,
 }
 
 pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerError> {
@@ -95,33 +103,21 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
     }
     // There is no total to start from within a gap.
     let gaps = recording.gaps(period)?;
-    period.from = gaps.first().map_or(period.from, |it| match it.from <= period.from {
-        true => it.from - MINUTE,
-        false => period.from,
-    });
+    if let Some(gap) = gaps.first().filter(|it| it.from <= period.from) {
+        period.from = gap.from - MINUTE;
+    }
 
     let everything = [CgroupPath::root()];
     let roots = if query.cgroups.is_empty() { &everything[..] } else { &query.cgroups };
     let mut lives = FxHashMap::<SeriesId, Life>::default();
     containers::walk(recording, period, |id, sample, kind, seen| {
-        let is_root = || roots.contains(&sample.cgroup);
-        if !lives.contains_key(&id)
-            && (is_root()
-                || *kind != Kind::Other && roots.iter().any(|it| sample.cgroup.is_within(it)))
-        {
-            let (queue, user, totals, used, unrequested) = <_>::default();
-            lives.insert(
-                id,
-                Life {
-                    kind: kind.clone(),
-                    is_root: is_root(),
-                    queue,
-                    user,
-                    totals,
-                    used,
-                    unrequested,
-                },
-            );
+        if let Entry::Vacant(entry) = lives.entry(id) {
+            let is_named = roots.contains(&sample.cgroup);
+            let is_below =
+                roots.iter().any(|it| *it != sample.cgroup && sample.cgroup.is_within(it));
+            if is_named || is_below && *kind != Kind::Other {
+                entry.insert(Life::new(kind.clone(), is_named && !is_below));
+            }
         }
         match (lives.get_mut(&id), seen) {
             (Some(life), Seen::Minute(series, point)) => {
@@ -132,13 +128,17 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
         }
     })?;
     for (boot_id, sample, job) in recording.store().map_or(Ok(Vec::new()), |it| it.jobs())? {
-        lives.get_mut(&SeriesId::of(&boot_id, &sample)).into_iter().for_each(|it| it.add_job(&job));
+        if let Some(life) = lives.get_mut(&SeriesId::of(&boot_id, &sample)) {
+            life.add_job(&job);
+        }
     }
 
     let (mut sums, mut whole) = (BTreeMap::<_, Used>::new(), Nanos(0));
     for life in lives.into_values() {
         let cpu_usage_ns = Nanos(life.totals.map_or(0, |[first, last]| last.saturating_sub(first)));
-        whole += if life.is_root { cpu_usage_ns } else { Nanos(0) };
+        if life.is_outermost {
+            whole += cpu_usage_ns;
+        }
         let name = match (life.kind, query.by) {
             (Kind::Other, _) => continue,
             (Kind::Workload(workload), By::Workload) => Some(workload.0),
@@ -176,31 +176,40 @@ impl Used {
     }
 }
 
+impl Span {
+    fn add(&mut self, other: Self) {
+        self.time += other.time;
+        self.used = self.used.saturating_add(other.used);
+    }
+}
+
 impl Life {
-    /// Both arrays have CPU, and then memory.
-    fn add_span(&mut self, time: Nanos, used: [u64; 2], requests: [Option<u64>; 2]) {
-        let mut more = Used::default();
-        match requests[0] {
-            Some(millicores) => {
-                more.cpu_requested_ns = Nanos((millicores as f64 * time.0 as f64 / 1e3) as u64);
-                more.cpu_usage_under_request_ns = Nanos(used[0]);
-            }
-            None => {
-                self.unrequested[0] =
-                    (self.unrequested[0].0 + time, self.unrequested[0].1.saturating_add(used[0]))
-            }
+    fn new(kind: Kind, is_outermost: bool) -> Self {
+        Self {
+            kind,
+            is_outermost,
+            queue: None,
+            user: None,
+            totals: None,
+            used: Used::default(),
+            unrequested_cpu: Span::default(),
+            unrequested_memory: Span::default(),
         }
-        match requests[1] {
-            Some(bytes) => {
-                more.memory_requested_byte_seconds = byte_seconds(bytes, time);
-                more.memory_under_request_byte_seconds = used[1];
-            }
-            None => {
-                self.unrequested[1] =
-                    (self.unrequested[1].0 + time, self.unrequested[1].1.saturating_add(used[1]))
-            }
-        }
-        self.used.add(&more);
+    }
+
+    fn add_cpu(&mut self, span: Span, request: Option<u64>) {
+        let Some(millicores) = request else { return self.unrequested_cpu.add(span) };
+        self.used.cpu_requested_ns += Nanos((millicores as f64 * span.time.0 as f64 / 1e3) as u64);
+        self.used.cpu_usage_under_request_ns += Nanos(span.used);
+    }
+
+    fn add_memory(&mut self, span: Span, request: Option<u64>) {
+        let Some(bytes) = request else { return self.unrequested_memory.add(span) };
+        self.used.add(&Used {
+            memory_requested_byte_seconds: byte_seconds(bytes, span.time),
+            memory_under_request_byte_seconds: span.used,
+            ..Used::default()
+        });
     }
 
     fn add_minute(&mut self, series: &Series, point: &Point, period: Period, kept: Kept) {
@@ -219,11 +228,8 @@ impl Life {
         }
         let memory = byte_seconds(point.values.or_zero(Column::MemoryMean), point.recorded);
         self.used.add(&Used { memory_byte_seconds: memory, ..Used::default() });
-        self.add_span(
-            point.recorded,
-            [cpu, memory],
-            [Column::CpuRequest, Column::MemoryRequest].map(get),
-        );
+        self.add_cpu(Span { time: point.recorded, used: cpu }, get(Column::CpuRequest));
+        self.add_memory(Span { time: point.recorded, used: memory }, get(Column::MemoryRequest));
         if series.queue.is_some() {
             self.queue.clone_from(&series.queue);
         }
@@ -248,23 +254,23 @@ impl Life {
                 let requests = demand::size_of_record(record).requests;
                 self.totals = cpu.map(|it| [0, it]);
                 self.used.add(&Used { memory_byte_seconds: memory, ..Used::default() });
-                self.add_span(
-                    time,
-                    [cpu.unwrap_or(0), memory],
-                    [Resource::Cpu, Resource::Memory].map(|it| requests.get(&it)),
-                );
+                self.add_cpu(Span { time, used: cpu.unwrap_or(0) }, requests.get(&Resource::Cpu));
+                self.add_memory(Span { time, used: memory }, requests.get(&Resource::Memory));
             }
             _ => {}
         }
-        record.job.iter().for_each(|it| self.add_job(it));
+        if let Some(job) = &record.job {
+            self.add_job(job);
+        }
     }
 
     /// The recording learns of a request some seconds late, and a job has had its own from the start.
     fn add_job(&mut self, job: &Job) {
         self.user = Some(job.user.clone());
         self.queue.get_or_insert_with(|| job.queue.clone());
-        let [(cpu_time, cpu), (memory_time, memory)] = std::mem::take(&mut self.unrequested);
-        self.add_span(cpu_time, [cpu, 0], [job.requested.get(&Resource::Cpu), Some(0)]);
-        self.add_span(memory_time, [0, memory], [Some(0), job.requested.get(&Resource::Memory)]);
+        let cpu = std::mem::take(&mut self.unrequested_cpu);
+        self.add_cpu(cpu, job.requested.get(&Resource::Cpu));
+        let memory = std::mem::take(&mut self.unrequested_memory);
+        self.add_memory(memory, job.requested.get(&Resource::Memory));
     }
 }
