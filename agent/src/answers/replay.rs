@@ -73,7 +73,9 @@ pub fn replay(recording: &Recording, question: &Question) -> Result<Replay, Answ
         detail,
         |id| ids.contains(&id),
         |id, point| {
-            all.get_mut(&id).into_iter().for_each(|it| it.push(point, step_ms));
+            if let Some(trend) = all.get_mut(&id) {
+                trend.push(point, step_ms);
+            }
         },
     )?;
     let mut cgroups = Vec::from_iter(all.into_values().filter_map(Trend::finish));

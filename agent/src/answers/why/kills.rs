@@ -75,12 +75,13 @@ pub fn find(scene: &Scene, counted: &[(CgroupPath, Period)]) -> Result<Vec<Death
     all.sort_by_key(|(_, at, _)| *at);
     let mut by_name = BTreeMap::<_, Death>::new();
     for (cgroup, at, evidence) in all {
-        let (name, is_about) = (scene.name(&cgroup), |it: &&StoredEvent| {
+        let name = scene.name(&cgroup);
+        let is_about = |it: &&StoredEvent| {
             let is_near = (it.at.as_millisecond() - at).abs() <= NEAR;
             it.kind == "unrescued"
                 && is_near
                 && it.cgroup.as_ref().is_some_and(|it| cgroup.is_within(it))
-        });
+        };
         let earlier = by_name.get(&name);
         if earlier.is_none_or(|it| at - it.at > TOGETHER) {
             let count = earlier.map_or(1, |it| it.count + 1);
@@ -112,13 +113,7 @@ pub fn explain(scene: &Scene, death: &Death) -> Result<Finding, StoreError> {
 
     let mut sentences = vec![opening(scene, death)];
     if !is_itself {
-        let grown = listed(&culprits, |it| {
-            if it.cgroup.is_root() {
-                scene.culprit(&it.cgroup)
-            } else {
-                Printable::from(&*it.name).to_string()
-            }
-        });
+        let grown = listed(&culprits, Culprit::in_a_sentence);
         sentences.push(match kill.and_then(|it| it.growth.as_ref()?.since) {
             Some(_) => format!("The growth had come from {grown}."),
             None => format!("Nothing was seen to grow much, and the memory was held by {grown}."),

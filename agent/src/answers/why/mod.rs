@@ -24,6 +24,8 @@ use crate::words;
 const MAX_FINDINGS: usize = 10;
 const MAX_CULPRITS: usize = 5;
 
+/// What is put down to the root is all that no other cgroup accounts for.
+const REST_OF_NODE: &str = "the rest of the node";
 const OUTSIDE_ADVICE: &str =
     "Look for it among the kernel's own work and the processes outside the recorded cgroups.";
 
@@ -203,15 +205,25 @@ impl Finding {
     }
 }
 
+impl Culprit {
+    fn in_a_sentence(&self) -> String {
+        if self.cgroup.is_root() {
+            REST_OF_NODE.into()
+        } else {
+            Printable::from(&*self.name).to_string()
+        }
+    }
+}
+
 impl Scene<'_> {
     /// A name as it goes into a sentence.
     fn called(&self, cgroup: &CgroupPath) -> String {
         Printable::from(&*self.name(cgroup)).to_string()
     }
 
-    /// What is put down to the root is all that no other cgroup accounts for.
+    /// The same for one that is blamed.
     fn culprit(&self, cgroup: &CgroupPath) -> String {
-        if cgroup.is_root() { "the rest of the node".into() } else { self.called(cgroup) }
+        if cgroup.is_root() { REST_OF_NODE.into() } else { self.called(cgroup) }
     }
 
     /// From `amounts`, which have the greatest first.

@@ -1,6 +1,6 @@
 //! Who caused a stall, and what to do about it.
 
-use cgwarden_common::model::{Bytes, CgroupPath, Millicores, Nanos, Printable};
+use cgwarden_common::model::{Bytes, CgroupPath, Millicores, Nanos};
 use rustc_hash::FxHashMap;
 
 use super::chart::{self, Measure};
@@ -19,7 +19,7 @@ const MIN_TRAFFIC: u64 = 256 << 10;
 
 /// What one cause adds to a finding.
 #[derive(Default)]
-struct Case {
+struct Explanation {
     figures: Figures,
     culprits: Vec<Culprit>,
     /// Sentences.
@@ -39,7 +39,7 @@ struct Inquiry<'a> {
 pub fn explain(scene: &Scene, trouble: &Trouble) -> Result<Finding, StoreError> {
     let &Trouble { ref cgroup, cause, worst, count, total, .. } = trouble;
     let inquiry = Inquiry { scene, cgroup, period: worst.period };
-    let case = match cause {
+    let explanation = match cause {
         Cause::CpuQuota => inquiry.quota(),
         Cause::CpuContention => inquiry.contention(),
         Cause::MemoryBrake => inquiry.brake(),
@@ -52,7 +52,7 @@ pub fn explain(scene: &Scene, trouble: &Trouble) -> Result<Finding, StoreError> 
     let is_timed = worst.stalled > Nanos(0);
     let lost = format!(" and lost {} of the time, {} in all", percent(share), worst.stalled);
     let mut summary =
-        format!("{name} {verb}{}. {}", if is_timed { &lost } else { "" }, case.evidence);
+        format!("{name} {verb}{}. {}", if is_timed { &lost } else { "" }, explanation.evidence);
     match (count, is_timed) {
         (..2, _) => {}
         (_, true) => {
@@ -62,7 +62,7 @@ pub fn explain(scene: &Scene, trouble: &Trouble) -> Result<Finding, StoreError> 
         (_, false) => summary += &format!(" That was the worst of {count} times."),
     }
     let mut lines = vec![(cgroup, Measure::Stall(cause))];
-    lines.extend(case.lines.iter().map(|(cgroup, measure)| (cgroup, *measure)));
+    lines.extend(explanation.lines.iter().map(|(cgroup, measure)| (cgroup, *measure)));
     let around = worst.period.widened((worst.period.length() / 2).max(20 * SECOND));
     Ok(Finding {
         cause,
@@ -74,12 +74,12 @@ pub fn explain(scene: &Scene, trouble: &Trouble) -> Result<Finding, StoreError> 
             stalled: is_timed.then_some(worst.stalled),
             stalled_share: is_timed.then_some(share),
             total_stalled: is_timed.then_some(total),
-            ..case.figures
+            ..explanation.figures
         },
         charts: chart::draw(scene, around, &lines, None)?,
-        culprits: case.culprits,
+        culprits: explanation.culprits,
         summary,
-        advice: case.advice,
+        advice: explanation.advice,
     })
 }
 
@@ -109,7 +109,7 @@ impl Inquiry<'_> {
     }
 
     /// Among the cgroup, those above it and those below, the one that has most of something.
-    fn most_among_kin(
+    fn most_in_lineage(
         &self,
         amount: impl Fn(&Point) -> u64,
     ) -> Result<Option<(CgroupPath, Point)>, StoreError> {
@@ -139,16 +139,15 @@ impl Inquiry<'_> {
     }
 
     fn listed(&self, culprits: &[Culprit], itself: &str) -> String {
-        listed(culprits, |it| match &it.cgroup {
-            cgroup if cgroup.is_root() => self.scene.culprit(cgroup),
-            cgroup if cgroup == self.cgroup => itself.into(),
-            _ => Printable::from(&*it.name).to_string(),
+        listed(culprits, |it| {
+            let is_itself = it.cgroup == *self.cgroup && !it.cgroup.is_root();
+            if is_itself { itself.into() } else { it.in_a_sentence() }
         })
     }
 
-    fn quota(&self) -> Result<Case, StoreError> {
-        let Some((owner, sum)) = self.most_among_kin(quota_wait)? else {
-            return Ok(Case::default());
+    fn quota(&self) -> Result<Explanation, StoreError> {
+        let Some((owner, sum)) = self.most_in_lineage(quota_wait)? else {
+            return Ok(Explanation::default());
         };
         let limit = sum.values.get(Column::CpuLimit).map(Millicores);
         let quota = self.whose(&owner, "CPU quota")
@@ -162,7 +161,7 @@ impl Inquiry<'_> {
             }
             false => "Raise or lift that limit, or let cgwarden autoscale it.",
         };
-        Ok(Case {
+        Ok(Explanation {
             evidence: format!("{} ran out in {throttled} of {periods} periods.", capital(&quota)),
             advice: advice.into(),
             culprits: self.only(&owner),
@@ -175,7 +174,7 @@ impl Inquiry<'_> {
         })
     }
 
-    fn contention(&self) -> Result<Case, StoreError> {
+    fn contention(&self) -> Result<Explanation, StoreError> {
         let (scene, mut held) = (self.scene, Vec::new());
         for part in scene.recording.parts(self.period, self.detail()) {
             let part = part?;
@@ -212,7 +211,7 @@ impl Inquiry<'_> {
                 )
             }
         };
-        Ok(Case { culprits, evidence, advice, lines, ..Case::default() })
+        Ok(Explanation { culprits, evidence, advice, lines, ..Explanation::default() })
     }
 
     /// The busiest may have run on another CPU, so they are no culprits.
@@ -232,9 +231,9 @@ impl Inquiry<'_> {
         })
     }
 
-    fn brake(&self) -> Result<Case, StoreError> {
-        let found = self.most_among_kin(|it| it.values.or_zero(Column::HighEvents))?;
-        let Some((owner, sum)) = found else { return Ok(Case::default()) };
+    fn brake(&self) -> Result<Explanation, StoreError> {
+        let found = self.most_in_lineage(|it| it.values.or_zero(Column::HighEvents))?;
+        let Some((owner, sum)) = found else { return Ok(Explanation::default()) };
         let brake = sum.values.get(Column::Brake).map(Bytes);
         let (evidence, advice) = match brake {
             Some(brake) => (
@@ -253,7 +252,7 @@ impl Inquiry<'_> {
                 "Raise that bound, which systemd calls MemoryHigh, or have it use less.",
             ),
         };
-        Ok(Case {
+        Ok(Explanation {
             evidence,
             advice: advice.into(),
             culprits: self.only(&owner),
@@ -262,8 +261,8 @@ impl Inquiry<'_> {
         })
     }
 
-    fn thrashing(&self) -> Result<Case, StoreError> {
-        let bound = self.most_among_kin(|it| {
+    fn thrashing(&self) -> Result<Explanation, StoreError> {
+        let bound = self.most_in_lineage(|it| {
             it.values.or_zero(Column::MaxEvents) + it.values.or_zero(Column::HighEvents)
         })?;
         let scope = bound.as_ref().map_or_else(CgroupPath::root, |(owner, _)| owner.clone());
@@ -307,10 +306,16 @@ impl Inquiry<'_> {
         let limiting_cgroup = bound.map(|(owner, _)| owner);
         let figures =
             Figures { limiting_cgroup, memory_limit: limit, refaulted, ..Figures::default() };
-        Ok(Case { figures, culprits, evidence, advice, lines: vec![(scope, Measure::Memory)] })
+        Ok(Explanation {
+            figures,
+            culprits,
+            evidence,
+            advice,
+            lines: vec![(scope, Measure::Memory)],
+        })
     }
 
-    fn io(&self) -> Result<Case, StoreError> {
+    fn io(&self) -> Result<Explanation, StoreError> {
         let all = self.sums(|it| !it.is_root())?;
         let moved = |it: &Point| {
             [Column::IoRead, Column::IoWritten].map(|column| it.values.or_zero(column))
@@ -322,7 +327,7 @@ impl Inquiry<'_> {
             let evidence =
                 "No cgroup's disk traffic was counted, so whose it was is not known.".into();
             let advice = "Enable the io controller, which systemd calls IOAccounting.".into();
-            return Ok(Case { evidence, advice, ..Case::default() });
+            return Ok(Explanation { evidence, advice, ..Explanation::default() });
         };
         let [read, written] = all.get(&first.cgroup).map(moved).unwrap_or_default().map(Bytes);
         let is_itself = first.cgroup == *self.cgroup;
@@ -330,7 +335,11 @@ impl Inquiry<'_> {
             && (read + written).0 < MIN_TRAFFIC * (self.period.length() / SECOND).unsigned_abs()
         {
             let evidence = "No cgroup had enough disk traffic to explain that.".into();
-            return Ok(Case { evidence, advice: OUTSIDE_ADVICE.into(), ..Case::default() });
+            return Ok(Explanation {
+                evidence,
+                advice: OUTSIDE_ADVICE.into(),
+                ..Explanation::default()
+            });
         }
         let who = if is_itself { "It".into() } else { self.scene.called(&first.cgroup) };
         let advice = match is_itself {
@@ -340,7 +349,7 @@ impl Inquiry<'_> {
                 "Limit the I/O of {who} with io.max or io.weight, or put the two on different disks."
             ),
         };
-        Ok(Case {
+        Ok(Explanation {
             evidence: format!(
                 "The node's disk traffic came from {}. {who} wrote {written} and read {read}.",
                 self.listed(&culprits, "itself")
@@ -348,7 +357,7 @@ impl Inquiry<'_> {
             lines: vec![(first.cgroup.clone(), Measure::Io)],
             culprits,
             advice,
-            ..Case::default()
+            ..Explanation::default()
         })
     }
 }

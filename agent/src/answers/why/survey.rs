@@ -17,7 +17,7 @@ const MIN_BRAKE_COST: Nanos = Nanos(1_000_000_000);
 
 #[derive(Default)]
 pub struct Survey {
-    /// The dearest first.
+    /// The costliest first.
     pub troubles: Vec<Trouble>,
     /// When a cgroup's count of OOM kills has risen.
     pub kills: Vec<(CgroupPath, Period)>,
@@ -96,11 +96,11 @@ impl Episodes {
                 open.stalled += stall.time;
                 open.cost += stall.cost;
             }
-            _ => self
-                .open
-                .insert(key.clone(), new)
-                .into_iter()
-                .for_each(|it| self.close(key.clone(), it)),
+            _ => {
+                if let Some(earlier) = self.open.insert(key.clone(), new) {
+                    self.close(key, earlier);
+                }
+            }
         }
     }
 
