@@ -122,12 +122,9 @@ impl Ledger {
         ask: Ask,
     ) -> Result<(), Infeasible> {
         let ask = Ask { target: self.counted(&ask.target), ..ask };
-        let known =
-            self.entries.get(container).cloned().unwrap_or_else(|| Entry::new(queue.clone()));
-        self.check_move(&known, queue)?;
-        self.check(&Entry { queue: queue.clone(), ..known.clone() }, &ask.target)?;
+        self.checked_entry(container, queue, &ask.target)?;
         self.cancel(container);
-        self.entries.entry(container.clone()).or_insert(known);
+        self.entries.entry(container.clone()).or_insert_with(|| Entry::new(queue.clone()));
         self.arrivals += 1;
         let request = Request { ask, arrival: self.arrivals, overtaken: 0 };
         self.amend(container, |entry| {
@@ -143,16 +140,9 @@ impl Ledger {
         queue: &QueueName,
         ask: Ask,
     ) -> Result<Option<Wait>, Infeasible> {
-        let request = Some(Request {
-            ask: Ask { target: self.counted(&ask.target), ..ask },
-            arrival: 0,
-            overtaken: 0,
-        });
-        let known =
-            self.entries.get(container).cloned().unwrap_or_else(|| Entry::new(queue.clone()));
-        self.check_move(&known, queue)?;
-        let entry = Entry { queue: queue.clone(), request, ..known };
-        self.check(&entry, &self.counted(&ask.target))?;
+        let ask = Ask { target: self.counted(&ask.target), ..ask };
+        let mut entry = self.checked_entry(container, queue, &ask.target)?;
+        entry.request = Some(Request { ask, arrival: 0, overtaken: 0 });
         Ok(self.obstacle_to(container, &entry, &self.free()))
     }
 
@@ -226,6 +216,21 @@ impl Ledger {
             .collect()
     }
 
+    /// A container's entry as it would be in `queue`, if it could ever have `target` there.
+    fn checked_entry(
+        &self,
+        container: &CgroupPath,
+        queue: &QueueName,
+        target: &Resources,
+    ) -> Result<Entry, Infeasible> {
+        let mut entry =
+            self.entries.get(container).cloned().unwrap_or_else(|| Entry::new(queue.clone()));
+        self.check_move(&entry, queue)?;
+        entry.queue = queue.clone();
+        self.check(&entry, target)?;
+        Ok(entry)
+    }
+
     /// What a container holds already it may keep, even if the bounds have since been lowered.
     fn check(&self, entry: &Entry, target: &Resources) -> Result<(), Infeasible> {
         for (resource, _) in target.excess_over(&entry.held()).iter() {
@@ -250,8 +255,7 @@ impl Ledger {
 
     /// What a container holds moves with it at once, so it must fit the queues that it enters.
     fn check_move(&self, entry: &Entry, queue: &QueueName) -> Result<(), Infeasible> {
-        let is_new =
-            |node: &&QueueState| self.tree.path(&entry.queue).all(|own| own.name != node.name);
+        let is_new = |node: &&QueueState| !self.tree.is_within(&entry.queue, node);
         for node in self.tree.path(queue).filter(is_new) {
             let (max, room) = (&node.queue.max, node.queue.max.excess_over(&node.held));
             let over = entry.held().excess_over(&room).iter().find(|(of, _)| max.get(of).is_some());

@@ -88,7 +88,7 @@ impl Ledger {
 
     /// How many requests wait, and what those need that wait for the node and not for their queue.
     pub fn backlog(&self) -> (usize, Resources) {
-        let waiting = self.tree.nodes.first().into_iter().flat_map(|root| root.waiting.values());
+        let waiting = self.tree.root().waiting.values();
         let wanted = (waiting.clone())
             .filter(|container| !matches!(self.wait(container), Some(Wait::QueueMax { .. })))
             .map(|container| self.entries[container].wanted())

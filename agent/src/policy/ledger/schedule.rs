@@ -53,9 +53,10 @@ impl Ledger {
         let Some(holder) = &self.reserved else {
             return fits(free) || node.demand.keys().any(|of| free.amount(of) > 0);
         };
-        let is_owed = |it: &QueueState| !it.queue.min.fits_in(&it.held);
+        let is_below_minimum = |it: &QueueState| !it.queue.min.fits_in(&it.held);
         fits(&free.excess_over(&self.entries[holder].wanted()))
-            || fits(free) && (node.has_minimum_below || self.tree.path_from(node).any(is_owed))
+            || fits(free)
+                && (node.has_minimum_below || self.tree.path_from(node).any(is_below_minimum))
     }
 
     fn grant(&mut self, container: CgroupPath) -> Option<(CgroupPath, u64)> {
@@ -100,22 +101,14 @@ impl Ledger {
         let Some(entry) = self.entries.get(container) else { return 0 };
         let holder = self.reserved.as_ref().filter(|holder| *holder != container);
         let reserved = holder.map_or(0, |holder| self.entries[holder].wanted().amount(resource));
-        let unreserved = self
-            .tree
-            .capacity
-            .amount(resource)
-            .saturating_sub(self.tree.total().amount(resource))
-            .saturating_sub(reserved);
+        let unreserved = self.free().amount(resource).saturating_sub(reserved);
         let below_max = |node: &QueueState| node.room(resource);
         let room = self.tree.path(&entry.queue).filter_map(below_max).fold(unreserved, u64::min);
-        if rivals.is_empty() && self.tree.nodes[0].waiting.is_empty() {
+        if rivals.is_empty() && self.tree.root().waiting.is_empty() {
             return room;
         }
         let asks = |node: &QueueState| {
-            rivals
-                .iter()
-                .chain([&entry.queue])
-                .any(|queue| self.tree.path(queue).any(|own| own.name == node.name))
+            rivals.iter().chain([&entry.queue]).any(|queue| self.tree.is_within(queue, node))
         };
         let shares = self.fair_shares(|node, of| asks(node) || node.demand.contains_key(of));
         let index = self.tree.index(&entry.queue);
@@ -163,8 +156,7 @@ impl Ledger {
             self.reserved.as_ref().filter(|_| with_reservation).map(|holder| &self.entries[holder]);
         let wanted = entry.wanted();
         self.tree.path(&entry.queue).find_map(|node| {
-            let reserved = holder
-                .filter(|holder| self.tree.path(&holder.queue).any(|own| own.name == node.name));
+            let reserved = holder.filter(|holder| self.tree.is_within(&holder.queue, node));
             let room = node
                 .queue
                 .max
@@ -182,10 +174,8 @@ impl Ledger {
     /// Whether a queue that `entry` is in and `holder` is not is owed something that `entry` wants.
     /// A minimum is a promise, which another queue's reservation does not override.
     fn is_within_minimum(&self, entry: &Entry, holder: &Entry) -> bool {
-        let mut apart = self
-            .tree
-            .path(&entry.queue)
-            .filter(|node| self.tree.path(&holder.queue).all(|own| own.name != node.name));
+        let mut apart =
+            self.tree.path(&entry.queue).filter(|node| !self.tree.is_within(&holder.queue, node));
         apart.any(|node| {
             entry.wanted().iter().any(|(of, _)| node.held.amount(&of) < node.queue.min.amount(&of))
         })

@@ -112,8 +112,12 @@ impl Tree {
         Self { capacity, nodes, by_name }
     }
 
+    pub fn root(&self) -> &QueueState {
+        &self.nodes[ROOT]
+    }
+
     pub fn total(&self) -> &Resources {
-        &self.nodes[ROOT].held
+        &self.root().held
     }
 
     pub fn index(&self, queue: &QueueName) -> usize {
@@ -123,6 +127,11 @@ impl Tree {
     /// A queue, then its parent, and so on up to the root.
     pub fn path(&self, queue: &QueueName) -> impl Iterator<Item = &QueueState> {
         self.path_from(&self.nodes[self.index(queue)])
+    }
+
+    /// Whether `queue` is `node`, or is below it.
+    pub fn is_within(&self, queue: &QueueName, node: &QueueState) -> bool {
+        self.path(queue).any(|own| own.name == node.name)
     }
 
     pub fn path_from<'a>(&'a self, node: &'a QueueState) -> impl Iterator<Item = &'a QueueState> {
