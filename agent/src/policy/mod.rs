@@ -35,6 +35,10 @@ pub use spec::{AutoPolicy, Change, Opening, Spec};
 pub use suggestion::{Suggestion, misspelt_type};
 
 pub const MIB: u64 = 1 << 20;
+/// The largest page of any kernel. A memory limit is rounded down to a page.
+const LARGEST_PAGE: u64 = 64 << 10;
+/// The highest limit of memory or swap that may be asked for.
+const MAX_BYTES: u64 = 7 << 60;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

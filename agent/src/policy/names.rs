@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use cgwarden_common::model::{CgroupPath, Identity, Printable, Role, Runtime};
+use cgwarden_common::model::{CgroupPath, Identity, Printable, Role};
 
-use super::workload::Workload;
+use super::workload::{Workload, engine_name};
 
 /// How many candidates are shown.
 const MAX_CANDIDATES: usize = 10;
@@ -87,7 +87,7 @@ fn fit(identity: &Identity, text: &str) -> Option<Match> {
         identity.engine.iter().flat_map(|it| [it.compose_service.clone(), it.compose()]).flatten(),
     );
     if let Some((engine, id)) = identity.in_engine() {
-        let engine = if engine == Runtime::Podman { "podman" } else { "docker" };
+        let engine = engine_name(Some(engine));
         names.extend([format!("{engine}/{id:.12}"), format!("{engine}/{}", identity.name)]);
     }
     let lower = text.to_lowercase();

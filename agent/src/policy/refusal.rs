@@ -5,11 +5,11 @@ use std::time::Duration;
 use cgwarden_common::maps::MAX_DEPTH;
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Resource, Size, SizeError};
 
-use super::CatalogError;
 use super::ledger::{Infeasible, Wait};
 use super::pod::PodRefusal;
 use super::queue::NoLeaf;
 use super::shrink::Footprint;
+use super::{CatalogError, LARGEST_PAGE, MAX_BYTES};
 
 /// Why a size is not given. Each message has the cause and the way out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -149,10 +149,10 @@ pub fn check_size(size: &Size) -> Result<(), Refusal> {
         let (least, most) = match resource {
             // A quota runs from 1 ms to 2^44 µs, and the period is 100 ms.
             Resource::Cpu => (10, 175_000_000_000),
-            // The largest page, below which a limit could round to nothing.
-            Resource::Memory => (64 << 10, 7 << 60),
+            // A lower limit could round to nothing.
+            Resource::Memory => (LARGEST_PAGE, MAX_BYTES),
             Resource::Pids => (1, 1 << 22),
-            Resource::Swap => (0, 7 << 60),
+            Resource::Swap => (0, MAX_BYTES),
             // These are counted, and never reach the kernel.
             Resource::Declared(_) => continue,
         };

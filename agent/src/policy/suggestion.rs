@@ -26,7 +26,9 @@ impl Suggestion {
         let known: Vec<_> =
             known.into_iter().take(MOST_COMPARED).map(|name| name.to_string()).collect();
         let distance = |name: &str| {
-            (name.len().max(typed.len()) <= LONGEST_COMPARED).then_some(())?;
+            if name.len().max(typed.len()) > LONGEST_COMPARED {
+                return None;
+            }
             let name = name.to_lowercase();
             // People leave out prefixes such as `example.com/` and `etl.`.
             let is_its_end = name.rsplit(['/', '.']).next() == Some(&typed);

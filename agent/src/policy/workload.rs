@@ -71,7 +71,7 @@ impl Workload {
             let (owner, container) = (identity.workload.as_deref(), names.container.as_ref()?);
             return Some(Self::of_pod(&names.namespace, &names.pod, owner, container));
         }
-        let engine = if identity.runtime == Some(Runtime::Podman) { "podman" } else { "docker" };
+        let engine = engine_name(identity.runtime);
         Some(Self(match (identity.role, &identity.engine) {
             (Role::Unit, _) => format!("unit/{}", identity.unit.as_ref()?),
             (Role::Container, Some(names)) => {
@@ -104,6 +104,11 @@ impl Workload {
         let ends = self.0.match_indices('/').map(|(at, _)| &self.0[at + 1..]);
         ends.chain([&*self.0]).any(|it| it == text || it.strip_suffix(".service") == Some(text))
     }
+}
+
+/// What comes before the name of a container of Docker or Podman.
+pub(super) fn engine_name(runtime: Option<Runtime>) -> &'static str {
+    if runtime == Some(Runtime::Podman) { "podman" } else { "docker" }
 }
 
 /// `docker compose run` labels its container like the service's own.

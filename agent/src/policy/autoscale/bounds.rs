@@ -5,6 +5,7 @@ use std::time::Duration;
 use cgwarden_common::model::{Limit, Resource, Resources, Size};
 
 use super::{Scaling, ScalingError};
+use crate::policy::MAX_BYTES;
 use crate::policy::relative::{Bound, Given};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +49,7 @@ impl ScalingBounds {
                 let bound = match bound {
                     Given::Absolute(amount) => amount,
                     Given::Relative(times) => {
-                        times.of(bases.get(&of).or(first).unwrap_or(0)).unwrap_or(7 << 60)
+                        times.of(bases.get(&of).or(first).unwrap_or(0)).unwrap_or(MAX_BYTES)
                     }
                 };
                 Some((of.clone(), if found.contains(&of) { widen(bound, first?) } else { bound }))

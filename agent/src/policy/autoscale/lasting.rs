@@ -4,7 +4,14 @@ use cgwarden_common::model::Nanos;
 
 /// The least and the most that a container has needed since a window began.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct LastingNeed(Option<(Nanos, u64, u64)>);
+pub struct LastingNeed(Option<Window>);
+
+#[derive(Clone, Copy, Debug)]
+struct Window {
+    since: Nanos,
+    least: u64,
+    most: u64,
+}
 
 impl LastingNeed {
     /// At the end of each window: the request that it should have, if that is an eighth away or is the
@@ -17,10 +24,10 @@ impl LastingNeed {
         request: u64,
         floor: u64,
     ) -> Option<u64> {
-        let (since, least, most) = self.0.get_or_insert((now, need, need));
-        (*least, *most) = (need.min(*least), need.max(*most));
-        let is_over = *since + window <= now;
-        let (_, least, most) = self.0.take_if(|_| is_over)?;
+        let open = self.0.get_or_insert(Window { since: now, least: need, most: need });
+        open.least = open.least.min(need);
+        open.most = open.most.max(need);
+        let Window { least, most, .. } = self.0.take_if(|it| it.since + window <= now)?;
         match most.max(floor) {
             _ if least > request + request / 8 => Some(least),
             lower if lower < request - request / 8 || lower == floor && floor < request => {

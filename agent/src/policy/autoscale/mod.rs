@@ -20,6 +20,7 @@ pub use self::lasting::LastingNeed;
 pub use self::memory::{Brake, MEMORY_MARGIN, RescueMode, close_margin, huge_page};
 pub use self::slack::{Descent, Slack};
 pub use self::trend::Trend;
+use super::{LARGEST_PAGE, MIB};
 
 /// The bounds within which a container's limits move. Only the types in `max` do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +61,6 @@ impl Scaling {
 
     /// Whether a memory limit can go no higher. The kernel rounds it down to a page.
     pub fn is_ceiling(&self, Bytes(limit): Bytes) -> bool {
-        const LARGEST_PAGE: u64 = 64 << 10;
         self.max
             .get(&Resource::Memory)
             .is_some_and(|ceiling| limit.saturating_add(LARGEST_PAGE) > ceiling)
@@ -126,11 +126,11 @@ pub fn rescaled(size: &Size, resource: &Resource, limit: u64) -> Size {
 
 /// The step in which people state amounts of a type.
 pub fn grain(resource: &Resource) -> u64 {
-    if *resource == Resource::Memory { 1 << 20 } else { 1 }
+    if *resource == Resource::Memory { MIB } else { 1 }
 }
 
-/// The same with a request that is rounded up to its grain, so that the ratio of limit to request,
-/// which a LimitRange may bound, never rises.
+/// Like [`rescaled`], with the request rounded up to its grain, so that the ratio of limit to
+/// request, which a LimitRange may bound, never rises.
 pub fn rescaled_roundly(size: &Size, resource: &Resource, limit: u64) -> Size {
     let old = size.limits.get(resource).and_then(Limit::amount).unwrap_or(limit).max(1);
     let request = size.requests.get(resource).map(|request| {

@@ -10,7 +10,7 @@ use crate::policy::estimate::{self, Margin};
 const SLICES: u64 = 8;
 
 /// How many times the window can double for a container that keeps needing back what it gave.
-const MAX_REGRETS: u32 = 3;
+const MAX_DOUBLINGS: u32 = 3;
 
 /// Where growth is instant, slack that stayed away for this long was worth giving back.
 const WORTH_IT: Nanos = Nanos(120_000_000_000);
@@ -22,7 +22,8 @@ const SETTLING: Nanos = Nanos(60_000_000_000);
 #[derive(Clone, Debug)]
 pub struct Slack {
     window: Nanos,
-    regrets: u32,
+    /// How many times the window has doubled.
+    doublings: u32,
     /// Whether what it last gave back was soon needed again.
     came_back_soon: bool,
     /// When each slice began, and the most that was needed within it.
@@ -52,7 +53,7 @@ impl Slack {
     pub fn new(now: Nanos, window: Nanos) -> Self {
         Self {
             window,
-            regrets: 0,
+            doublings: 0,
             came_back_soon: false,
             peaks: VecDeque::new(),
             holds_until: now + window,
@@ -64,7 +65,7 @@ impl Slack {
     }
 
     fn window(&self) -> Nanos {
-        Nanos(self.window.0.saturating_mul(1 << self.regrets))
+        Nanos(self.window.0.saturating_mul(1 << self.doublings))
     }
 
     fn slice(&self) -> Nanos {
@@ -94,9 +95,9 @@ impl Slack {
             let is_soon = stood < self.window() && (!self.grows_instantly || stood < WORTH_IT);
             let was_soon = std::mem::replace(&mut self.came_back_soon, is_soon);
             if is_soon && (was_soon || !self.grows_instantly) {
-                self.regrets = (self.regrets + 1).min(MAX_REGRETS);
+                self.doublings = (self.doublings + 1).min(MAX_DOUBLINGS);
             } else if self.grows_instantly && stood >= WORTH_IT.max(self.window) {
-                self.regrets = 0;
+                self.doublings = 0;
             }
         }
         self.wanted_at = Some(now);
@@ -123,13 +124,15 @@ impl Slack {
             }
             None => target <= from - from / 20 || target == floor,
         };
-        (now >= self.holds_until && target < from && is_worth_it).then(|| {
-            (self.holds_until, self.shrank_at) = (now + self.slice(), Some(now));
-            if since_want.is_none() {
-                self.cut_from = from.max(self.cut_from);
-            }
-            target
-        })
+        if now < self.holds_until || target >= from || !is_worth_it {
+            return None;
+        }
+        self.holds_until = now + self.slice();
+        self.shrank_at = Some(now);
+        if since_want.is_none() {
+            self.cut_from = from.max(self.cut_from);
+        }
+        Some(target)
     }
 }
 

@@ -108,7 +108,9 @@ impl PodPolicy {
         let profile = profile.map(|name| catalog.profile(name, capacity)).transpose();
         let profile = profile.map_err(|flaw| unusable(PROFILE, flaw))?;
         let profile = profile.map(|size| size.only(&[Resource::Cpu, Resource::Memory].into()));
-        profile.iter().try_for_each(|size| self.check_ceiling(size))?;
+        if let Some(size) = &profile {
+            self.check_ceiling(size)?;
+        }
         if profile.is_some() && pod.has_vpa {
             return if is_own(PROFILE) { Err(PodRefusal::Vpa) } else { Ok(None) };
         }
