@@ -25,9 +25,11 @@ pub struct Track {
     /// Its inactive file pages at the last pass.
     inactive: Bytes,
     /// What its files said when they were last read out of turn, as they are before `run` removes it.
-    pub parting: Option<Box<Readings>>,
-    /// The brake that cgwarden has set, and the highest since the last frame.
-    pub brake: [Option<Bytes>; 2],
+    pub out_of_turn: Option<Box<Readings>>,
+    /// The brake that cgwarden has set.
+    brake: Option<Bytes>,
+    /// The highest that it has been since the last frame.
+    highest_brake: Option<Bytes>,
     /// What the ledger charges it for.
     requests: Resources,
     /// Its run-queue wait in this turn.
@@ -79,8 +81,9 @@ impl Track {
             counters: now,
             peaks: PassPeaks::default(),
             inactive: Bytes(0),
-            parting: None,
-            brake: [None; 2],
+            out_of_turn: None,
+            brake: None,
+            highest_brake: None,
             requests: Resources::default(),
             waited: Nanos(0),
             at_rest: None,
@@ -120,7 +123,9 @@ impl Track {
     }
 
     pub fn set_brake(&mut self, high: Option<Bytes>) {
-        (self.brake, self.at_rest) = ([high, high.max(self.brake[1])], None);
+        self.brake = high;
+        self.highest_brake = self.highest_brake.max(high);
+        self.at_rest = None;
     }
 
     pub fn record(&mut self, readings: &Readings, place: Place) {
@@ -137,9 +142,9 @@ impl Track {
         values.set(Column::Need, need);
         values.set(Column::CpuRequest, request(Resource::Cpu));
         values.set(Column::MemoryRequest, request(Resource::Memory));
-        values.set(Column::Brake, self.brake[1].map(|it| it.0));
+        values.set(Column::Brake, self.highest_brake.map(|it| it.0));
         if place.frame.is_turn {
-            self.parting = None;
+            self.out_of_turn = None;
             let waited = std::mem::take(&mut self.waited);
             values.set(Column::RunQueue, place.is_probed.then_some(waited.0));
             for (all, peak) in Column::PRESSURES {
@@ -147,7 +152,9 @@ impl Track {
                 values.set(peak, values.get(all).map(percent));
             }
         }
-        values.held().into_iter().for_each(|held| self.floors.note(held));
+        if let Some(held) = values.held() {
+            self.floors.note(held);
+        }
 
         let is_gain = |(column, merge, pace)| {
             (merge == Merge::Sum || pace == Pace::Turn) && values.or_zero(column) > 0
@@ -157,8 +164,8 @@ impl Track {
                 || values.or_zero(Column::CpuPeak) > 0
                 || has_spiked
                 || need != readings.need.map(|it| it.now.0)
-                || self.brake[0] != self.brake[1];
-        self.brake[1] = self.brake[0];
+                || self.brake != self.highest_brake;
+        self.highest_brake = self.brake;
         self.at_rest = (!has_moved).then_some(vitals);
         self.writer.push(place.index, &values);
         self.last = values;
@@ -170,7 +177,9 @@ impl Track {
         // Its files have gone with it, so this is its last turn, of which little is known.
         let frame = Frame { is_turn: true, ..place.frame };
         let mut readings = last.readings;
-        self.parting.take().into_iter().for_each(|it| readings.fill_from(&it));
+        if let Some(earlier) = self.out_of_turn.take() {
+            readings.fill_from(&earlier);
+        }
         self.record(&readings, Place { frame, ..place });
         (self.series.to, self.has_news) = (Some(frame.period.to), true);
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cgwarden_common::model::OomKill;
 use rustc_hash::FxHashMap;
 
-use super::{Block, Millis, Series, SeriesId};
+use super::{Block, Millis, Period, Series, SeriesId};
 
 /// How much may wait for a store that cannot be written.
 const MAX_BYTES: usize = 4 << 20;
@@ -49,6 +49,14 @@ pub struct Unstored {
 }
 
 impl Item {
+    /// The moment of its kill, or else the time that its block covers.
+    pub fn period(&self) -> Option<Period> {
+        match self.kill {
+            Some((at, _)) => Some(Period { from: at, to: at }),
+            None => self.block.period(),
+        }
+    }
+
     fn bytes(&self) -> usize {
         self.block.bytes() + self.kill.as_ref().map_or(0, |_| KILL_BYTES)
     }

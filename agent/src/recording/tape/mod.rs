@@ -124,11 +124,7 @@ impl Tape {
         }
         self.follow(snapshot, now);
         self.note_records(notices);
-        let has_kill = notices.iter().any(|it| matches!(it, Notice::OomKill(_)));
-        let mut kills = Vec::new();
-        if has_kill {
-            kills = self.add_growth(notices, now);
-        }
+        let kills = self.add_growth(notices, now);
         match self.frame_end {
             None => self.begin(snapshot, now),
             Some(from) => {
@@ -136,7 +132,7 @@ impl Tape {
                     (!self.has_turns && now - self.turn_end >= TURN).then(Turn::default)
                 });
                 // News can bring passes on fifty times a second.
-                if turn.is_some() || has_kill || now - from >= self.interval / 2 {
+                if turn.is_some() || !kills.is_empty() || now - from >= self.interval / 2 {
                     self.add_frame(snapshot, Period { from, to: now.max(from + 1) }, turn, notices);
                 }
             }
@@ -149,7 +145,7 @@ impl Tape {
         for sample in &snapshot.cgroups {
             if let Some(track) = self.track_mut(&sample.cgroup).filter(|it| it.is_of(sample)) {
                 track.note(sample);
-                track.parting = Some(sample.readings.into());
+                track.out_of_turn = Some(sample.readings.into());
             }
         }
         self.note_records(notices);
@@ -290,10 +286,9 @@ impl Tape {
         let mut track =
             back.unwrap_or_else(|| Box::new(Track::new(id, &self.completed(sample), from, is_new)));
         (track.series.to, track.has_news) = (None, true);
-        self.early_brakes
-            .remove(&sample.cgroup)
-            .into_iter()
-            .for_each(|it| track.set_brake(Some(it)));
+        if let Some(high) = self.early_brakes.remove(&sample.cgroup) {
+            track.set_brake(Some(high));
+        }
         track
     }
 
@@ -341,7 +336,9 @@ impl Tape {
         self.frames.push(frame);
         self.frame_end = Some(period.to);
         self.leaving.retain(|_, it| it.is_known || it.series.to >= Some(it.series.from + MIN_LIFE));
-        waits.into_iter().for_each(|waits| self.add_waits(waits, place));
+        if let Some(waits) = waits {
+            self.add_waits(waits, place);
+        }
 
         let root =
             snapshot.cgroups.first().filter(|it| it.cgroup.is_root()).map(|it| self.completed(it));

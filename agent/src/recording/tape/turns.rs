@@ -39,16 +39,16 @@ impl Tape {
         let mut harmed = Vec::new();
         for Wait { waiter, time, .. } in waits.iter().filter(|it| it.holder.is_none()) {
             for path in waiter.ancestors() {
-                let id = self
-                    .position(&path)
-                    .is_none()
-                    .then(|| Some(self.track(&path)?.series.id))
-                    .flatten();
-                let track = match id {
-                    Some(gone) => self.leaving.get_mut(&gone).map(|it| &mut **it),
-                    None => self.track_mut(&path),
+                let track = match self.position(&path) {
+                    Some(index) => Some(&mut self.tracks[index]),
+                    None => {
+                        let gone = self.track(&path).map(|it| it.series.id);
+                        gone.and_then(|id| self.leaving.get_mut(&id))
+                    }
                 };
-                track.into_iter().for_each(|it| it.waited += *time);
+                if let Some(track) = track {
+                    track.waited += *time;
+                }
             }
             if time.0 as f64 >= MIN_WAIT * place.turn.0 as f64 {
                 harmed.push(waiter);

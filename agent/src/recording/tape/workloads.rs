@@ -29,12 +29,15 @@ pub struct Minutes {
 }
 
 impl Minutes {
-    fn add(&mut self, sample: &Sample, demand: impl FnOnce() -> Option<Demand>) -> Option<()> {
-        let workload = Workload::of_sample(sample).filter(|_| self.open.len() < MAX_WORKLOADS)?;
-        let (new, known) = (demand()?, self.open.entry(workload).or_default());
-        known.day.absorb(&new.day);
-        known.size = new.size;
-        Some(())
+    fn add(&mut self, sample: &Sample, demand: impl FnOnce() -> Option<Demand>) {
+        if self.open.len() < MAX_WORKLOADS
+            && let Some(workload) = Workload::of_sample(sample)
+            && let Some(new) = demand()
+        {
+            let known = self.open.entry(workload).or_default();
+            known.day.absorb(&new.day);
+            known.size = new.size;
+        }
     }
 
     /// For one that is too short-lived to have points.

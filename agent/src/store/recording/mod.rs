@@ -116,8 +116,7 @@ impl Store {
         more_bytes: usize,
     ) -> Result<(), StoreError> {
         let Item { tier, block, kill } = item;
-        let of_kill = kill.as_ref().map(|&(at, _)| Period { from: at, to: at });
-        let Period { from, to } = of_kill.or(block.period()).unwrap_or_default();
+        let Period { from, to } = item.period().unwrap_or_default();
         let recorded: Millis = block.frames.iter().map(|it| it.period.length()).sum();
         let (data, kill) = (block.encode(), kill.as_ref().map(|(_, it)| Json(it)));
         let bytes = data.len() + more_bytes + BLOCK_OVERHEAD * (1 + usize::from(kill.is_some()));
