@@ -1,7 +1,5 @@
 //! Reading records, events and the recording, while creating and changing nothing.
 
-mod unreadable;
-
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -9,10 +7,9 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags};
 
-pub use self::unreadable::Unreadable;
 use super::{
-    DATABASE, EventPage, EventQuery, History, HistoryQuery, PATIENCE, Recording, Store, StoreError,
-    recording,
+    BUSY_TIMEOUT, DATABASE, EventPage, EventQuery, History, HistoryQuery, Recording, Store,
+    StoreError, recording,
 };
 use crate::recording::Unstored;
 
@@ -84,7 +81,9 @@ impl Archive {
         }
         // A copy of the database may have no lock beside it.
         let lock = File::open(self.0.join(super::lock::OPENING)).ok();
-        lock.iter().try_for_each(File::lock_shared)?;
+        if let Some(lock) = &lock {
+            lock.lock_shared()?;
+        }
         Ok(if has_log() { (false, None) } else { (true, lock) })
     }
 }
@@ -95,7 +94,7 @@ fn connect(path: &Path, at_rest: bool) -> rusqlite::Result<(Connection, u32)> {
     let escaped: String = path.as_os_str().as_bytes().iter().map(|b| format!("%{b:02x}")).collect();
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
     let db = Connection::open_with_flags(format!("file:{escaped}?immutable={at_rest}"), flags)?;
-    db.busy_timeout(PATIENCE)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
     let version = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     Ok((db, version))
 }

@@ -5,8 +5,7 @@ use cgwarden_common::model::{CgroupPath, Sample};
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::archive::Unreadable;
-use super::{Json, Store, StoreError, StoredPath};
+use super::{Json, Store, StoreError, StoredPath, Unreadable};
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE checkpoints (
@@ -37,7 +36,7 @@ impl Store {
     }
 
     pub fn checkpoint(&self, sample: &Sample) -> Result<(), StoreError> {
-        self.strike_out(&self.boot_id, sample)?;
+        self.take_checkpoint(&self.boot_id, sample)?;
         let (cgroup, id) = (StoredPath(sample.cgroup.clone()), sample.cgroup_id.cast_signed());
         let values = params![self.boot_id, cgroup, id, Json(sample)];
         self.execute("INSERT INTO checkpoints VALUES (?, ?, ?, ?)", values)
@@ -52,7 +51,7 @@ impl Store {
 
     /// Removes a cgroup's checkpoint, and returns the start that it gave. On v1 the id changes as
     /// the path appears in more hierarchies, so the start identifies it too.
-    pub(super) fn strike_out(
+    pub(super) fn take_checkpoint(
         &self,
         boot_id: &str,
         sample: &Sample,

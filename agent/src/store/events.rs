@@ -7,9 +7,8 @@ use rusqlite::{Row, named_params, params};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::archive::Unreadable;
 use super::retention::MAX_EXPIRED;
-use super::{IN_SUBTREES, Json, Store, StoreError, StoredPath};
+use super::{IN_SUBTREES, Json, Store, StoreError, StoredPath, Unreadable};
 use crate::event::{Event, EventKind};
 
 pub(super) const SCHEMA: &str = "

@@ -5,8 +5,7 @@ use jiff::Timestamp;
 use rusqlite::{Row, named_params};
 use serde::{Deserialize, Serialize};
 
-use super::archive::Unreadable;
-use super::{IN_SUBTREES, Json, Store, StoreError, nanoseconds};
+use super::{IN_SUBTREES, Json, Store, StoreError, Unreadable, nanoseconds};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]

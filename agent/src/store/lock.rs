@@ -96,11 +96,12 @@ impl Lock {
     }
 }
 
-/// Makes the folder if need be.
+/// The name of the lock that is held during a job's grace.
 fn ending(cgroup_id: u64) -> String {
     format!("ending-{cgroup_id}.lock")
 }
 
+/// Makes the folder if need be.
 fn open(dir: &Path, name: &str) -> Result<File, StoreError> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
     made.and_then(|()| File::create(dir.join(name))).map_err(|cause| folder(dir, cause))

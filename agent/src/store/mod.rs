@@ -16,6 +16,7 @@ mod recording;
 mod records;
 mod retention;
 mod rows;
+mod unreadable;
 mod workloads;
 
 use std::fs::File;
@@ -31,7 +32,7 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::archive::{Archive, Unreadable};
+pub use self::archive::Archive;
 pub use self::checkpoints::Checkpoint;
 pub use self::containers::Containers;
 pub use self::events::{EventPage, EventQuery, StoredEvent};
@@ -39,6 +40,7 @@ pub use self::history::{History, HistoryQuery, Sort};
 pub use self::lock::Lock;
 pub use self::recording::{Detail, Kill, Recording};
 pub use self::retention::Retention;
+pub use self::unreadable::Unreadable;
 
 /// The state folder unless another is named.
 pub const DEFAULT_DIR: &str = "/var/lib/cgwarden";
@@ -46,7 +48,7 @@ pub const DEFAULT_DIR: &str = "/var/lib/cgwarden";
 const DATABASE: &str = "state.db";
 
 /// How long to wait for another connection's transaction.
-const PATIENCE: Duration = Duration::from_secs(10);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The condition that a row's `cgroup` is within one of `:cgroups`, a JSON list, or that is empty.
 const IN_SUBTREES: &str = "(:cgroups = '[]' OR EXISTS (
@@ -192,7 +194,7 @@ impl Store {
 /// Returns the connection and the version that it found. A newer database is left untouched.
 fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     let mut db = Connection::open(path)?;
-    db.busy_timeout(PATIENCE)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
     let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     for (next, tables) in (1_u32..).zip(MIGRATIONS).skip(version as usize) {
         db.pragma_update(None, "journal_mode", "wal")?;

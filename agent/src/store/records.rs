@@ -30,7 +30,7 @@ impl Store {
     /// Stores a record in place of its cgroup's checkpoint. Several agents may have seen the same
     /// end, so the first complete record stands.
     pub fn keep(&self, mut record: Record) -> Result<(), StoreError> {
-        let noted_start = self.strike_out(&record.boot_id, &record.last)?;
+        let noted_start = self.take_checkpoint(&record.boot_id, &record.last)?;
         record.last.started_at = record.last.started_at.or(noted_start);
         record.job = self.take_job(&record.boot_id, &record.last)?.or(record.job);
         if let Some(Record { last: known, job, .. }) = self.incomplete(&record)? {

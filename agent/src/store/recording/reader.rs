@@ -12,8 +12,7 @@ use crate::recording::{
     Blame, Block, Entry, Item, Millis, Period, Point, SECOND, Series, SeriesId, Tier, Unstored,
     time,
 };
-use crate::store::archive::Unreadable;
-use crate::store::{Json, Store, StoreError};
+use crate::store::{Json, Store, StoreError, Unreadable};
 
 /// How many blocks stand for a long period, at [`Detail::Outline`].
 const OUTLINE_BLOCKS: usize = 72;
@@ -189,9 +188,8 @@ impl<'a> Recording<'a> {
     fn in_memory(&self) -> impl Iterator<Item = Listed> {
         let epoch = self.unstored.epoch;
         self.unstored.items.iter().filter_map(move |(_, item)| {
-            let of_kill = item.kill.as_ref().map(|&(at, _)| Period { from: at, to: at });
-            let (period, place) =
-                (of_kill.or(item.block.period())?.shifted(epoch), Place::Memory(item.clone()));
+            let period = item.period()?.shifted(epoch);
+            let place = Place::Memory(item.clone());
             Some(Listed { tier: item.tier, period, has_gaps: false, epoch, place })
         })
     }

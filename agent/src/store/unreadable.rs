@@ -14,7 +14,7 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
-    pub(in crate::store) fn new(table: &str, row: i64, error: &rusqlite::Error) -> Self {
+    pub(super) fn new(table: &str, row: i64, error: &rusqlite::Error) -> Self {
         let reason = match error {
             rusqlite::Error::FromSqlConversionFailure(.., cause) => cause.to_string(),
             other => other.to_string(),
@@ -22,8 +22,8 @@ impl Unreadable {
         Self { table: table.to_owned(), row, reason }
     }
 
-    /// Parts `rows`, each with its id, into those that could be read and those that could not.
-    pub(in crate::store) fn split<T>(
+    /// Splits `rows`, each with its id, into those that could be read and those that could not.
+    pub(super) fn split<T>(
         table: &str,
         rows: impl IntoIterator<Item = (i64, rusqlite::Result<T>)>,
     ) -> (Vec<T>, Vec<Self>) {
