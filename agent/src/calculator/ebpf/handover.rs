@@ -11,7 +11,7 @@ impl Ebpf {
     /// only the earlier ones have seen.
     pub(super) fn take_over(&mut self) -> Vec<(Key, Nanos)> {
         let (mut earlier, lost) = self.programs.take_over();
-        self.lost_between_daemons.0 =
+        self.lost_between_daemons =
             lost + earlier.iter_mut().map(Journal::take_unkept).sum::<u64>();
         self.take_events();
         for (at, victim) in earlier.iter().flat_map(Journal::kills) {
@@ -27,15 +27,21 @@ impl Ebpf {
     pub(super) fn recover_removals(&mut self) {
         let journal = &self.programs.journal;
         for key in journal.removed().filter(|key| !self.unstored.has(*key)) {
-            journal.removal(key).into_iter().for_each(|(row, at)| self.tree.removed(row, at));
+            if let Some((row, at)) = journal.removal(key) {
+                self.tree.removed(row, at);
+            }
         }
     }
 
     pub(super) fn report_handover(&mut self) -> Option<Notice> {
         // While a daemon runs, its ring has told of those.
         self.programs.journal.take_unkept();
-        let (lost, is_reported) = &mut self.lost_between_daemons;
-        (*lost > 0 && !std::mem::replace(is_reported, true)).then(|| Notice::Degraded {
+        let lost = self.lost_between_daemons;
+        if lost == 0 || self.has_reported_handover {
+            return None;
+        }
+        self.has_reported_handover = true;
+        Some(Notice::Degraded {
             cgroup: None,
             reason: format!(
                 "while no daemon ran, {lost} removals and OOM kills found no room in the kernel"

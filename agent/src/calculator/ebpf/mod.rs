@@ -50,15 +50,16 @@ pub struct Ebpf {
     loaded_at: Nanos,
     /// When the hook was last detached, unless it is attached.
     detached_at: Option<Nanos>,
-    is_last_drain_owed: bool,
+    needs_last_drain: bool,
     /// Whether the next pass reads fresh totals in any case.
     wants_totals: bool,
     flush: Flush,
     /// How long the hook's counters took to read, in the last two passes that did so.
     drain_times: [Nanos; 2],
     unstored: Unstored,
-    /// How many removals and kills went unkept, and whether that has been reported.
-    lost_between_daemons: (u64, bool),
+    /// How many removals and kills found no room in the kernel's journal.
+    lost_between_daemons: u64,
+    has_reported_handover: bool,
     hierarchies: Hierarchies,
     capacity: u32,
     max_cgroups: u32,
@@ -111,12 +112,13 @@ impl Ebpf {
             follows_totals,
             loaded_at: host::monotonic(),
             detached_at: follows_totals.then_some(Nanos(0)),
-            is_last_drain_owed: false,
+            needs_last_drain: false,
             wants_totals: true,
             flush: Flush::default(),
             drain_times: <_>::default(),
             unstored: Unstored::default(),
-            lost_between_daemons: (0, false),
+            lost_between_daemons: 0,
+            has_reported_handover: false,
             hierarchies: hierarchies.clone(),
             capacity,
             max_cgroups: accounting.max_cgroups,
@@ -145,7 +147,7 @@ impl Ebpf {
             // What was used since the last pass is only in the totals.
             self.wants_totals = true;
             self.detached_at = (!is_attached).then(host::monotonic);
-            self.is_last_drain_owed = true;
+            self.needs_last_drain = true;
         }
         self.programs.set_hook(is_attached).map(|()| is_attached)
     }
@@ -215,9 +217,9 @@ impl Ebpf {
         if has_lost_events || self.detached_at.is_none_or(|at| began < at + HOOK_LINGERS) {
             self.drain()?;
             self.drain_times = [self.drain_times[1], host::monotonic().saturating_sub(began)];
-        } else if self.is_last_drain_owed {
+        } else if self.needs_last_drain {
             self.drain()?;
-            self.is_last_drain_owed = false;
+            self.needs_last_drain = false;
         }
         self.tree.roll_up();
         Ok(())
@@ -305,7 +307,7 @@ impl Ebpf {
         let counted_at = if self.detached_at.is_some() { flushed_at } else { Moment::now() };
         let unlisted = self.tree.locate(self.hierarchies.subtree(), self.max_cgroups);
         if is_first {
-            self.lost_between_daemons.0 += self.tree.removed_with_no_place();
+            self.lost_between_daemons += self.tree.removed_with_no_place();
         }
         self.seed()?;
         let accounts = self.tree.catch_up(count_began, self.totals_count_for());
@@ -328,7 +330,7 @@ impl Ebpf {
             self.tree.report(|entry, seen| convert::fill(seen, entry, &accounted[seen.key.slot()]));
 
         let mut health = Health::default();
-        health.lost_events = losses.events + self.lost_between_daemons.0;
+        health.lost_events = losses.events + self.lost_between_daemons;
         health.map_full = losses.accounts + self.tree.never_fitted();
         health.cgroups_unlisted = unlisted;
         health.map_entries = Some(accounts);

@@ -39,8 +39,8 @@ impl Governor {
     /// For programs that have just been loaded.
     pub fn start(&mut self, ebpf: &mut Ebpf) -> Result<(), BpfError> {
         self.last = None;
-        let was_dear = self.state.changes > 0 && !self.state.attached;
-        self.state.attached = ebpf.set_hook(self.budget != Budget::NEVER && !was_dear)?;
+        let was_over_budget = self.state.changes > 0 && !self.state.attached;
+        self.state.attached = ebpf.set_hook(self.budget != Budget::NEVER && !was_over_budget)?;
         Ok(())
     }
 

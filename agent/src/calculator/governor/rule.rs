@@ -6,8 +6,8 @@ use crate::calculator::Budget;
 const RETURN_BELOW: f64 = 0.5;
 
 /// For how many turns that must hold. It doubles whenever the hook has not lasted.
-const LEAST_PATIENCE: u32 = 3;
-const MOST_PATIENCE: u32 = 384;
+const MIN_BACKOFF: u32 = 3;
+const MAX_BACKOFF: u32 = 384;
 
 /// After this many turns it has lasted.
 const LASTING: u32 = 60;
@@ -32,7 +32,7 @@ impl Cost {
 pub struct Turn {
     /// Absent while the hook is detached.
     pub cost: Option<Cost>,
-    /// A second.
+    /// Context switches in a second.
     pub switches: f64,
     pub cgroups: usize,
     /// The share of a CPU that reading the files would take.
@@ -44,12 +44,12 @@ pub struct Rule {
     measured: Option<Turn>,
     attached_for: u32,
     quiet_for: u32,
-    patience: u32,
+    backoff: u32,
 }
 
 impl Default for Rule {
     fn default() -> Self {
-        Self { measured: None, attached_for: LASTING, quiet_for: 0, patience: LEAST_PATIENCE }
+        Self { measured: None, attached_for: LASTING, quiet_for: 0, backoff: MIN_BACKOFF }
     }
 }
 
@@ -78,11 +78,10 @@ impl Rule {
             budget == Budget::ALWAYS
         } else if turn.cost.is_none() {
             self.quiet_for = if overrun < RETURN_BELOW { self.quiet_for + 1 } else { 0 };
-            self.quiet_for >= self.patience
+            self.quiet_for >= self.backoff
         } else if overrun > 1.0 {
             let has_lasted = self.attached_for >= LASTING;
-            self.patience =
-                if has_lasted { LEAST_PATIENCE } else { MOST_PATIENCE.min(2 * self.patience) };
+            self.backoff = if has_lasted { MIN_BACKOFF } else { MAX_BACKOFF.min(2 * self.backoff) };
             (self.attached_for, self.quiet_for) = (0, 0);
             false
         } else {

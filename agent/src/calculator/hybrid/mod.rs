@@ -289,7 +289,9 @@ impl Calculator for Hybrid {
         // The totals can stand in for the hook, and nothing for the probe.
         let is_shared = orders.wants_probe && self.budget != Budget::ALWAYS;
         self.governor.budget = if is_shared { Budget(self.budget.0 / 2.0) } else { self.budget };
-        self.ebpf.iter_mut().for_each(|it| it.follow(orders, awaits_record));
+        if let Some(ebpf) = &mut self.ebpf {
+            ebpf.follow(orders, awaits_record);
+        }
     }
 
     fn final_pass(&mut self, cgroup: &CgroupPath) -> Result<Pass, CalculatorError> {

@@ -23,7 +23,9 @@ impl NeedTracker {
     /// If a cgroup was seen being `born`, the refaults before its first split count too.
     pub fn new(born: Option<Nanos>) -> Self {
         let mut new = Self::default();
-        born.inspect(|at| new.hot.observe(*at, Bytes(0), Bytes(0)));
+        if let Some(at) = born {
+            new.hot.observe(at, Bytes(0), Bytes(0));
+        }
         new
     }
 
@@ -48,7 +50,9 @@ impl NeedTracker {
             |new: &MemorySplit| self.split.is_none_or(|(old, _)| counts(&old) != counts(new));
         if let Some(split) = readings.memory_split.filter(is_new) {
             let cache = split.reclaimable.unwrap_or_default();
-            split.refaulted.inspect(|count| self.hot.observe(now, *count, cache));
+            if let Some(refaulted) = split.refaulted {
+                self.hot.observe(now, refaulted, cache);
+            }
             in_span = self.end_span(cache, now);
             self.split = Some((split, now));
         } else if !is_live {

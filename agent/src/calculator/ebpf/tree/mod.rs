@@ -318,10 +318,19 @@ impl Tree {
     /// Reports the cgroups in scope, starts new peaks, and leaves the time of those that have ended
     /// to their parents.
     pub fn report(&mut self, fill: impl Fn(&TreeEntry, &mut Observation)) -> Vec<Observation> {
-        let mut observations = Vec::with_capacity(self.entries.len());
-        let mut handovers = Vec::new();
         self.is_at_rest = true;
-        for entry in self.entries.values_mut() {
+        self.report_among(0..self.entries.len(), fill)
+    }
+
+    fn report_among(
+        &mut self,
+        indices: impl ExactSizeIterator<Item = usize>,
+        fill: impl Fn(&TreeEntry, &mut Observation),
+    ) -> Vec<Observation> {
+        let mut observations = Vec::with_capacity(indices.len());
+        let mut handovers = Vec::new();
+        for index in indices {
+            let entry = &mut self.entries[index];
             if let Some(seen) = entry.observation() {
                 fill(entry, observations.push_mut(seen));
             }

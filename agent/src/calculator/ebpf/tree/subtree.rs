@@ -64,18 +64,6 @@ impl Tree {
         subtree: Subtree,
         fill: impl Fn(&TreeEntry, &mut Observation),
     ) -> Vec<Observation> {
-        let (mut observations, mut handovers) = (Vec::new(), Vec::new());
-        for index in subtree.0 {
-            let entry = &mut self.entries[index];
-            if let Some(seen) = entry.observation() {
-                fill(entry, observations.push_mut(seen));
-            }
-            entry.reading.peak_pages = 0;
-            if entry.has_ended() {
-                handovers.push((entry.reading.parent, entry.handover()));
-            }
-        }
-        self.remove_ended(handovers);
-        observations
+        self.report_among(subtree.0.into_iter(), fill)
     }
 }
