@@ -108,9 +108,9 @@ impl Controller {
             (Resource::Memory | Resource::Swap, Limit::At(bytes)) => {
                 Limit::At(bytes - bytes % self.host.page_size)
             }
-            (Resource::Cpu, Limit::At(millicores)) => Limit::At(
-                millicores.next_multiple_of(self.capabilities(cgroup).cpu_step.unwrap_or(1)),
-            ),
+            (Resource::Cpu, Limit::At(millicores)) => {
+                Limit::At(self.capabilities(cgroup).rounded_cpu(millicores))
+            }
             _ => limit,
         }
     }

@@ -33,6 +33,7 @@ mod sim;
 mod state;
 mod sync;
 mod timers;
+mod undo;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -95,6 +96,14 @@ pub struct Capabilities {
     pub ties_request: bool,
     /// The millicores to which it rounds a CPU limit up.
     pub cpu_step: Option<u64>,
+}
+
+impl Capabilities {
+    /// The CPU limit that it writes when it is asked for `millicores`.
+    pub fn rounded_cpu(self, millicores: u64) -> u64 {
+        let step = self.cpu_step.unwrap_or(1);
+        millicores.div_ceil(step).saturating_mul(step)
+    }
 }
 
 /// What stays the same for as long as a controller lives.

@@ -6,7 +6,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, Limit, Limits, Nanos, Resource, 
 
 use super::container::{Container, Operation, Phase, Place};
 use super::outbox::Ticket;
-use super::replies::{Answer, STORE_TIMEOUT};
+use super::replies::{Answer, Requester, STORE_TIMEOUT};
 use super::request::{Request, WhenFull};
 use super::{
     Action, Apply, ApplyError, ContainerState, ControlError, Controller, Decision, Effect, Failure,
@@ -169,11 +169,11 @@ impl Controller {
         }
     }
 
-    fn has_elastic_below(&self, parent: &CgroupPath) -> bool {
+    pub(super) fn has_elastic_below(&self, parent: &CgroupPath) -> bool {
         self.below(parent).any(|(_, it)| it.spec().policy.enforcement.mode() == Mode::Elastic)
     }
 
-    fn managed_below(&self, parent: &CgroupPath) -> Vec<CgroupPath> {
+    pub(super) fn managed_below(&self, parent: &CgroupPath) -> Vec<CgroupPath> {
         self.below(parent).map(|(cgroup, _)| cgroup.clone()).collect()
     }
 
@@ -305,27 +305,6 @@ impl Controller {
         }
     }
 
-    fn may_roll_back(&self, cgroup: &CgroupPath, operation: &Operation) -> bool {
-        !operation.is_rescue && !operation.target.releases && !self.has_elastic_below(cgroup)
-    }
-
-    fn roll_back(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>) {
-        let managed_below = self.managed_below(cgroup);
-        let Some(container) = self.containers.get_mut(cgroup) else { return };
-        let previous = container.after(&operation).previous.unwrap_or_default();
-        self.effects.push(Effect::Apply(Apply {
-            operation: OperationId { cgroup: cgroup.clone(), number: operation.number },
-            cgroup_id: container.state().cgroup_id,
-            size: previous.writes_since(&operation.target.spec, &Size::default()),
-            managed_below,
-            plan: None,
-            timeout: self.config.node.confirm_timeout,
-            is_rescue: false,
-        }));
-        operation.deadline = None;
-        container.enter(Phase::RollingBack(operation));
-    }
-
     fn commit(&mut self, cgroup: &CgroupPath, mut operation: Box<Operation>, cgroup_id: u64) {
         // Undoing an earlier attempt at the same rescue would take this one back.
         let limit =
@@ -390,12 +369,15 @@ impl Controller {
         if let Some(plan) = &operation.plan {
             decision = decision.with_readings(plan);
         }
-        let mut request = operation.request.take().unwrap_or_else(|| Request {
-            caller: container.take_waiting().and_then(|waiting| waiting.caller),
-            ..Request::default()
-        });
-        request.caller.take_if(|_| operation.is_late);
-        self.conclude(&request, &operation.target, decision, answer, operation.is_granted);
+        let mut requester = match &operation.request {
+            Some(request) => Requester::of(request),
+            None => Requester::queued(container.take_waiting().and_then(|waiting| waiting.caller)),
+        };
+        if operation.is_late {
+            // The caller was answered at the deadline.
+            requester.caller = None;
+        }
+        self.conclude(requester, &operation.target, decision, answer, operation.is_granted);
     }
 
     /// Drops an operation that has written nothing yet, and has its request start over later.
@@ -431,35 +413,6 @@ impl Controller {
         container.enter(Phase::Applying(operation));
         if let Some(caller) = caller {
             self.reply_now(caller, Ok(decision.refused(&Refusal::Unconfirmed(timeout))));
-        }
-    }
-
-    fn undo_unsettled(&mut self, cgroup: &CgroupPath) {
-        let Some(container) = self.containers.get_mut(cgroup) else { return };
-        if let (Some(key), Phase::Unsettled(entry)) =
-            (container.key(cgroup), container.enter(Phase::Idle))
-        {
-            self.effects.push(Effect::Undo(key, entry.writes.clone()));
-            container.enter(Phase::Undoing { entry, after_restart: false });
-        }
-    }
-
-    pub(super) fn undone(&mut self, cgroup: &CgroupPath, result: Result<(), String>) {
-        let Some(container) = self.touch(cgroup) else { return };
-        let Phase::Undoing { entry, after_restart } = container.enter(Phase::Idle) else { return };
-        if after_restart {
-            return self.undone_after_restart(cgroup, &entry, result);
-        }
-        let Err(error) = result else { return };
-        container.enter(Phase::Unsettled(entry));
-        let answer = Answer::Failed(ControlError::Unsettled(error));
-        if container.waiting().is_some_and(|waiting| waiting.is_granted()) {
-            self.end_waiting(cgroup, answer);
-        } else if let Some(request) = container.pop_request() {
-            let container = &self.containers[cgroup];
-            let (target, _) = self.draft(cgroup, container, &request);
-            let decision = Decision::new(cgroup, container.state(), &target);
-            self.conclude(&request, &target, decision, answer, false);
         }
     }
 }

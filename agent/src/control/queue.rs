@@ -7,7 +7,7 @@ use cgwarden_common::model::CgroupPath;
 
 use super::container::{Container, Operation, Proposal};
 use super::outbox::Ticket;
-use super::replies::{Answer, STORE_TIMEOUT};
+use super::replies::{Answer, Requester, STORE_TIMEOUT};
 use super::request::{Request, WhenFull};
 use super::{CallerId, ControlError, Controller, Decision, Origin, Pending, Target};
 use crate::policy::Refusal;
@@ -103,8 +103,7 @@ impl Controller {
         let target = pending.target.clone();
         let decision = Decision::new(cgroup, container.state(), &target);
         container.enqueue(pending, waiter);
-        let request = Request { caller, ..Request::default() };
-        self.conclude(&request, &target, decision, Answer::Pending(wait), false);
+        self.conclude(Requester::queued(caller), &target, decision, Answer::Pending(wait), false);
     }
 
     /// Takes the request that waits out of the queue, if there is one.
@@ -122,8 +121,8 @@ impl Controller {
         let Some(waiting) = container.take_waiting() else { return };
         let target = waiting.pending.target;
         let decision = Decision::new(cgroup, container.state(), &target);
-        let request = Request { caller: waiting.caller, ..Request::default() };
-        self.conclude(&request, &target, decision, answer, target.origin.is_manual());
+        let requester = Requester::queued(waiting.caller);
+        self.conclude(requester, &target, decision, answer, target.origin.is_manual());
     }
 
     /// A launch waits only for as long as its caller does. A resize waits on.

@@ -29,6 +29,27 @@ pub enum Answer {
     Failed(ControlError),
 }
 
+/// What an answer needs to know of whoever asked.
+#[derive(Clone, Copy, Default)]
+pub struct Requester {
+    pub caller: Option<CallerId>,
+    dry_run: bool,
+    /// For a rescue, when its alarm was raised.
+    alarm_at: Option<Nanos>,
+}
+
+impl Requester {
+    pub(super) fn of(request: &Request) -> Self {
+        let alarm_at = request.rescue.and_then(|rescue| rescue.alarm_at);
+        Self { caller: request.caller, dry_run: request.dry_run, alarm_at }
+    }
+
+    /// Of a request in the queue, which is never a dry run and has no alarm to answer.
+    pub fn queued(caller: Option<CallerId>) -> Self {
+        Self { caller, ..Self::default() }
+    }
+}
+
 pub struct HeldReply {
     caller: CallerId,
     reply: Result<Decision, ControlError>,
@@ -78,13 +99,13 @@ impl Controller {
         decision: Decision,
         why: Refusal,
     ) {
-        self.conclude(request, target, decision, Answer::Refused(why), false);
+        self.conclude(Requester::of(request), target, decision, Answer::Refused(why), false);
     }
 
     /// `needs_store` says whether the store knows of the request, and so must learn of its end.
     pub(super) fn conclude(
         &mut self,
-        request: &Request,
+        requester: Requester,
         target: &Target,
         decision: Decision,
         answer: Answer,
@@ -104,19 +125,19 @@ impl Controller {
             Answer::Refused(why) => Ok(decision.refused(&why)),
             Answer::Failed(error) => Err(error),
         };
-        if request.dry_run || self.host.role == Role::DryRunDaemon {
+        if requester.dry_run || self.host.role == Role::DryRunDaemon {
             reply = reply.map(Decision::planned);
         }
         match &reply {
             _ if !is_news => {}
             Ok(decision) => {
                 let mut event = decision.event(&target.cause);
-                if let Some(alarm_at) = request.rescue.and_then(|rescue| rescue.alarm_at) {
+                if let Some(alarm_at) = requester.alarm_at {
                     event.readings["alarm_to_limit_ns"] = json!(self.now.saturating_sub(alarm_at));
                 }
                 self.record(event);
             }
-            Err(ControlError::Mistake(_)) if request.caller.is_some() => {}
+            Err(ControlError::Mistake(_)) if requester.caller.is_some() => {}
             Err(error) => {
                 let readings =
                     json!({ "to": target.spec.size.resolved(), "version": target.version });
@@ -128,7 +149,7 @@ impl Controller {
                 );
             }
         }
-        if let Some(caller) = request.caller {
+        if let Some(caller) = requester.caller {
             self.reply(caller, reply, needs_store);
         }
     }

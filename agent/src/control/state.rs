@@ -75,8 +75,13 @@ pub struct Terms {
 impl Terms {
     /// How long a brake may hold it. Its tolerance, less the kernel's last delay, is split in two: one half
     /// for the agent, and one for the guardian if the agent then dies.
-    pub fn max_stall(self) -> Option<Nanos> {
+    fn max_stall(self) -> Option<Nanos> {
         Some(Nanos(self.tolerance?.saturating_sub(self.longest_delay()?).0 / 2))
+    }
+
+    /// A time for which to hold it back, cut to that.
+    pub fn cap_stall(self, time: Nanos) -> Nanos {
+        self.max_stall().map_or(time, |it| it.min(time))
     }
 
     /// The longest that the kernel may delay one allocation. Lifting the brake does not cut that short.

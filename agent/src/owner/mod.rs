@@ -12,6 +12,7 @@ mod reactor;
 mod registry;
 mod shrink;
 mod systemd;
+mod writes;
 
 use std::time::{Duration, Instant};
 

@@ -46,9 +46,9 @@ impl AlarmSource {
         if !self.needs_events() {
             self.events = None;
         } else if self.events.is_none() {
-            Vec::from_iter(self.watches.keys().copied())
-                .into_iter()
-                .for_each(|key| self.follow(key));
+            for key in Vec::from_iter(self.watches.keys().copied()) {
+                self.follow(key);
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use std::{fs, io, thread};
 
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
+use super::enforcement::pids;
 use crate::control::CgroupKey;
 use crate::kernel::cgroupfs::Hierarchies;
 
@@ -30,8 +31,7 @@ pub fn spawn(all: Hierarchies) -> io::Result<mpsc::Sender<(CgroupKey, bool)>> {
 
 /// A process may end at any time, and its children inherit the score.
 fn set(all: &Hierarchies, cgroup: &CgroupKey, is_first: bool) {
-    let members = all.members(&cgroup.path).ok().filter(|_| all.holds(&cgroup.path, cgroup.id));
-    let scores = Vec::from_iter(members.into_iter().flatten().filter_map(|pid| {
+    let scores = Vec::from_iter(pids(all, cgroup).filter_map(|pid| {
         let file = format!("/proc/{}/oom_score_adj", pid.as_raw_nonzero());
         Some((fs::read_to_string(&file).ok()?.trim().parse::<i16>().ok()?, file))
     }));

@@ -41,7 +41,9 @@ impl SharedTape {
     }
 
     pub(super) fn note_brake(&self, cgroup: &CgroupPath, high: Option<Bytes>) {
-        self.0.iter().for_each(|it| it.brakes.lock().push((cgroup.clone(), high)));
+        if let Some(shared) = &self.0 {
+            shared.brakes.lock().push((cgroup.clone(), high));
+        }
     }
 
     /// Records a whole pass.

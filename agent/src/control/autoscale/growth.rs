@@ -76,7 +76,7 @@ impl Controller {
         let (scaled, container) =
             (self.autoscaler.scaled.get(cgroup)?, self.containers.get(cgroup)?);
         let (limit, own_ceiling) = (container.limit(resource)?, scaled.scaling.max.get(resource)?);
-        let ceiling = own_ceiling.min(scaled.caps.get(resource).unwrap_or(u64::MAX));
+        let ceiling = scaled.ceiling(resource)?;
         let rivals = match limit < ceiling {
             true => self.autoscaler.demand.rivals(resource, container.charged_queue(), self.now),
             false => Vec::new(),

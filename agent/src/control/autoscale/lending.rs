@@ -260,9 +260,10 @@ impl Controller {
         });
         let is_free = container.is_idle() && memory.returning.is_none();
         let is_worth_it = lower < limit && (lower.0 == own || lower.0 <= limit.0 - limit.0 / 16);
-        (has_settled && is_free && is_worth_it).then(|| {
-            self.limit_request(cgroup, &Resource::Memory, lower.0, String::new()).and(Some(lower))
-        })?
+        if !(has_settled && is_free && is_worth_it) {
+            return None;
+        }
+        self.limit_request(cgroup, &Resource::Memory, lower.0, String::new()).and(Some(lower))
     }
 
     /// Takes a take-back a step further.

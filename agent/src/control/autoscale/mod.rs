@@ -115,6 +115,26 @@ impl Autoscaler {
 }
 
 impl ScaledContainer {
+    fn new(key: CgroupKey, scaling: Scaling) -> Self {
+        Self {
+            key,
+            scaling,
+            memory: None,
+            cpu: None,
+            caps: Resources::default(),
+            allowance: Allowance::default(),
+            lasting: BTreeMap::new(),
+            denials: BTreeMap::new(),
+            retries: BTreeMap::new(),
+            stop_retry: Retry::default(),
+        }
+    }
+
+    /// The lower of its own ceiling and its cap, for a type that is scaled.
+    fn ceiling(&self, resource: &Resource) -> Option<u64> {
+        Some(self.scaling.max.get(resource)?.min(self.caps.get(resource).unwrap_or(u64::MAX)))
+    }
+
     /// The limit of a type that is scaled. One that something else has written is left alone.
     fn limit(&self, container: &Container, resource: &Resource) -> Option<u64> {
         self.scaling.max.get(resource)?;
@@ -153,19 +173,7 @@ impl Controller {
                 self.brakes.lost(cgroup);
             }
             let Some((key, scaling)) = wanted else { return };
-            let (memory, cpu, caps, denials, retries) = Default::default();
-            let mut new = ScaledContainer {
-                key,
-                scaling: scaling.clone(),
-                memory,
-                cpu,
-                caps,
-                denials,
-                retries,
-                stop_retry: Retry::default(),
-                allowance: Allowance::default(),
-                lasting: BTreeMap::new(),
-            };
+            let mut new = ScaledContainer::new(key, scaling.clone());
             if let Some(snapshot) =
                 self.snapshot.as_ref().filter(|_| !self.capabilities(cgroup).keeps_size)
             {

@@ -106,7 +106,7 @@ impl Controller {
     ) -> Option<(Bytes, (u64, Denial))> {
         let (cgroup, now, of) = (&reading.cgroup.path, self.now, Resource::Memory);
         let scaled = self.autoscaler.scaled.get(cgroup)?;
-        let ceiling = scaled.scaling.max.get(&of)?.min(scaled.caps.get(&of).unwrap_or(u64::MAX));
+        let ceiling = scaled.ceiling(&of)?;
         let ([least, most], limit) =
             ([least, most].map(|it| it.min(Bytes(ceiling))), scaled.memory.as_ref()?.limit);
         let usable = reading.available + Footprint::from(reading.memory).unreclaimable();

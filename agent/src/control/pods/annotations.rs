@@ -189,7 +189,11 @@ impl Controller {
         {
             // It must not be left with its ceiling for a limit.
             let container = self.touch(cgroup).filter(|it| it.is_idle())?;
-            container.amend(|spec| spec.policy.autoscale.iter_mut().for_each(|it| it.open = false));
+            container.amend(|spec| {
+                if let Some(scaling) = &mut spec.policy.autoscale {
+                    scaling.open = false;
+                }
+            });
             return None;
         }
         if wanted.is_none() && container.is_none_or(|it| !it.is_manual()) {
@@ -288,7 +292,9 @@ impl Controller {
             if self.host.role == Role::Daemon { EventKind::Adopted } else { EventKind::DryRun };
         let reason = format!("{CAUSE}: {cgroup} is managed, {bounds}");
         self.report(kind, cgroup, reason, json!({ "autoscale": policy.autoscale }));
-        head_start.into_iter().for_each(|limit| _ = self.give_late_head_start(cgroup, limit));
+        if let Some(limit) = head_start {
+            self.give_late_head_start(cgroup, limit);
+        }
     }
 
     /// Returns the memory limit that its workload has needed, if it has less. One that has restarted may

@@ -38,8 +38,8 @@ pub struct Guess {
 
 impl Start {
     fn deadline(&self) -> Nanos {
-        let max_stall = self.guess.as_ref().and_then(|it| it.terms.max_stall());
-        self.at + max_stall.map_or(MAX_STALL_WITH_OWNER, |it| it.min(MAX_STALL_WITH_OWNER))
+        let terms = self.guess.as_ref().map(|it| it.terms).unwrap_or_default();
+        self.at + terms.cap_stall(MAX_STALL_WITH_OWNER)
     }
 }
 

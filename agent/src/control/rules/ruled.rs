@@ -13,6 +13,7 @@ use crate::policy::queue::Class;
 use crate::policy::{AutoPolicy, Change, Refusal, Retry, Rule};
 
 /// How far a cgroup has got with its rule.
+#[derive(Default)]
 pub struct Ruled {
     pub id: u64,
     /// Absent for one that was sized by hand, and still has the policy of a rule that has gone.
@@ -38,9 +39,10 @@ pub struct Ruled {
     pub missing_retry: Retry,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Stage {
     /// The next request is for the whole size.
+    #[default]
     Whole,
     /// The last request was for this type, or else for the policy or the whole size.
     ByType(Option<Resource>),
@@ -50,24 +52,7 @@ pub enum Stage {
 
 impl Ruled {
     pub fn new(id: u64, rule: Option<Rule>) -> Self {
-        let (tried, refused, retry, missing, reported_missing, missing_retry) = Default::default();
-        let (stage, lacks_policy) = (Stage::Whole, false);
-        Self {
-            id,
-            rule,
-            stage,
-            tried,
-            refused,
-            lacks_policy,
-            retry,
-            adopt_at: None,
-            head_start: Resources::default(),
-            awaits_name_until: None,
-            found: Limits::default(),
-            missing,
-            reported_missing,
-            missing_retry,
-        }
+        Self { id, rule, ..Self::default() }
     }
 
     /// Says whether it is worth an event: the first refusal that no other request gets round.
@@ -134,7 +119,7 @@ impl Ruled {
         let mut when_full = WhenFull::Reject;
         if self.stage == Stage::Remainder {
             self.end_attempt(now);
-            return self.retry.is_due(now).then(|| self.next_request(container, now))?;
+            return if self.retry.is_due(now) { self.next_request(container, now) } else { None };
         } else if self.stage != Stage::Whole {
             if let Some(next) = types.iter().find(|of| !self.tried.contains(of)).cloned() {
                 change.class = container.is_none().then_some(Class::Opportunistic);

@@ -51,7 +51,11 @@ async fn allowance(
     // One that has had all that is allowed is found out in one call.
     let mut next = admitted + 1;
     while admitted + 1 < denied {
-        *if admits(size(next)).await? { &mut admitted } else { &mut denied } = next;
+        if admits(size(next)).await? {
+            admitted = next;
+        } else {
+            denied = next;
+        }
         next = admitted.midpoint(denied);
     }
     let needs_request = is_alone && admits(along(denied)).await?;

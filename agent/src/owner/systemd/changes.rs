@@ -5,8 +5,8 @@ use std::time::Instant;
 use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Resource, Size};
 use serde::{Deserialize, Serialize};
 
-use super::CALL_TIMEOUT;
 use super::bus::{Bus, BusError, Connector, Unit};
+use super::call_deadline;
 use super::drop_ins::DropIn;
 use super::properties::{self, Assignment, INFINITY};
 use crate::control::{Manner, Terms};
@@ -43,10 +43,6 @@ struct Property {
     drop_in: Option<DropIn>,
 }
 
-fn soon() -> Instant {
-    Instant::now() + CALL_TIMEOUT
-}
-
 impl Changes {
     /// What it takes to give `size` to the unit at `cgroup`, if it takes anything.
     pub fn plan(
@@ -57,7 +53,7 @@ impl Changes {
         manner: Manner,
     ) -> Result<(Option<Self>, Terms), Failure> {
         let Manner { persists, is_by_hand, restores, .. } = manner;
-        let planned = connector.with_bus(soon(), async |bus| {
+        let planned = connector.with_bus(call_deadline(), async |bus| {
             let Some(unit) = bus.unit_at(cgroup).await? else { return Ok(Err(Refusal::Systemd)) };
             let (files, mut terms) = tokio::try_join!(bus.files(&unit), terms_of(bus, &unit))?;
             if persists && files.is_transient {
@@ -151,13 +147,13 @@ impl Changes {
                 let set = self.already_set(bus, last.properties.iter()).await?;
                 Ok(set.len() == last.properties.len())
             };
-            last.outcome.holds() && connector.with_bus(soon(), is_set).unwrap_or(true)
+            last.outcome.holds() && connector.with_bus(call_deadline(), is_set).unwrap_or(true)
         })
     }
 
     /// Puts the old values back, but for those that someone else has changed since.
     pub fn undo(&self, connector: &Connector) -> Result<(), BusError> {
-        connector.with_bus(soon(), async |bus| {
+        connector.with_bus(call_deadline(), async |bus| {
             let set = self.already_set(bus, properties_of(&self.changes)).await?;
             let changed = set.into_iter().filter(|it| it.from != it.to);
             let values = Vec::from_iter(changed.map(|it| (it, it.from)));

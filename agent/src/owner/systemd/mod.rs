@@ -113,6 +113,10 @@ impl Owner for Systemd {
     }
 }
 
+fn call_deadline() -> Instant {
+    Instant::now() + CALL_TIMEOUT
+}
+
 fn is_named_like_a_unit(cgroup: &CgroupPath) -> bool {
     let path = cgroup.as_path().as_os_str().as_encoded_bytes();
     UNIT_SUFFIXES.iter().any(|suffix| path.ends_with(suffix.as_bytes()))

@@ -5,8 +5,8 @@ use std::{io, thread};
 
 use futures_util::StreamExt;
 
-use super::CALL_TIMEOUT;
 use super::bus::{Bus, BusError, Connector};
+use super::call_deadline;
 use super::drop_ins::Note;
 use crate::owner::reactor;
 
@@ -34,8 +34,7 @@ pub fn follow(connector: Connector) -> io::Result<()> {
 
 /// Goes on until the connection ends.
 fn listen(connector: &Connector) -> Result<(), BusError> {
-    let soon = || Instant::now() + CALL_TIMEOUT;
-    let mut reloads = connector.with_bus(soon(), async |bus| bus.reloads().await)?;
+    let mut reloads = connector.with_bus(call_deadline(), async |bus| bus.reloads().await)?;
     // Dropping the stream takes its match off the bus, in a task.
     let _context = reactor::handle()?.enter();
     let outcome = (|| {

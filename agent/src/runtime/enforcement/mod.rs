@@ -6,6 +6,7 @@ mod scan;
 mod survey;
 
 use cgwarden_common::model::{Bytes, CgroupPath};
+use rustix::process::Pid;
 
 pub use self::kill::signal;
 pub use self::report::ContainerReport;
@@ -21,20 +22,19 @@ pub fn measure_parent(
     parent: &CgroupPath,
     members: Vec<CgroupKey>,
 ) -> Option<ParentUsage> {
-    let populated = members.into_iter().filter(|member| is_populated(all, member));
+    let populated = members.into_iter().filter(|member| pids(all, member).next().is_some());
     let need = |it: CgroupKey| Some((it.clone(), footprint(all, &it.path)?.need(Bytes(0))));
     let (members, own) = (populated.filter_map(need).collect(), footprint(all, parent)?);
     let (usage, charged) = (own.unreclaimable(), own.usage);
     Some(ParentUsage { limit: memory_limit(all, parent)?, usage, charged, members })
 }
 
-/// Empty once it has gone.
-fn processes(all: &Hierarchies, cgroup: &CgroupKey) -> Vec<Process> {
+/// The processes in a cgroup. There are none once it has gone, even if another has its path.
+pub fn pids(all: &Hierarchies, cgroup: &CgroupKey) -> impl Iterator<Item = Pid> {
     let pids = all.members(&cgroup.path).ok().filter(|_| all.holds(&cgroup.path, cgroup.id));
-    pids.into_iter().flatten().filter_map(|pid| Process::read(pid.as_raw_pid())).collect()
+    pids.into_iter().flatten()
 }
 
-fn is_populated(all: &Hierarchies, cgroup: &CgroupKey) -> bool {
-    all.members(&cgroup.path).is_ok_and(|pids| !pids.is_empty())
-        && all.holds(&cgroup.path, cgroup.id)
+fn processes(all: &Hierarchies, cgroup: &CgroupKey) -> Vec<Process> {
+    pids(all, cgroup).filter_map(|pid| Process::read(pid.as_raw_pid())).collect()
 }

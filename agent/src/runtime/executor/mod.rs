@@ -27,7 +27,7 @@ use super::mailbox::Mailer;
 use super::store_writer::{self, StoreWriter};
 use super::watcher::Watcher;
 use super::{AgentError, Setup, oom_score, room, starts};
-use crate::control::{CallerId, CgroupKey, ControlError, Decision, Effect, Input, Role};
+use crate::control::{CallerId, CgroupKey, Decision, Effect, Input, Role};
 use crate::event::Event;
 use crate::kernel::cgroupfs::Controller;
 use crate::kernel::host;
@@ -134,8 +134,17 @@ impl Executor {
                 event.count();
                 _ = self.log.try_send(event);
             }
-            Effect::Reply(caller, reply) => self.reply(caller, reply.map(Some)),
-            Effect::ReplyToPause(caller, reply) => self.reply(caller, reply.map(|()| None)),
+            // The caller may have left.
+            Effect::Reply(caller, reply) => {
+                if let Some(Caller::Decision(to)) = self.callers.remove(&caller) {
+                    _ = to.send(reply.map_err(AgentError::from));
+                }
+            }
+            Effect::ReplyToPause(caller, reply) => {
+                if let Some(Caller::Pause(to)) = self.callers.remove(&caller) {
+                    _ = to.send(reply.map_err(AgentError::from));
+                }
+            }
             Effect::SetFirstVictim(cgroup, is_first) => {
                 _ = self.oom_scores.send((cgroup, is_first));
             }
@@ -194,17 +203,6 @@ impl Executor {
 
     fn pool(&self, is_urgent: bool) -> &Pool {
         if is_urgent { &self.urgent } else { &self.blocking }
-    }
-
-    /// The caller may have left.
-    fn reply(&mut self, caller: CallerId, reply: Result<Option<Decision>, ControlError>) {
-        match (self.callers.remove(&caller), reply.map_err(AgentError::from)) {
-            (Some(Caller::Decision(to)), reply) => {
-                drop(to.send(reply.and_then(|it| it.ok_or(AgentError::Stopped))))
-            }
-            (Some(Caller::Pause(to)), reply) => drop(to.send(reply.map(drop))),
-            (None, _) => {}
-        }
     }
 
     pub fn has_readings(&self) -> bool {

@@ -60,7 +60,7 @@ impl BrakeFile {
 
     /// How long it may stay while the agent is silent.
     pub fn max_stall(&self, at_most: Duration) -> Duration {
-        self.terms.max_stall().map_or(at_most, |it| at_most.min(it.into()))
+        self.terms.cap_stall(at_most.into()).into()
     }
 
     pub fn set(&self, high: Bytes, mark: &Mark) -> io::Result<()> {

@@ -118,7 +118,9 @@ impl Guardian {
     }
 
     fn lift(&self, cgroup: &CgroupPath, file: BrakeFile) {
-        self.0.wipes.get().into_iter().flatten().for_each(|it| it.forget(cgroup));
+        if let Some(Some(wipes)) = self.0.wipes.get() {
+            wipes.forget(cgroup);
+        }
         self.0.link.lock().lift(cgroup, file, &self.0.mark);
     }
 
@@ -127,12 +129,9 @@ impl Guardian {
             let (wipes, guardian) = (Wipes::new()?, self.clone());
             thread::Builder::new().name("rearm".into()).spawn(move || {
                 set_priority(URGENT);
-                guardian
-                    .0
-                    .wipes
-                    .wait()
-                    .iter()
-                    .for_each(|it| it.follow(|cgroup| guardian.rearm(cgroup)));
+                if let Some(wipes) = guardian.0.wipes.wait() {
+                    wipes.follow(|cgroup| guardian.rearm(cgroup));
+                }
             })?;
             Ok(wipes)
         };
@@ -196,7 +195,9 @@ impl Guardian {
             let set = message(SET, &file.to_bytes());
             link.tell(&set).or_else(|_| self.spawn(&mut link).and_then(|()| link.tell(&set)))?;
             // It may have to beat faster.
-            link.heartbeat.iter().for_each(Thread::unpark);
+            if let Some(heartbeat) = &link.heartbeat {
+                heartbeat.unpark();
+            }
         }
         link.brakes.insert(cgroup.clone(), (file.clone(), None));
         Ok(())

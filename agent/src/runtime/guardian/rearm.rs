@@ -49,7 +49,9 @@ impl Wipes {
                     return tracing::error!("wiped brakes wait for the next heartbeat: {error}");
                 }
             };
-            cgroup.iter().for_each(&mut written);
+            if let Some(cgroup) = cgroup {
+                written(&cgroup);
+            }
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Moves the recording's closed blocks from memory into the store.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use cgwarden_common::model::Bytes;
 use serde_json::json;
 
 use super::writer::AFTER_FAILURE;
 use crate::event::{Event, EventKind};
+use crate::kernel::host;
+use crate::policy::Retry;
 use crate::runtime::Setup;
 use crate::store::Store;
 
@@ -17,13 +18,12 @@ const RESERVE: Bytes = Bytes(32 << 20);
 #[derive(Default)]
 pub struct BlockWriter {
     has_written: bool,
-    /// While the store fails: when it last did, and how long to leave it alone.
-    failure: Option<(Instant, Duration)>,
+    retry: Retry,
 }
 
 impl BlockWriter {
     pub fn write(&mut self, setup: &Setup, store: &Store, is_last: bool) {
-        if !is_last && self.failure.is_some_and(|(at, delay)| at.elapsed() < delay) {
+        if !is_last && !self.retry.is_due(host::monotonic()) {
             return;
         }
         let settings = setup.config.borrow().recording;
@@ -55,20 +55,22 @@ impl BlockWriter {
             true => write().map_err(|error| error.to_string()),
             false => Err(format!("the disk of {} is nearly full", setup.state_dir.display())),
         };
-        let last_delay = self.failure.take().map(|(_, delay)| delay);
         match written {
             Ok(()) => {
                 self.has_written = true;
+                self.retry = Retry::default();
                 setup.tape.with(|tape| tape.unstored.forget(&new));
-                loss.iter().for_each(Event::log);
+                if let Some(loss) = loss {
+                    loss.log();
+                }
             }
             Err(error) => {
-                if last_delay.is_none() || is_last {
+                if !self.retry.has_failed() || is_last {
                     tracing::error!(
                         "the recording is held in memory, and is not being stored: {error}"
                     );
                 }
-                self.failure = Some((Instant::now(), AFTER_FAILURE.after(last_delay)));
+                self.retry.fail(host::monotonic(), AFTER_FAILURE);
             }
         }
     }

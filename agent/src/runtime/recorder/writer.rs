@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
 use super::backlog::{Backlog, event};
-use crate::event::Event;
-use crate::policy::Backoff;
+use crate::kernel::host;
 use crate::policy::engine::EngineContainers;
 use crate::policy::pod::Pods;
+use crate::policy::{Backoff, Retry};
 use crate::runtime::Notices;
 use crate::store::{Store, StoreError};
 
@@ -42,8 +42,7 @@ pub struct RecordWriter {
     /// Until when the writes so far would have taken, at one in each interval.
     paced_until: Instant,
     pub is_holding_back: bool,
-    /// While the store fails: when it last did, and how long to leave it alone.
-    failure: Option<(Instant, Duration)>,
+    retry: Retry,
 }
 
 /// What a cgroup's checkpoint says, as far as that decides when to renew it.
@@ -83,14 +82,14 @@ impl RecordWriter {
             backlog: Backlog::default(),
             paced_until: Instant::now(),
             is_holding_back: false,
-            failure: None,
+            retry: Retry::default(),
         }
     }
 
     /// Stores the notices that have come, and the checkpoints that are due: all, if this is the last.
     pub fn write(&mut self, store: &Store, now: &Snapshot, notices: &mut Notices, is_last: bool) {
         self.backlog.collect(notices);
-        if !is_last && self.failure.is_some_and(|(at, delay)| at.elapsed() < delay) {
+        if !is_last && !self.retry.is_due(host::monotonic()) {
             return;
         }
         self.name_late(store);
@@ -104,16 +103,16 @@ impl RecordWriter {
         let is_due = is_round || !due.is_empty() || has_news;
         let has_event = self.backlog.waiting.iter().any(|it| !matches!(it, Notice::Ended(_)));
         let may_wait = !is_round && !has_event && self.backlog.waiting.len() < MAX_HELD_BACK;
-        self.is_holding_back =
-            is_due && may_wait && self.paced_until > Instant::now() + WRITE_BURST * WRITE_INTERVAL;
+        let began = Instant::now();
+        let latest = began + WRITE_BURST * WRITE_INTERVAL;
+        self.is_holding_back = is_due && may_wait && self.paced_until > latest;
         if !is_due || self.is_holding_back {
             return;
         }
-        let latest = Instant::now() + WRITE_BURST * WRITE_INTERVAL;
-        self.paced_until = self.paced_until.clamp(Instant::now(), latest) + WRITE_INTERVAL;
+        self.paced_until = self.paced_until.clamp(began, latest) + WRITE_INTERVAL;
         // In one transaction, a page that is freed and filled again is written once. Where that may fail,
         // expiry goes first and by itself, since it may free the room that the rest needs.
-        let is_apart = is_last || self.failure.is_some();
+        let is_apart = is_last || self.retry.has_failed();
         let expire_apart = || if is_apart { store.atomically(|| store.expire()) } else { Ok(()) };
         let expired = store.set_synchronous(true).and_then(|()| expire_apart());
         let written = store.atomically(|| {
@@ -127,13 +126,13 @@ impl RecordWriter {
             self.named_from = pods;
             self.advance(&due, is_round);
         }
-        let last_delay = self.failure.take().map(|(_, delay)| delay);
         if let Err(error) = written.and(expired) {
-            if last_delay.is_none() || is_last {
+            if !self.retry.has_failed() || is_last {
                 tracing::error!("records and events are not being stored: {error}");
             }
-            let delay = AFTER_FAILURE.after(last_delay);
-            self.failure = Some((Instant::now(), delay));
+            self.retry.fail(host::monotonic(), AFTER_FAILURE);
+        } else {
+            self.retry = Retry::default();
         }
     }
 
@@ -209,7 +208,9 @@ impl RecordWriter {
                 }
             }
         }
-        self.backlog.loss().iter().for_each(Event::log);
+        if let Some(loss) = self.backlog.loss() {
+            loss.log();
+        }
         self.backlog.lost_passes = 0;
         if is_round {
             self.noted.retain(|_, noted| std::mem::take(&mut noted.seen));

@@ -155,8 +155,7 @@ impl Controller {
 
     /// A time for which to hold a container back, cut to what its watchdog or its probes allow.
     pub(super) fn cap_stall(&self, cgroup: &CgroupPath, time: Nanos) -> Nanos {
-        let max_stall = self.state_of(cgroup).and_then(|it| it.terms?.max_stall());
-        max_stall.map_or(time, |it| it.min(time))
+        self.state_of(cgroup).and_then(|it| it.terms).unwrap_or_default().cap_stall(time)
     }
 
     /// The cache that a cgroup is known to keep reading.

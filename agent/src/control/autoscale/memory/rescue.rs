@@ -130,7 +130,9 @@ impl Controller {
             .map(|it| memory.own_part(it));
         let high = self.brakes.in_force(cgroup).or(lifted);
         let is_held = high.is_some_and(|it| Brake::is_holding(it, state.usage));
-        state.refaulted.inspect(|count| memory.hot.observe(now, *count, state.cache));
+        if let Some(count) = state.refaulted {
+            memory.hot.observe(now, count, state.cache);
+        }
         memory.above_brake_since = is_held.then(|| memory.above_brake_since.unwrap_or(now));
         let unreclaimable = match memory.above_brake_since {
             Some(since) if since + unreclaimable_after <= now => {
