@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Failure, Owner, Owners, Shrink};
 use crate::control::{Capabilities, Manner, Plan, Writes};
-use crate::kernel::cgroupfs::{Control, Hierarchies, Step};
+use crate::kernel::cgroupfs::{Control, FileError, Hierarchies, Step};
 
 /// What [`Writes`] holds.
 #[derive(Serialize, Deserialize)]
@@ -137,7 +137,7 @@ impl<O: Owner> AnyOwner for O {
         ahead.iter().try_for_each(Step::apply)?;
         self.apply(all, cgroup, &changes, shrink.as_ref(), deadline)?;
         no_swap.iter().try_for_each(Step::undo)?;
-        Ok(inner.iter().try_for_each(Step::apply)?)
+        Ok(inner.iter().try_for_each(raise_inner)?)
     }
 
     fn undo_writes(&self, writes: &Writes) -> Result<(), Failure> {
@@ -154,10 +154,20 @@ impl<O: Owner> AnyOwner for O {
             |Journalled { changes, no_swap, inner, .. }| {
                 // A shrink that stands is not undone, so what it has left is put back here.
                 _ = no_swap.as_ref().map(Step::undo);
-                self.is_complete(&changes) && inner.iter().all(|step| step.holds().unwrap_or(false))
+                self.is_complete(&changes) && inner.iter().all(is_inner_raised)
             },
         )
     }
+}
+
+/// A child that has gone needs no higher limit. To fail for it would take back its parent's, which the
+/// workload may be using by now.
+fn raise_inner(step: &Step) -> Result<(), FileError> {
+    step.apply().or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
+}
+
+fn is_inner_raised(step: &Step) -> bool {
+    step.holds().unwrap_or_else(|error| error.is_gone())
 }
 
 fn plan_shrink(
@@ -168,4 +178,42 @@ fn plan_shrink(
     let Some(limit @ Limit::At(_)) = size.limits.get(&Resource::Memory) else { return Ok(None) };
     Control::find(all, cgroup, &Resource::Memory)
         .map_or(Ok(None), |memory| Shrink::plan(memory, limit))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::owner::direct::Direct;
+
+    fn raise(dir: &Path) -> Value {
+        json!({ "dir": dir.as_os_str(), "file": "memory.max", "from": "4096", "to": "8192" })
+    }
+
+    #[test]
+    fn a_raise_does_not_fail_for_a_child_that_has_gone() {
+        let parent = tempfile::tempdir().unwrap();
+        let step = serde_json::from_value(raise(&parent.path().join("child"))).unwrap();
+        assert!(raise_inner(&step).is_ok());
+    }
+
+    #[test]
+    fn after_a_crash_a_raise_stands_once_the_child_that_lacked_it_has_gone() {
+        let parent = tempfile::tempdir().unwrap();
+        let child = parent.path().join("child");
+        fs::create_dir(&child).unwrap();
+        fs::write(parent.path().join("memory.max"), "8192\n").unwrap();
+        fs::write(child.join("memory.max"), "4096\n").unwrap();
+        let writes = Writes(
+            json!({ "steps": [raise(parent.path())], "throttle": null, "inner": [raise(&child)] }),
+        );
+        assert!(!Direct.are_complete(&writes));
+
+        fs::remove_dir_all(&child).unwrap();
+        assert!(Direct.are_complete(&writes));
+    }
 }
