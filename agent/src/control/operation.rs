@@ -262,8 +262,8 @@ impl Controller {
         let managed_below = self.managed_below(cgroup);
         let Some(container) = self.containers.get_mut(cgroup) else { return };
         let id = OperationId { cgroup: cgroup.clone(), number: operation.number };
-        let (size, cgroup_id) =
-            (writes_of(container, &operation.target), container.state().cgroup_id);
+        let size = writes_of(container, &operation.target);
+        let cgroup_id = container.state().cgroup_id;
         let (timeout, is_rescue) = (self.config.node.confirm_timeout, operation.is_rescue);
         let plan = operation.plan.clone().filter(Plan::is_journalled);
         self.effects.push(match cgroup_id {

@@ -114,8 +114,8 @@ impl Controller {
     /// How long each container's brake would hold a thread on every CPU.
     pub fn time_bought(&self) -> BTreeMap<CgroupPath, Nanos> {
         let bought = |(cgroup, container): (&CgroupPath, &Container)| {
-            let (high, limit) =
-                (self.brakes.in_force(cgroup)?, container.limit(&Resource::Memory)?);
+            let high = self.brakes.in_force(cgroup)?;
+            let limit = container.limit(&Resource::Memory)?;
             Some((cgroup.clone(), self.host.brake().time_bought(high, Bytes(limit))))
         };
         self.containers.iter().filter_map(bought).collect()

@@ -56,8 +56,9 @@ impl HeadroomTracker {
             true => [host::cpu_capacity().0, host::memory_capacity().0],
             false => capacity,
         };
-        let (snapshot, now, recent) =
-            (self.observer.latest(), host::monotonic(), self.recent.lock());
+        let snapshot = self.observer.latest();
+        let now = host::monotonic();
+        let recent = self.recent.lock();
         let (cpu, memory) = allocated(&allocation);
         let peaks =
             [recent.peak_cpu(cpu).map(|it| it.0), recent.peak_memory(memory).map(|it| it.0)];

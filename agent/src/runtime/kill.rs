@@ -36,8 +36,8 @@ pub struct Killed {
 impl fmt::Display for Killed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cgroup, dry_run, processes, by_sigkill } = self;
-        let (verb, plural) =
-            (if *dry_run { "would end" } else { "ended" }, if *processes == 1 { "" } else { "es" });
+        let verb = if *dry_run { "would end" } else { "ended" };
+        let plural = if *processes == 1 { "" } else { "es" };
         write!(f, "{verb} {processes} process{plural} in {cgroup}")?;
         if *by_sigkill > 0 { write!(f, ", {by_sigkill} by SIGKILL") } else { Ok(()) }
     }

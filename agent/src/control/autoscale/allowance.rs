@@ -90,8 +90,8 @@ impl Controller {
         target: &Target,
         refusal: &PodRefusal,
     ) -> Option<bool> {
-        let (scaled, spec) =
-            (self.autoscaler.scaled.get_mut(cgroup)?, self.containers.get(cgroup)?.spec());
+        let scaled = self.autoscaler.scaled.get_mut(cgroup)?;
+        let spec = self.containers.get(cgroup)?.spec();
         let (allowance, now) = (&mut scaled.allowance, self.now);
         let (mut has_more, moves_requests) = (false, self.pods.first_requests(cgroup).is_some());
         match refusal {

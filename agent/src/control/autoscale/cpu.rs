@@ -45,8 +45,9 @@ impl Controller {
     }
 
     pub(super) fn review_cpu(&mut self, sample: &Sample, snapshot: &Snapshot) -> Option<()> {
-        let (cgroup, bandwidth, at) =
-            (&sample.cgroup, sample.readings.bandwidth?, snapshot.monotonic);
+        let cgroup = &sample.cgroup;
+        let bandwidth = sample.readings.bandwidth?;
+        let at = snapshot.monotonic;
         let is_starting = self.pods.is_starting(cgroup, self.now);
         let is_slow = self.capabilities(cgroup).is_slow;
         let cpu = self.autoscaler.scaled.get_mut(cgroup)?.cpu.as_mut()?;
@@ -114,8 +115,8 @@ impl Controller {
 
     /// One that is ready and still uses most of its boost keeps that for as long.
     fn end_boost(&mut self, cgroup: &CgroupPath, Millicores(needed): Millicores) -> Option<()> {
-        let (of, container) =
-            (Resource::Cpu, self.containers.get(cgroup).filter(|it| it.is_idle())?);
+        let of = Resource::Cpu;
+        let container = self.containers.get(cgroup).filter(|it| it.is_idle())?;
         let (limit, own) = (container.limit(&of)?, container.state().own_limit(&of)?);
         let lower = needed.max(own);
         if limit <= own {

@@ -73,8 +73,8 @@ impl Controller {
         room: Option<(u64, Denial)>,
         cause: String,
     ) -> Option<Request> {
-        let (scaled, container) =
-            (self.autoscaler.scaled.get(cgroup)?, self.containers.get(cgroup)?);
+        let scaled = self.autoscaler.scaled.get(cgroup)?;
+        let container = self.containers.get(cgroup)?;
         let (limit, own_ceiling) = (container.limit(resource)?, scaled.scaling.max.get(resource)?);
         let ceiling = scaled.ceiling(resource)?;
         let rivals = match limit < ceiling {
@@ -227,8 +227,8 @@ impl Controller {
         rivals: &[QueueName],
     ) -> u64 {
         let Some(container) = self.containers.get(cgroup) else { return 0 };
-        let (limit, charge) =
-            (container.limit(resource), self.charge(cgroup, container.spec()).amount(resource));
+        let limit = container.limit(resource);
+        let charge = self.charge(cgroup, container.spec()).amount(resource);
         if charge == 0 || self.moves_limit_alone(cgroup, resource) {
             return u64::MAX;
         }

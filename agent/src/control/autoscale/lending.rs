@@ -109,8 +109,8 @@ impl Controller {
             return waiting;
         }
         let growing = self.autoscaler.scaled.iter().filter_map(|(other, scaled)| {
-            let (memory, ceiling) =
-                (scaled.memory.as_ref()?, scaled.scaling.max.get(&Resource::Memory)?);
+            let memory = scaled.memory.as_ref()?;
+            let ceiling = scaled.scaling.max.get(&Resource::Memory)?;
             let is_growing = memory.grew_at.is_some_and(|at| self.now < at + GROWING);
             (is_growing && other.is_within(top) && self.class_of(other) == Class::Guaranteed)
                 .then(|| Bytes(ceiling).saturating_sub(memory.limit))
@@ -247,8 +247,8 @@ impl Controller {
     fn limit_without_loan(&self, cgroup: &CgroupPath, spares_cache: bool) -> Option<Bytes> {
         let (memory, container) = (self.autoscaler.memory(cgroup)?, self.containers.get(cgroup)?);
         let (measured_at, measured) = self.autoscaler.room.measured.as_ref()?;
-        let (state, own) =
-            (*measured.containers.get(cgroup)?, container.state().own.get(&Resource::Memory)?);
+        let state = *measured.containers.get(cgroup)?;
+        let own = container.state().own.get(&Resource::Memory)?;
         let spared = if spares_cache { self.hot_cache(cgroup).max(state.mapped) } else { Bytes(0) };
         let (footprint, limit) = (Footprint::from(state), memory.limit);
         let lower = memory.mode.limit_for(footprint.need(spared) + memory.outside).max(Bytes(own));

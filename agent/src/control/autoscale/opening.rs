@@ -115,8 +115,8 @@ impl Controller {
 
     /// Closes a container that has settled, or opens one that is to stay open.
     pub(super) fn sync_opening(&mut self, cgroup: &CgroupPath) -> Option<()> {
-        let (scaled, container) =
-            (self.autoscaler.scaled.get(cgroup)?, self.containers.get(cgroup)?);
+        let scaled = self.autoscaler.scaled.get(cgroup)?;
+        let container = self.containers.get(cgroup)?;
         let (memory, opens) = (scaled.memory.as_ref()?, scaled.scaling.open);
         let awaits_brake = memory.mode != RescueMode::HeadStart
             && !scaled.scaling.is_ceiling(memory.limit)

@@ -102,8 +102,9 @@ impl Controller {
 
     /// Any change of a running container's memory makes the kubelet write the pod's limit.
     fn repair_pod_limit(&mut self, cgroup: &CgroupPath) -> Option<()> {
-        let (of, scaled, state) =
-            (Resource::Memory, self.autoscaler.scaled.get(cgroup)?, self.state_of(cgroup)?);
+        let of = Resource::Memory;
+        let scaled = self.autoscaler.scaled.get(cgroup)?;
+        let state = self.state_of(cgroup)?;
         let (size, written) = (state.limit(&of)?, state.spec.kernel_limit(&of)?.amount()?);
         let limit = match size < written {
             true => size,

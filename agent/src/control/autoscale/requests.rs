@@ -31,10 +31,10 @@ impl Controller {
             .first_requests(cgroup)
             .filter(|_| self.moves_limit_alone(cgroup, of))?
             .amount(of);
-        let (scaled, container) =
-            (self.autoscaler.scaled.get_mut(cgroup)?, self.containers.get(cgroup)?);
-        let (limit, request) =
-            (scaled.limit(container, of)?, container.spec().size.requests.amount(of));
+        let scaled = self.autoscaler.scaled.get_mut(cgroup)?;
+        let container = self.containers.get(cgroup)?;
+        let limit = scaled.limit(container, of)?;
+        let request = container.spec().size.requests.amount(of);
         let (need, window) = (need.next_multiple_of(grain(of)), scaled.scaling.window);
         let wanted = scaled
             .lasting

@@ -20,7 +20,7 @@ use crate::policy::shrink::Footprint;
 use crate::policy::vector::Vector;
 
 /// How often the room is measured while a container is held back for it, and otherwise at most.
-pub const URGENT_INTERVAL: Nanos = Nanos(100_000_000);
+const URGENT_INTERVAL: Nanos = Nanos(100_000_000);
 const INTERVAL: Nanos = Nanos(900_000_000);
 
 /// For how long a measurement serves a container that can wait for another, and one that cannot.

@@ -316,8 +316,8 @@ impl Controller {
 
         let learnt = self.head_start((cgroup, Some(workload)), own, Some(scaling)).get(&of);
         let (limit, learnt) = (state.limit(&of)?, learnt.or(state.own_limit(&of))?);
-        let (capabilities, request) =
-            (self.capabilities(cgroup), state.spec.size.requests.amount(&of));
+        let capabilities = self.capabilities(cgroup);
+        let request = state.spec.size.requests.amount(&of);
         if (request..limit).contains(&learnt) && capabilities.brake && !capabilities.ties_request {
             state.spec.opening = Some(Opening { limit, request });
             state.spec.size.limits =

@@ -172,8 +172,9 @@ impl Controller {
 
     /// Looks up what a cgroup's workload has needed, as soon as that can be known.
     fn recall(&mut self, sample: &Sample, ruled: &mut Ruled) -> Option<()> {
-        let (cgroup, until, rule) =
-            (&sample.cgroup, ruled.awaits_name_until?, ruled.rule.as_ref()?);
+        let cgroup = &sample.cgroup;
+        let until = ruled.awaits_name_until?;
+        let rule = ruled.rule.as_ref()?;
         let scaling = rule.policy.autoscale.as_ref();
         if !sample.awaits_name() || scaling.is_none() || until <= self.now {
             ruled.head_start =

@@ -56,8 +56,9 @@ impl EngineDirectory {
     pub fn new(config: &watch::Receiver<Arc<Config>>) -> Self {
         let (sender, known) = watch::channel(Arc::default());
         let followers = ENGINES.map(|engine| {
-            let (client, config, known) =
-                (EngineClient::new(engine), config.clone(), sender.clone());
+            let client = EngineClient::new(engine);
+            let config = config.clone();
+            let known = sender.clone();
             Arc::new(Follower { client, config, known, wanted: Notify::new(), start: Once::new() })
         });
         Self { followers, known }

@@ -166,8 +166,8 @@ impl Executor {
                 Input::Undone(path, undone)
             }),
             Effect::SetBrake { cgroup, high, is_lowered, terms } => {
-                let (guardian, may_be_wiped) =
-                    (self.guardian.clone(), !owners.capabilities(&cgroup).instant_raise);
+                let guardian = self.guardian.clone();
+                let may_be_wiped = !owners.capabilities(&cgroup).instant_raise;
                 self.pool(!is_lowered).run(move || {
                     let set = guardian.set_brake(&cgroup, high, terms, may_be_wiped);
                     if set.is_ok() {

@@ -69,8 +69,10 @@ struct Link {
 
 impl Guardian {
     pub(super) fn new(hierarchies: &Hierarchies, mailer: Mailer, health: Arc<Health>) -> Self {
-        let (hierarchies, mark, link, is_handing_over) =
-            (hierarchies.clone(), Mark::new(), Mutex::default(), false.into());
+        let hierarchies = hierarchies.clone();
+        let mark = Mark::new();
+        let link = Mutex::default();
+        let is_handing_over = false.into();
         Self(Arc::new(Shared {
             hierarchies,
             mark,

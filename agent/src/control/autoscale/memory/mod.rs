@@ -13,7 +13,7 @@ use crate::policy::need::HotCache;
 use crate::policy::shrink::Footprint;
 
 /// How long a container is held back for room that does not come. Then the kernel has its way.
-pub const MAX_STALL: Nanos = Nanos(4_000_000_000);
+const MAX_STALL: Nanos = Nanos(4_000_000_000);
 
 /// How long it is held back at most, with the time that an owner takes to open or close it.
 pub const MAX_STALL_WITH_OWNER: Nanos = Nanos(20_000_000_000);
@@ -167,8 +167,9 @@ impl Controller {
     }
 
     pub(super) fn sync_memory(&mut self, cgroup: &CgroupPath) {
-        let (now, capabilities, mode) =
-            (self.now, self.capabilities(cgroup), self.rescue_mode(cgroup));
+        let now = self.now;
+        let capabilities = self.capabilities(cgroup);
+        let mode = self.rescue_mode(cgroup);
         let brake = self.brake_of(cgroup);
         // Its first brake replaces that of its start, which has allowed for this.
         let outside = self.outside(cgroup).filter(|it| it.0 >= WORTH_COUNTING).unwrap_or_default();
@@ -247,8 +248,8 @@ impl Controller {
 
     pub(super) fn review_memory(&mut self, sample: &Sample) -> Option<()> {
         let hot = self.hot_cache(&sample.cgroup);
-        let (scaled, readings) =
-            (self.autoscaler.scaled.get_mut(&sample.cgroup)?, sample.readings.memory?);
+        let scaled = self.autoscaler.scaled.get_mut(&sample.cgroup)?;
+        let readings = sample.readings.memory?;
         let memory = scaled.memory.as_mut()?;
         let is_due = readings.usage + memory.outside >= memory.threshold()
             || memory.short.is_some()

@@ -42,8 +42,8 @@ impl Controller {
         let for_room =
             if is_in_pod && opens { for_room.min(Nanos(in_all.0 / 4)) } else { for_room };
         let (until, latest) = (now + for_room, now + in_all);
-        let (memory, container) =
-            (self.autoscaler.memory_mut(cgroup)?, self.containers.get(cgroup)?);
+        let memory = self.autoscaler.memory_mut(cgroup)?;
+        let container = self.containers.get(cgroup)?;
         if memory.may_be_ahead && vital < memory.threshold() {
             memory.may_be_ahead = false;
             self.touched.insert(cgroup.clone());
