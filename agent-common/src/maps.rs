@@ -103,6 +103,10 @@ plain! {
         /// [`ABSENT`] where the statistics are embedded in the memcg, not pointed to.
         pub memcg_vmstats: u32,
         pub vmstats_inactive_file: u32,
+        /// Its own statistics on each CPU. [`ABSENT`] where the kernel has no flush for them.
+        pub memcg_cpu_vmstats: u32,
+        pub cpu_vmstats_pages: u32,
+        pub cpu_vmstats_pages_flushed: u32,
         pub task_group_quota: u32,
         pub task_group_period: u32,
         pub task_group_nr_periods: u32,

@@ -146,7 +146,7 @@ impl Links {
 }
 
 /// A `struct mem_cgroup`, which starts with its `struct cgroup_subsys_state`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Memcg(pub Address);
 
 impl Memcg {
@@ -177,7 +177,8 @@ impl Memcg {
         self.0.read(layout!(memcg_local_oom_kills))
     }
 
-    /// The pages on the lists of the LRU, descendants included. The inactive file pages are the third.
+    /// The pages on the lists of the LRU as of the last flush, descendants included.
+    /// The inactive file pages are the third.
     #[inline(always)]
     pub fn lists(self) -> [i64; 5] {
         let pointer = layout!(memcg_vmstats);

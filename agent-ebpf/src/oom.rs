@@ -5,10 +5,11 @@ use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{HashMap, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
-use cgwarden_common::maps::{Key, MAX_DEPTH, MAX_KILLS, Victim, event, loss};
+use cgwarden_common::maps::{ABSENT, Key, MAX_DEPTH, MAX_KILLS, Victim, event, loss};
 
 use crate::address::Address;
 use crate::kernel::{Memcg, Task};
+use crate::per_cpu::sum_over_cpus;
 use crate::settings::layout;
 use crate::{account, events};
 
@@ -45,14 +46,14 @@ pub fn mark_victim(ctx: RawTracePointContext) -> i32 {
     }
     let pid: u32 = task.0.read(layout!(task_tgid));
     let limiting = exhausted(memcg);
-    // The OOM killer runs in the task that asked for the page, and has just flushed the statistics.
+    // The OOM killer runs in the task that asked for the page.
     let (trigger, full) = (Task::current(), limiting.unwrap_or(memcg));
     let victim = Victim {
         trigger: trigger.memcg().key(),
         trigger_pid: trigger.0.read::<u32>(layout!(task_tgid)).into(),
         trigger_comm: trigger.0.read(layout!(task_comm)),
         usage_pages: full.usage_pages(),
-        list_pages: full.lists(),
+        list_pages: lists(full, memcg, trigger.memcg()),
         key,
         limiting: limiting.map_or(Key::NONE, Memcg::key),
         limit_pages: limiting.map_or(0, Memcg::max_pages),
@@ -79,6 +80,35 @@ fn victim(argument: u64) -> Option<Task> {
     }
     let task = Task(Address(*LAST_KILLED.get(0)?));
     (task.0.read::<u32>(layout!(task_pid)) == argument as u32).then_some(task)
+}
+
+/// The OOM killer flushes the statistics of the `full` memcg only if they are marked as changed, and a
+/// descendant that is marked already passes no more marks up. So a burst may be missing from them.
+#[inline(always)]
+fn lists(full: Memcg, victim: Memcg, trigger: Memcg) -> [i64; 5] {
+    let mut lists = full.lists();
+    if layout!(memcg_cpu_vmstats) == ABSENT {
+        return lists;
+    }
+    for (list, pages) in (0..).zip(&mut lists) {
+        *pages = pages.wrapping_add_unsigned(unflushed_pages(victim.0.0, list));
+        if full != victim && trigger != victim {
+            *pages = pages.wrapping_add_unsigned(unflushed_pages(trigger.0.0, list));
+        }
+    }
+    lists
+}
+
+/// The change in one of a memcg's own lists since the last flush, as a wrapping sum. It is a global
+/// function, so that the verifier checks the loop once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn unflushed_pages(memcg: u64, list: u32) -> u64 {
+    sum_over_cpus(Address(memcg).read(layout!(memcg_cpu_vmstats)), |own| {
+        let item = own.at(list * size_of::<u64>() as u32);
+        let pages: u64 = item.read(layout!(cpu_vmstats_pages));
+        pages.wrapping_sub(item.read(layout!(cpu_vmstats_pages_flushed)))
+    })
 }
 
 /// A task that runs out of memory while it is dying anyway is marked too, but not counted.

@@ -37,7 +37,9 @@ pub fn layout(types: &Types<'_>) -> Result<Layout, BpfError> {
     };
 
     let totals = totals(types).unwrap_or(Layout { cgroup_time: ABSENT, ..Layout::zeroed() });
-    let optional = waits(types, totals).unwrap_or(Layout { task_run_delay: ABSENT, ..totals });
+    let waits = waits(types, totals).unwrap_or(Layout { task_run_delay: ABSENT, ..totals });
+    let optional =
+        unflushed_pages(types, waits).unwrap_or(Layout { memcg_cpu_vmstats: ABSENT, ..waits });
 
     Ok(Layout {
         task_cgroups: types.offset("task_struct.cgroups")?,
@@ -81,6 +83,16 @@ pub fn layout(types: &Types<'_>) -> Result<Layout, BpfError> {
             .map(|item| types.constant(item).unwrap_or(ABSENT)),
         victim_task_argument: argument("mark_victim", "task_struct"),
         ..optional
+    })
+}
+
+/// Adds the part that brings a memcg's statistics up to date at an OOM kill.
+fn unflushed_pages(types: &Types<'_>, rest: Layout) -> Result<Layout, BpfError> {
+    Ok(Layout {
+        memcg_cpu_vmstats: types.offset("mem_cgroup.vmstats_percpu")?,
+        cpu_vmstats_pages: types.offset("memcg_vmstats_percpu.state")?,
+        cpu_vmstats_pages_flushed: types.offset("memcg_vmstats_percpu.state_prev")?,
+        ..rest
     })
 }
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use cgwarden_tests::{
-    Cgroup, Daemon, MIB, Signal, events, history, keep_to_one_cpu, machine, number, record,
-    repetitions, run,
+    Cgroup, Daemon, MIB, Signal, events, history, keep_to_one_cpu, number, record, repetitions, run,
 };
 use serde_json::json;
 
@@ -86,7 +85,8 @@ fn an_oom_kill_is_described_by_ebpf_alone() {
 }
 
 fn assert_oom_kills_are_described() {
-    for is_own_limit in [true, false] {
+    // Only some kills under a parent's limit find the kernel's statistics stale.
+    for is_own_limit in [true].into_iter().chain((0..repetitions(2, 20)).map(|_| false)) {
         let parent = Cgroup::new("oom");
         let job = parent.child("job");
         let limiting = if is_own_limit { &job } else { &parent };
@@ -106,11 +106,7 @@ fn assert_oom_kills_are_described() {
             "trigger": { "cgroup": job.path(), "pid": hog.pid(), "command": "workload" },
             "memory": record["oom_victims"][0]["memory"],
         });
-        assert!(number(&victim["memory"], "usage_bytes") >= 30 * MIB, "{victim}");
-        // Later kernels may leave an ancestor's statistics stale, even in their own OOM report.
-        if is_own_limit || machine().kernel <= (6, 12) {
-            assert!(number(&victim["memory"], "anon_bytes") >= 30 * MIB, "{victim}");
-        }
+        assert!(number(&victim["memory"], "anon_bytes") >= 30 * MIB, "{victim}");
         assert_eq!(record["oom_victims"], json!([victim]));
         let mut kills = events(&format!("{parent} --kind oom_kill"));
         kills[0]["readings"].as_object_mut().unwrap().remove("growth");
