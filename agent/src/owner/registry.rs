@@ -156,8 +156,9 @@ impl Owners {
         }
     }
 
-    pub fn is_complete(&self, cgroup: &CgroupPath, writes: &Writes) -> bool {
-        self.of_writes(cgroup, writes).are_complete(writes)
+    /// After a crash, says whether the owner has done its part, and if so makes the writes that follow it.
+    pub fn finish(&self, cgroup: &CgroupPath, writes: &Writes) -> bool {
+        self.of_writes(cgroup, writes).finish_writes(writes)
     }
 
     /// The writes below `cgroup` that its higher limits take, and a warning if one will not tell.

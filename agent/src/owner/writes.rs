@@ -53,7 +53,7 @@ pub(super) trait AnyOwner: Send + Sync {
         deadline: Instant,
     ) -> Result<(), Failure>;
     fn undo_writes(&self, writes: &Writes) -> Result<(), Failure>;
-    fn are_complete(&self, writes: &Writes) -> bool;
+    fn finish_writes(&self, writes: &Writes) -> bool;
 }
 
 impl<O: Owner> AnyOwner for O {
@@ -149,12 +149,19 @@ impl<O: Owner> AnyOwner for O {
         Ok(undone?)
     }
 
-    fn are_complete(&self, writes: &Writes) -> bool {
+    fn finish_writes(&self, writes: &Writes) -> bool {
         Journalled::deserialize(&writes.0).is_ok_and(
             |Journalled { changes, no_swap, inner, .. }| {
                 // A shrink that stands is not undone, so what it has left is put back here.
                 _ = no_swap.as_ref().map(Step::undo);
-                self.is_complete(&changes) && inner.iter().all(is_inner_raised)
+                if !self.is_complete(&changes) {
+                    return false;
+                }
+                // The parent's limit may have been in use for long, so it stands whatever a child does.
+                for error in inner.iter().filter_map(|step| step.resume().err()) {
+                    tracing::warn!("a limit has not followed its parent's: {error}");
+                }
+                true
             },
         )
     }
@@ -164,10 +171,6 @@ impl<O: Owner> AnyOwner for O {
 /// workload may be using by now.
 fn raise_inner(step: &Step) -> Result<(), FileError> {
     step.apply().or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
-}
-
-fn is_inner_raised(step: &Step) -> bool {
-    step.holds().unwrap_or_else(|error| error.is_gone())
 }
 
 fn plan_shrink(
@@ -202,18 +205,19 @@ mod tests {
     }
 
     #[test]
-    fn after_a_crash_a_raise_stands_once_the_child_that_lacked_it_has_gone() {
+    fn after_a_crash_a_raise_stands_and_the_children_that_nobody_has_changed_follow() {
         let parent = tempfile::tempdir().unwrap();
-        let child = parent.path().join("child");
-        fs::create_dir(&child).unwrap();
-        fs::write(parent.path().join("memory.max"), "8192\n").unwrap();
-        fs::write(child.join("memory.max"), "4096\n").unwrap();
-        let writes = Writes(
-            json!({ "steps": [raise(parent.path())], "throttle": null, "inner": [raise(&child)] }),
-        );
-        assert!(!Direct.are_complete(&writes));
+        let [left, changed, gone] = ["left", "changed", "gone"].map(|it| parent.path().join(it));
+        for (dir, limit) in [(parent.path(), "8192"), (&left, "4096"), (&changed, "2048")] {
+            fs::create_dir_all(dir).unwrap();
+            fs::write(dir.join("memory.max"), limit).unwrap();
+        }
+        let inner = [&gone, &changed, &left].map(|it| raise(it));
+        let writes = json!({ "steps": [raise(parent.path())], "throttle": null, "inner": inner });
 
-        fs::remove_dir_all(&child).unwrap();
-        assert!(Direct.are_complete(&writes));
+        assert!(Direct.finish_writes(&Writes(writes)));
+
+        let limits = [left, changed].map(|it| fs::read_to_string(it.join("memory.max")).unwrap());
+        assert_eq!(limits, ["8192", "2048"]);
     }
 }

@@ -42,8 +42,9 @@ fn look_up(setup: &Setup, owners: &Owners, cgroup: CgroupPath, row: Row) -> Save
     let known = state.as_ref().or(row.journal.as_ref().map(|entry| &entry.after));
     let found = known.map_or(Found::Gone, |known| find(setup, &cgroup, known, pending.is_some()));
     let journal = row.journal.map(|entry| {
-        let is_complete =
-            matches!(found, Found::Running { .. }) && owners.is_complete(&cgroup, &entry.writes);
+        let is_complete = setup.role != Role::DryRunDaemon
+            && matches!(found, Found::Running { .. })
+            && owners.finish(&cgroup, &entry.writes);
         (entry, is_complete)
     });
     SavedContainer { cgroup, state, pending, journal, found }

@@ -37,13 +37,23 @@ impl Step {
         Ok(Dir(self.dir.clone()).parse::<String>(&self.file)? == self.to)
     }
 
+    /// Applies it late, unless the file holds someone else's value or has gone.
+    pub fn resume(&self) -> Result<(), FileError> {
+        self.replace(&self.from, &self.to)
+    }
+
     /// Puts the old value back, unless the file holds someone else's or has gone.
     pub fn undo(&self) -> Result<(), FileError> {
-        let undone = match self.holds() {
-            Ok(true) => Dir(self.dir.clone()).write(&self.file, &self.from),
+        self.replace(&self.to, &self.from)
+    }
+
+    fn replace(&self, old: &str, new: &str) -> Result<(), FileError> {
+        let dir = Dir(self.dir.clone());
+        let replaced = match dir.parse::<String>(&self.file) {
+            Ok(found) if found == old => dir.write(&self.file, new),
             other => other.map(drop),
         };
-        undone.or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
+        replaced.or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
     }
 }
 
