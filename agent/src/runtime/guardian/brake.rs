@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -68,7 +69,7 @@ impl BrakeFile {
         if setxattr(&self.dir, ATTRIBUTE, mark.as_bytes(), XattrFlags::empty()).is_err() {
             _ = removexattr(&self.dir, ATTRIBUTE);
         }
-        self.write(&high.0.to_string())
+        self.write(&high.0.to_string(), 0)
     }
 
     /// Lifts it, unless another agent has taken it over.
@@ -79,7 +80,9 @@ impl BrakeFile {
         {
             return Ok(());
         }
-        self.write(&self.terms.high.map_or_else(|| "max".to_owned(), |it| it.0.to_string()))?;
+        let own = self.terms.high.map_or_else(|| "max".to_owned(), |it| it.0.to_string());
+        // Other brakes wait for this write. Since Linux 6.16 it can leave the reclaim to the workload.
+        self.write(&own, libc::O_NONBLOCK)?;
         _ = removexattr(&self.dir, ATTRIBUTE);
         Ok(())
     }
@@ -90,7 +93,11 @@ impl BrakeFile {
         (found.abs_diff(high.0) >= host::pages(1).0).then_some(Bytes(found))
     }
 
-    fn write(&self, value: &str) -> io::Result<()> {
-        OpenOptions::new().write(true).open(self.path())?.write_all(value.as_bytes())
+    fn write(&self, value: &str, flags: i32) -> io::Result<()> {
+        OpenOptions::new()
+            .write(true)
+            .custom_flags(flags)
+            .open(self.path())?
+            .write_all(value.as_bytes())
     }
 }
