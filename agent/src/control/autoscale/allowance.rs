@@ -116,8 +116,10 @@ impl Controller {
                 for of in &target.types {
                     let (limit, until) = (spec.size.limits.get(of), now + VERDICT_LASTS);
                     allowance.fixed_requests.insert(of.clone(), until);
-                    if target.spec.size.limits.get(of) > limit {
-                        allowance.most.insert(of.clone(), (limit?.amount()?, until));
+                    if let Some(Limit::At(most)) = limit
+                        && target.spec.size.limits.get(of) > limit
+                    {
+                        allowance.most.insert(of.clone(), (most, until));
                     }
                 }
             }

@@ -154,7 +154,14 @@ impl PodPolicy {
             .limits
             .iter()
             .filter_map(|(of, it)| Some((of.clone(), it.min(Limit::At(most(&of)?)))));
-        let first = now.with(&Size { limits: limits.collect(), requests: first.requests });
+        let requests = first.requests.iter().map(|(of, request)| {
+            let most = self
+                .ceiling
+                .get(&of)
+                .map_or(u64::MAX, |it| it.max(now.requests.get(&of).unwrap_or(0)));
+            (of, request.min(most))
+        });
+        let first = now.with(&Size { limits: limits.collect(), requests: requests.collect() });
         Some(first).filter(|it| it.check().is_ok())
     }
 

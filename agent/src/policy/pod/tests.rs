@@ -149,6 +149,14 @@ fn a_note_of_a_first_size_cannot_get_past_the_ceiling() {
 }
 
 #[test]
+fn nor_can_a_noted_request_that_has_no_limit() {
+    let policy = PodPolicy { ceiling: "cpu=2".parse().unwrap(), ..<_>::default() };
+    let note = FirstSize(size("cpu=64", "")).to_string();
+    let pod = Pod { annotations: [("first-size.app".into(), note)].into(), ..pod("cpu=1", "") };
+    assert_eq!(policy.first_size(&pod, &pod.containers[0]), Some(size("cpu=2", "")));
+}
+
+#[test]
 fn names_are_added_as_they_come_and_never_taken_away() {
     let mut identity = Identity::new(Role::Container, "pod-1/abc");
     let uid = "1".to_owned();
