@@ -31,7 +31,7 @@ mod since_6_12 {
     const POD: &str = "/kubepods/burstable/pod7c9e6679-7425-40de-944b-e07fc1f90ae7";
 
     /// Every parameter is used once: one that the daemon does not know is refused.
-    const READS: [&str; 10] = [
+    const READS: [&str; 18] = [
         "/healthz",
         "/readyz",
         "/v1/agent",
@@ -41,10 +41,18 @@ mod since_6_12 {
         "/v1/headroom?profile=small&set=cpu%3D1",
         "/v1/history?cgroup=/cgwarden&name=victim&oom=true&since=2020-01-01T00:00:00Z&until=2200-01-01T00:00:00Z",
         "/v1/history?sort=cpu&reverse=true&limit=1",
-        "/v1/events?cgroup=/&kind=resized&kind=oom_kill&after=0",
+        "/v1/history/rows?sort=cpu",
+        "/v1/history?row=1",
+        "/v1/events?cgroup=/&kind=resized&kind=oom_kill&after=0&since=2020-01-01T00:00:00Z&until=2200-01-01T00:00:00Z",
+        "/v1/recording",
+        "/v1/why?name=victim&since=2020-01-01T00:00:00Z&until=2200-01-01T00:00:00Z",
+        "/v1/series?cgroup=/system.slice&step_ms=60000",
+        "/v1/replay?cgroup=/system.slice",
+        "/v1/recommend?cgroup=/",
+        "/v1/usage?cgroup=/&by=workload",
     ];
 
-    const COMMANDS: [&str; 12] = [
+    const COMMANDS: [&str; 16] = [
         "doctor",
         "stat --count 1 --virtual --pss",
         "stat --count 1 --pid 1",
@@ -57,6 +65,10 @@ mod since_6_12 {
         "place --profile small --overflow",
         "config check --show",
         "resume",
+        "why victim",
+        "series /system.slice --step 1m",
+        "recommend",
+        "usage",
     ];
 
     /// Makes every request that changes something, and leaves a resize waiting.
@@ -68,30 +80,39 @@ mod since_6_12 {
             "queue": "etl", "class": "guaranteed", "priority": 1, "wait": true, "dry_run": false,
             "autoscale": {
                 "min": { "memory_bytes": 32 << 20 }, "max": { "memory_bytes": 128 << 20 },
-                "window_ns": 60_000_000_000_u64,
+                "window_ns": 60_000_000_000_u64, "open": false,
             },
+            "command": ["true"], "user": "root", "resume": false,
         });
         let launched = survey.post("/v1/launch", &launch);
         let resize = json!({
             "container": "api", "action": "change", "profile": "small", "size": { "limits": { "pids": "max" } },
             "queue": "etl", "class": "opportunistic", "priority": 1,
-            "if_version": launched["version"], "wait": true, "dry_run": false,
+            "if_version": launched["version"], "wait": true, "dry_run": false, "persist": false,
         });
         survey.post("/v1/resize", &resize);
         survey.post("/v1/resize", &json!({ "container": "api", "action": "undo" }));
         let all = json!({ "requests": { "memory_bytes": 1 << 30 }, "limits": { "memory_bytes": 1 << 30 } });
         survey.post("/v1/resize", &json!({ "container": "api", "size": all }));
         survey.post("/v1/resize", &json!({ "container": "api", "action": "cancel" }));
-        survey.post("/v1/finish", &json!({ "cgroup": "/cgwarden/api" }));
+        let relative = json!({ "limits": { "memory_bytes": { "plus": 1 << 20 } } });
+        survey.post("/v1/resize", &json!({ "container": "api", "relative": relative }));
+        let kill = json!({ "cgroup": "/cgwarden/api", "grace_ns": 1, "dry_run": true });
+        survey.post("/v1/kill", &kill);
+        survey.post("/v1/finish", &json!({ "cgroup": "/cgwarden/api", "exit_status": 0 }));
+        survey.post("/v1/forget", &json!({ "name": "run/api", "dry_run": true }));
         survey.post("/v1/pause", &json!({ "paused": false }));
 
-        let run = "run --json --name victim --set cpu=1,memory=32Mi --autoscale memory=48Mi -- workload hog";
+        // It lives through some passes, so that its kill has a past.
+        let run = "run --json --name victim --set cpu=1,memory=32Mi --autoscale memory=48Mi \
+                   -- sh -c 'sleep 6; exec workload hog'";
         let ending = cgwarden(run).exits(137).stderr;
         let ending = serde_json::from_str(ending.lines().last().unwrap()).unwrap();
         survey.note("cgwarden run", &ending);
         record("/cgwarden/victim");
 
         survey.command(&format!("resize {cgroup} --set cpu=1,memory=100Mi"));
+        survey.command(&format!("release {cgroup} --dry-run"));
         survey.command(&format!("resize {cgroup} --set memory=2Mi"));
         survey.command(&format!("resize {cgroup} --set memory=1Gi"));
     }
