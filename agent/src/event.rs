@@ -65,6 +65,11 @@ pub struct Event {
 }
 
 impl Event {
+    /// One that concerns the whole node.
+    pub fn degraded(reason: String, readings: Value) -> Self {
+        Self { kind: EventKind::Degraded, cgroup: None, reason, readings }
+    }
+
     pub fn of_kill(kill: &OomKill) -> Self {
         let victim = Printable::from(&*kill.command);
         let mut reason = format!("the OOM killer killed {victim} (pid {})", kill.pid);

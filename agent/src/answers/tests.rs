@@ -60,6 +60,20 @@ fn jobs_that_are_too_short_for_a_series_are_advised_and_exported_from_their_reco
 }
 
 #[test]
+fn a_flood_of_short_jobs_takes_no_service_out_of_the_metrics() {
+    let mut node = Node::new();
+    *node.load("/a.service") = Load { memory: 50, ..Load::default() };
+    let jobs = Vec::from_iter((0..4_100).map(|number| format!("/cgwarden/job{number}")));
+    jobs.iter().for_each(|job| node.load(job).memory = 1);
+    node.run(1);
+    jobs.iter().for_each(|job| node.remove(job));
+    node.run(65);
+
+    let demands = node.tape.demands();
+    assert!(demands.len() > 2_000 && demands.keys().any(|it| it.0.ends_with("a.service")));
+}
+
+#[test]
 fn a_service_that_keeps_failing_at_its_start_is_advised_no_cut() {
     let mut node = Node::new();
     for _ in 0..3 {

@@ -21,8 +21,7 @@ impl Access {
             Some(group) => groups.iter().any(|it| it == group),
             None => entry == user || entry == "*",
         };
-        let lineage = std::iter::successors(Some(queue.clone()), QueueName::parent);
-        lineage.filter_map(|it| self.queues.get(&it)).flatten().any(is_meant)
+        queue.ancestors().filter_map(|it| self.queues.get(&it)).flatten().any(is_meant)
     }
 }
 

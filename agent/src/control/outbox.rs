@@ -9,7 +9,7 @@ use cgwarden_common::model::{CgroupPath, Nanos};
 use serde_json::json;
 
 use super::{Batch, Learnt, Row};
-use crate::event::{Event, EventKind};
+use crate::event::Event;
 use crate::policy::workload::Workload;
 use crate::policy::{Backoff, Retry};
 
@@ -94,12 +94,8 @@ impl Outbox {
             return None;
         }
         let lost = std::mem::take(&mut self.dropped_events);
-        Some(Event {
-            kind: EventKind::Degraded,
-            cgroup: None,
-            reason: format!("{lost} events could not be stored, and are only in the log"),
-            readings: json!({ "lost_events": lost }),
-        })
+        let reason = format!("{lost} events could not be stored, and are only in the log");
+        Some(Event::degraded(reason, json!({ "lost_events": lost })))
     }
 
     /// The batch that will hold all that this step changes.

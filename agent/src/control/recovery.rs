@@ -30,12 +30,7 @@ impl Controller {
         }
         if self.is_daemon() {
             for reason in saved.set_aside {
-                self.record(Event {
-                    kind: EventKind::Degraded,
-                    cgroup: None,
-                    reason,
-                    readings: json!({}),
-                });
+                self.record(Event::degraded(reason, json!({})));
             }
         }
         self.restore_queues();

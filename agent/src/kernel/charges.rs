@@ -5,7 +5,6 @@ use procfs::{CpuInfo, Current, KernelVersion};
 
 use super::cgroupfs::{Hierarchy, Keyed, Meter, Version};
 use super::host;
-use crate::policy::autoscale::huge_page;
 
 /// The memory charged to a cgroup and its descendants.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,7 +83,7 @@ impl Charges {
             swap_cache: unmapped_swap_cache(bytes, anon + tmpfs)?,
             hugetlb: bytes("hugetlb").unwrap_or_default(),
             faulted: host::pages(stat.get("pgfault")?)
-                + Bytes(huge_faults.saturating_mul(huge_page(host::pages(1).0))),
+                + Bytes(huge_faults.saturating_mul(host::huge_page(host::pages(1).0))),
             dying: 0,
         })
     }

@@ -25,6 +25,11 @@ pub fn pages(count: u64) -> Bytes {
     Bytes(count.saturating_mul(rustix::param::page_size() as u64))
 }
 
+/// A transparent huge page spans what one page of page table entries maps.
+pub fn huge_page(page_size: u64) -> u64 {
+    page_size * (page_size / 8)
+}
+
 /// A page counter's limit. The kernel spells "none" as the most pages that fit in an `i64`.
 pub fn memory_limit(amount: Bytes) -> Limit<Bytes> {
     if amount + pages(1) > Bytes(i64::MAX as u64) { Limit::Unlimited } else { Limit::At(amount) }

@@ -79,6 +79,11 @@ impl QueueName {
         (!self.is_root()).then_some(parent)
     }
 
+    /// Itself and the queues that it is in, up to the root.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -181,9 +186,7 @@ impl FromIterator<(QueueName, Queue)> for Queues {
     fn from_iter<I: IntoIterator<Item = (QueueName, Queue)>>(declared: I) -> Self {
         let mut queues: BTreeMap<_, _> = declared.into_iter().collect();
         let names: Vec<_> = queues.keys().cloned().chain([QueueName::default()]).collect();
-        for name in
-            names.into_iter().flat_map(|name| std::iter::successors(Some(name), QueueName::parent))
-        {
+        for name in names.iter().flat_map(QueueName::ancestors) {
             queues.entry(name).or_default();
         }
         Self(queues)

@@ -44,7 +44,7 @@ pub struct Unstored {
     pub series: FxHashMap<SeriesId, (u64, Series)>,
     /// The number of the latest.
     pub latest: u64,
-    /// How many minutes and kills have found no room.
+    /// How many minutes, kills and ended cgroups have found no room.
     pub lost: u64,
 }
 
@@ -88,6 +88,7 @@ impl Unstored {
         numbers.sort_unstable();
         if let Some(&last_to_go) = numbers.iter().nth_back(MAX_ENDED) {
             self.series.retain(|_, (number, it)| it.to.is_none() || *number > last_to_go);
+            self.lost += (numbers.len() - MAX_ENDED) as u64;
         }
     }
 

@@ -5,7 +5,8 @@ use cgwarden_common::model::{CgroupPath, Sample};
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::{Json, Store, StoreError, StoredPath, Unreadable};
+use super::unreadable::or_warn;
+use super::{Json, Store, StoreError, StoredPath};
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE checkpoints (
@@ -79,8 +80,4 @@ impl Store {
     pub fn set_heartbeat(&self, at: Timestamp) -> Result<(), StoreError> {
         self.execute("INSERT OR REPLACE INTO heartbeat VALUES (1, ?)", [Json(at)])
     }
-}
-
-fn or_warn<T>(table: &str, row: i64, read: rusqlite::Result<T>) -> Option<T> {
-    read.inspect_err(|error| tracing::warn!("{}", Unreadable::new(table, row, error))).ok()
 }

@@ -3,6 +3,7 @@
 use cgwarden_common::model::{CgroupPath, Job, Sample};
 use rusqlite::params;
 
+use super::unreadable::or_warn;
 use super::{Json, Store, StoreError, StoredPath};
 
 pub(super) const SCHEMA: &str = "
@@ -59,7 +60,9 @@ impl Store {
         id: u64,
     ) -> Result<Option<Job>, StoreError> {
         let values = params![boot_id, StoredPath(cgroup.clone()), id.cast_signed()];
-        let rows = self.query(sql, values, |row| Ok(row.get::<_, Json<Job>>(0).ok()))?;
+        let rows = self.query(sql, values, |row| {
+            Ok(or_warn("jobs", id.cast_signed(), row.get::<_, Json<Job>>(0)))
+        })?;
         Ok(rows.into_iter().flatten().next().map(|it| it.0))
     }
 
@@ -69,7 +72,8 @@ impl Store {
             return Ok(Vec::new());
         }
         let rows = self.query("SELECT * FROM jobs", [], |row| {
-            Ok(<(_, StoredPath, i64, Json<_>)>::try_from(row).ok())
+            // The table has no `rowid`, so the cgroup's id names the row.
+            Ok(or_warn("jobs", row.get(2)?, <(_, StoredPath, i64, Json<_>)>::try_from(row)))
         })?;
         let each = |(boot_id, StoredPath(cgroup), id, Json(job)): (_, _, i64, _)| {
             (boot_id, Sample::new(cgroup, id.cast_unsigned()), job)

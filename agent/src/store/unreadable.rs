@@ -38,6 +38,11 @@ impl Unreadable {
     }
 }
 
+/// Logs a row that could not be read.
+pub(super) fn or_warn<T>(table: &str, row: i64, read: rusqlite::Result<T>) -> Option<T> {
+    read.inspect_err(|error| tracing::warn!("{}", Unreadable::new(table, row, error))).ok()
+}
+
 impl fmt::Display for Unreadable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (table, reason) = (Printable::from(&*self.table), Printable::from(&*self.reason));

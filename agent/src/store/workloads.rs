@@ -6,6 +6,7 @@ use cgwarden_common::model::{Bytes, Limits, Resources, Size};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
+use super::unreadable::or_warn;
 use super::{Json, Store, StoreError};
 use crate::control::Learnt;
 use crate::policy::workload::Workload;
@@ -28,10 +29,10 @@ struct LearntRow {
 }
 
 impl Store {
-    /// A row that cannot be read is left out, so its workload is learnt again.
+    /// A row that cannot be read is logged and left out, so its workload is learnt again.
     pub fn workloads(&self) -> Result<BTreeMap<Workload, Learnt>, StoreError> {
-        let rows = self.query("SELECT workload, learnt FROM workloads", [], |row| {
-            Ok(<(String, Json<LearntRow>)>::try_from(row).ok())
+        let rows = self.query("SELECT workload, learnt, rowid FROM workloads", [], |row| {
+            Ok(or_warn("workloads", row.get(2)?, <(String, Json<LearntRow>)>::try_from(row)))
         })?;
         let each = rows.into_iter().flatten().map(|(name, Json(row))| {
             let LearntRow { first, left, own, later, start_bytes, turn } = row;

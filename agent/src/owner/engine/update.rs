@@ -4,7 +4,7 @@ use bollard::models::{ContainerUpdateBody, HostConfig};
 use cgwarden_common::model::{Limit, Resource, Runtime, Size};
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::cgroupfs::PERIOD;
+use crate::kernel::cgroupfs::{PERIOD, cpu_shares};
 use crate::policy::Refusal;
 
 const UNLIMITED: i64 = -1;
@@ -124,7 +124,7 @@ impl Settings {
             _ => {}
         }
         if let Some(request) = size.requests.get(&Resource::Cpu) {
-            to.cpu_shares = signed(request.saturating_mul(1_024) / 1_000).clamp(2, 1 << 18);
+            to.cpu_shares = signed(cpu_shares(request));
         }
         if let Some(limit) = size.limits.get(&Resource::Pids) {
             to.pids_limit = limit.amount().map_or(UNLIMITED, signed);

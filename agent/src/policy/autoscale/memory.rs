@@ -7,6 +7,7 @@
 
 use cgwarden_common::model::{Bytes, Nanos};
 
+use crate::kernel::host::huge_page;
 use crate::policy::MIB;
 use crate::policy::estimate::Margin;
 
@@ -25,11 +26,6 @@ pub const MEMORY_MARGIN: Margin = Margin::flat(0.1);
 pub fn close_margin(Bytes(need): Bytes) -> Margin {
     let base = ((32 * MIB) as f64 / need.max(1) as f64).clamp(0.02, MEMORY_MARGIN.base);
     Margin { base, most_for_spread: MEMORY_MARGIN.base - base, for_youth: 0.0 }
-}
-
-/// A transparent huge page spans what one page of page table entries maps.
-pub fn huge_page(page_size: u64) -> u64 {
-    page_size * (page_size / 8)
 }
 
 /// What the strength of a brake depends on.

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::bounds::ScalingBounds;
 pub use self::cpu::{CPU_MARGIN, CpuSample};
 pub use self::lasting::LastingNeed;
-pub use self::memory::{Brake, MEMORY_MARGIN, RescueMode, close_margin, huge_page};
+pub use self::memory::{Brake, MEMORY_MARGIN, RescueMode, close_margin};
 pub use self::slack::{Descent, Slack};
 pub use self::trend::Trend;
 use super::{LARGEST_PAGE, MIB};

@@ -16,6 +16,9 @@ const MINUTES: usize = 3;
 /// Throwaway names must not become series without end.
 const MAX_WORKLOADS: usize = 4_096;
 
+/// Short jobs are added first, and must leave room for those that last.
+const MAX_SHORT_JOBS: usize = MAX_WORKLOADS / 2;
+
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
     pub day: Day,
@@ -29,9 +32,9 @@ pub struct Minutes {
 }
 
 impl Minutes {
-    fn add(&mut self, sample: &Sample, demand: impl FnOnce() -> Option<Demand>) {
-        if self.open.len() < MAX_WORKLOADS
-            && let Some(workload) = Workload::of_sample(sample)
+    fn add(&mut self, sample: &Sample, most: usize, demand: impl FnOnce() -> Option<Demand>) {
+        if let Some(workload) = Workload::of_sample(sample)
+            && (self.open.len() < most || self.open.contains_key(&workload))
             && let Some(new) = demand()
         {
             let known = self.open.entry(workload).or_default();
@@ -42,7 +45,7 @@ impl Minutes {
 
     /// For one that is too short-lived to have points.
     pub fn add_record(&mut self, record: &Record) {
-        self.add(&record.last, || {
+        self.add(&record.last, MAX_SHORT_JOBS, || {
             Some(Demand { day: demand::of_record(record), size: demand::size_of_record(record) })
         });
     }
@@ -52,7 +55,7 @@ impl Tape {
     pub(super) fn close_minute(&mut self, minute: &Block) {
         let entries = FxHashMap::from_iter(minute.entries.iter().map(|it| (it.id, it)));
         for track in self.leaving.values().chain(&self.tracks) {
-            self.minutes.add(&track.series.sample, || {
+            self.minutes.add(&track.series.sample, MAX_WORKLOADS, || {
                 let point = minute.points(entries.get(&track.series.id)?).pop()?;
                 Some(Demand { day: demand::of_point(&point), size: demand::size_of(&point) })
             });

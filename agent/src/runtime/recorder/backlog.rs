@@ -32,12 +32,8 @@ impl Backlog {
     /// The event that reports dropped passes.
     pub fn loss(&self) -> Option<Event> {
         let lost = Some(self.lost_passes).filter(|&lost| lost > 0)?;
-        Some(Event {
-            kind: EventKind::Degraded,
-            cgroup: None,
-            reason: format!("the records and events of {lost} passes could not be stored"),
-            readings: json!({ "lost_passes": lost }),
-        })
+        let reason = format!("the records and events of {lost} passes could not be stored");
+        Some(Event::degraded(reason, json!({ "lost_passes": lost })))
     }
 }
 

@@ -6,7 +6,7 @@ use cgwarden_common::model::Bytes;
 use serde_json::json;
 
 use super::writer::AFTER_FAILURE;
-use crate::event::{Event, EventKind};
+use crate::event::Event;
 use crate::kernel::host;
 use crate::policy::Retry;
 use crate::runtime::Setup;
@@ -36,11 +36,12 @@ impl BlockWriter {
             (!self.has_written || !tape.unstored.items.is_empty()).then(|| tape.unstored.clone())
         });
         let Some(new) = new.flatten() else { return };
-        let loss = (new.lost > 0).then(|| Event {
-            kind: EventKind::Degraded,
-            cgroup: None,
-            reason: format!("{} minutes or kills of the recording could not be stored", new.lost),
-            readings: json!({ "lost_blocks": new.lost }),
+        let loss = (new.lost > 0).then(|| {
+            let reason = format!(
+                "{} minutes, kills or ended cgroups of the recording could not be stored",
+                new.lost
+            );
+            Event::degraded(reason, json!({ "lost_blocks": new.lost }))
         });
         // Turning it off waits for a restart, and deletes nothing.
         let size = if settings.size == Bytes(0) { Bytes(u64::MAX) } else { settings.size };

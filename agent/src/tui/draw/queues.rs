@@ -12,7 +12,6 @@ use super::marks::{self, bar, reading};
 use super::table::Priority::{Fair, High, Low, Show, Vital};
 use super::table::{self, Column, Name};
 use crate::policy::ledger::QueueReport;
-use crate::policy::queue::QueueName;
 use crate::tui::app::App;
 use crate::tui::feed::Origin;
 use crate::words;
@@ -53,15 +52,11 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App) {
         pending => pending.to_string().yellow().bold(),
     }));
     let name = |&it: &usize| {
-        let guide = " ".repeat(lineage(&queues[it].queue).count() - 1);
+        let guide = " ".repeat(queues[it].queue.ancestors().count() - 1);
         Name { guide, text: marks::text(&queues[it].queue.to_string()), ..Name::default() }
     };
     table::draw(frame, top, list, ("QUEUE".into(), name), columns);
     draw_pane(frame, pane, &queues[selected], queues);
-}
-
-fn lineage(queue: &QueueName) -> impl Iterator<Item = QueueName> {
-    std::iter::successors(Some(queue.clone()), QueueName::parent)
 }
 
 /// What each queue holds of a resource, against the tightest maximum over it, and its fair share.
@@ -74,7 +69,7 @@ fn amounts<'a>(
     let spell = move |amount: Option<u64>| reading(amount.map(|it| words::amount(resource, it)));
     let held = move |index: usize| Some(queues[index].usage.get(resource).unwrap_or(0));
     let max = move |index: usize| {
-        let above = lineage(&queues[index].queue);
+        let above = queues[index].queue.ancestors();
         above
             .filter_map(|it| queues.iter().find(|other| other.queue == it)?.max.get(resource))
             .min()
@@ -105,7 +100,7 @@ fn draw_pane(frame: &mut Frame, area: Rect, queue: &QueueReport, all: &[QueueRep
     if queue.pending == 0 {
         lines.push("Nothing waits here.".dim().into());
     }
-    let within = all.iter().filter(|it| lineage(&it.queue).any(|it| it == queue.queue));
+    let within = all.iter().filter(|it| it.queue.ancestors().any(|it| it == queue.queue));
     let waiting = within.flat_map(|it| it.waiting.iter().map(|waiting| (&it.queue, waiting)));
     lines.extend(waiting.take(area.height.into()).map(|(queue, waiting)| {
         let wants = words::amounts(&waiting.wanted).unwrap_or_else(|| "room".into());
