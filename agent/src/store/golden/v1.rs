@@ -1,27 +1,23 @@
-//! Every released format of the store opens whole. `fixtures` has each, with the script that made it.
+//! What 0.1.0 left when it was killed, paused, in the middle of a resize.
 
-use std::fs;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{DATABASE, EventQuery, HistoryQuery, Store};
+use super::{MIB, open};
 use crate::control::Origin;
 use crate::policy::enforcement::Enforcement;
+use crate::store::{EventQuery, HistoryQuery, Store};
 
 const BOOT: &str = "ca52318c-268f-4d46-9ffa-ff1f032dc650";
-const MIB: u64 = 1 << 20;
 
-/// Opens a copy of what 0.1.0 left when it was killed, paused, in the middle of a resize.
 fn v1() -> (Store, TempDir) {
-    let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join(DATABASE), include_bytes!("fixtures/v1.db")).unwrap();
-    (Store::open(dir.path(), BOOT).unwrap(), dir)
+    open(include_bytes!("../fixtures/v1.db"), BOOT)
 }
 
 #[test]
-fn v1_keeps_its_records() {
+fn it_keeps_its_records() {
     let (store, _dir) = v1();
     let history = store.history(&HistoryQuery::default()).unwrap();
 
@@ -49,7 +45,7 @@ fn v1_keeps_its_records() {
 }
 
 #[test]
-fn v1_keeps_its_events_and_its_pause() {
+fn it_keeps_its_events_and_its_pause() {
     let (store, _dir) = v1();
     let events = store.events(&EventQuery::default()).unwrap().events;
 
@@ -68,7 +64,7 @@ fn v1_keeps_its_events_and_its_pause() {
 }
 
 #[test]
-fn v1_keeps_its_checkpoints() {
+fn it_keeps_its_checkpoints() {
     let (store, _dir) = v1();
     let mut samples = Vec::from_iter(store.checkpoints().unwrap().into_iter().map(|it| it.sample));
     samples.sort_by_key(|sample| sample.cgroup_id);
@@ -89,7 +85,7 @@ fn exactly(amounts: &Value) -> Value {
 }
 
 #[test]
-fn v1_keeps_its_containers() {
+fn it_keeps_its_containers() {
     let (store, _dir) = v1();
     let found = store.containers().unwrap();
     assert_eq!(found.set_aside, [""; 0]);
@@ -151,7 +147,7 @@ fn v1_keeps_its_containers() {
 }
 
 #[test]
-fn v1_keeps_its_interrupted_resize() {
+fn it_keeps_its_interrupted_resize() {
     let (store, _dir) = v1();
     let rows = store.containers().unwrap().rows;
     let journal =
