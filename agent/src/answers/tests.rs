@@ -186,3 +186,20 @@ fn advice_for_too_many_workloads_is_refused_and_the_last_can_still_be_named() {
     assert!(all.is_err_and(|it| it.to_string().contains("more than 5000 such workloads")));
     assert_eq!(advice(&node, "job5001").workload.0, "unit/job5001.service");
 }
+
+#[test]
+fn usage_by_too_many_workloads_is_refused_and_by_queue_it_is_whole() {
+    let mut node = Node::new();
+    let jobs = Vec::from_iter((0..20_001).map(|number| format!("/cgwarden/job{number}")));
+    node.run(60);
+    jobs.iter().for_each(|job| node.load(job).cpu = 1);
+    node.run(1);
+    jobs.iter().for_each(|job| node.remove(job));
+    node.run(60);
+
+    let until = Some(time(node.now()));
+    let by_workload = node.read(|it| usage(it, &UsageQuery { until, ..<_>::default() }));
+
+    assert!(by_workload.is_err_and(|it| it.to_string().contains("more than 20000")));
+    assert_eq!(used(&node, By::Queue, 5).0[0].1, 20_001);
+}

@@ -20,6 +20,9 @@ use crate::store::Recording;
 
 const USUAL_PERIOD: Millis = 7 * DAY;
 
+/// Each takes about a kilobyte of the daemon's memory while it answers.
+const MAX_ROWS: usize = 20_000;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum By {
@@ -86,6 +89,13 @@ struct Life {
     unrequested_memory: Span,
 }
 
+#[derive(Default)]
+struct Sums {
+    by_name: BTreeMap<Option<String>, Used>,
+    /// The CPU time of the cgroups that were asked about.
+    whole: Nanos,
+}
+
 /// Some time, and what was used of one resource in it: nanoseconds of CPU, or byte-seconds.
 #[derive(Clone, Copy, Default)]
 struct Span {
@@ -109,7 +119,7 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
 
     let everything = [CgroupPath::root()];
     let roots = if query.cgroups.is_empty() { &everything[..] } else { &query.cgroups };
-    let mut lives = FxHashMap::<SeriesId, Life>::default();
+    let (mut lives, mut sums) = (FxHashMap::<SeriesId, Life>::default(), Sums::default());
     containers::walk(recording, period, |id, sample, kind, seen| {
         if let Entry::Vacant(entry) = lives.entry(id) {
             let is_named = roots.contains(&sample.cgroup);
@@ -119,12 +129,14 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
                 entry.insert(Life::new(kind.clone(), is_named && !is_below));
             }
         }
-        match (lives.get_mut(&id), seen) {
-            (Some(life), Seen::Minute(series, point)) => {
-                life.add_minute(series, point, period, kept)
+        let Entry::Occupied(mut life) = lives.entry(id) else { return };
+        match seen {
+            Seen::Minute(series, point) => life.get_mut().add_minute(series, point, period, kept),
+            // Nothing follows a record, and there may be a million of them.
+            Seen::Ended(record) => {
+                life.get_mut().add_record(record, period);
+                sums.add(life.remove(), query.by);
             }
-            (Some(life), Seen::Ended(record)) => life.add_record(record, period),
-            (None, _) => {}
         }
     })?;
     for (boot_id, sample, job) in recording.store().map_or(Ok(Vec::new()), |it| it.jobs())? {
@@ -133,24 +145,12 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
         }
     }
 
-    let (mut sums, mut whole) = (BTreeMap::<_, Used>::new(), Nanos(0));
-    for life in lives.into_values() {
-        let cpu_usage_ns = Nanos(life.totals.map_or(0, |[first, last]| last.saturating_sub(first)));
-        if life.is_outermost {
-            whole += cpu_usage_ns;
-        }
-        let name = match (life.kind, query.by) {
-            (Kind::Other, _) => continue,
-            (Kind::Workload(workload), By::Workload) => Some(workload.0),
-            (Kind::Nameless, By::Workload) => None,
-            (_, By::Queue) => life.queue,
-            (_, By::User) => life.user,
-        };
-        if life.totals.is_some() || life.used.memory_byte_seconds > 0 {
-            sums.entry(name).or_default().add(&Used { containers: 1, cpu_usage_ns, ..life.used });
-        }
+    lives.into_values().for_each(|life| sums.add(life, query.by));
+    let Sums { by_name, whole } = sums;
+    if by_name.len() > MAX_ROWS {
+        return Err(AnswerError::TooManyWorkloads(MAX_ROWS));
     }
-    let mut rows = Vec::from_iter(sums.into_iter().map(|(name, used)| Row { name, used }));
+    let mut rows = Vec::from_iter(by_name.into_iter().map(|(name, used)| Row { name, used }));
     rows.sort_by_key(|it| std::cmp::Reverse(it.used.cpu_usage_ns));
     let other_cpu_usage_ns = whole.saturating_sub(rows.iter().map(|it| it.used.cpu_usage_ns).sum());
     Ok(Usage { period, rows, other_cpu_usage_ns, gaps, kept })
@@ -158,6 +158,30 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
 
 fn byte_seconds(bytes: u64, time: Nanos) -> u64 {
     (bytes as f64 * time.0 as f64 / 1e9) as u64
+}
+
+impl Sums {
+    fn add(&mut self, life: Life, by: By) {
+        let cpu_usage_ns = Nanos(life.totals.map_or(0, |[first, last]| last.saturating_sub(first)));
+        if life.is_outermost {
+            self.whole += cpu_usage_ns;
+        }
+        let name = match (life.kind, by) {
+            (Kind::Other, _) => return,
+            (Kind::Workload(workload), By::Workload) => Some(workload.0),
+            (Kind::Nameless, By::Workload) => None,
+            (_, By::Queue) => life.queue,
+            (_, By::User) => life.user,
+        };
+        let has_used = life.totals.is_some() || life.used.memory_byte_seconds > 0;
+        if has_used && self.by_name.len() <= MAX_ROWS {
+            self.by_name.entry(name).or_default().add(&Used {
+                containers: 1,
+                cpu_usage_ns,
+                ..life.used
+            });
+        }
+    }
 }
 
 impl Used {

@@ -53,6 +53,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hangups = signal(SignalKind::hangup())?;
+    residency::share_heap();
 
     // The cgroupfs calculator holds files open, and the daemon starts no command that could inherit this.
     host::allow_many_files()?;

@@ -17,6 +17,17 @@ const LOCK_ON_FAULT: MlockAllFlags =
 
 static IS_LOCKED: AtomicBool = AtomicBool::new(false);
 
+/// Makes all threads share one heap. glibc cannot give back the locked end of any other, so each would
+/// keep the size of its largest answer. It must be called before a second thread allocates.
+pub fn share_heap() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "the standard library has no such call")]
+    // SAFETY: it only sets a parameter.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
 /// Gives back the heap that is free. Loading the programs leaves tens of megabytes of it, and so can an answer.
 pub fn trim_heap() {
     // The kernel discards no locked page, so the heap is unlocked for the moment. The code is not.

@@ -27,6 +27,7 @@ mod unified {
             (is_braked && owned.cgroup.memory_limit() == Some(48 * MIB)).then(Instant::now)
         })
         .map(|began| {
+            let _bursting = mischief::BURSTS.read().unwrap();
             let has_survived = owned.run("workload spike --mib 100 --hold 1ms").status == 0;
             Burst { owner: owned.owner, time: began..Instant::now(), has_survived }
         })

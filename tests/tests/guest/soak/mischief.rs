@@ -3,11 +3,15 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::RwLock;
 use std::thread::sleep;
 use std::time::Duration;
 
 use cgwarden_tests::{Cgroup, Daemon, MIB, PORT, cgwarden, eventually, fetch, node, run};
 use fastrand::Rng;
+
+/// Held during a burst. `swapoff` would pull its pages in past any brake, and kill its whole container.
+pub static BURSTS: RwLock<()> = RwLock::new(());
 
 const DEPTH: usize = 30;
 const ODD_NAMES: [&[u8]; 8] = [
@@ -86,7 +90,9 @@ pub fn swap(rng: &mut Rng, cgroup: &Cgroup) {
     // It fails if there is less to take.
     _ = fs::write(cgroup.file("memory.reclaim"), "4M");
     rest(rng, 10.0);
+    let alone = BURSTS.write().unwrap();
     run("swapoff /data/swap").succeeds();
+    drop(alone);
     rest(rng, 10.0);
 }
 
