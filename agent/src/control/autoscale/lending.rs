@@ -249,7 +249,8 @@ impl Controller {
         let (measured_at, measured) = self.autoscaler.room.measured.as_ref()?;
         let state = *measured.containers.get(cgroup)?;
         let own = container.state().own.get(&Resource::Memory)?;
-        let spared = if spares_cache { self.hot_cache(cgroup).max(state.mapped) } else { Bytes(0) };
+        let in_doubt = if state.refaulted.is_some() { state.mapped } else { state.cache };
+        let spared = if spares_cache { self.hot_cache(cgroup).max(in_doubt) } else { Bytes(0) };
         let (footprint, limit) = (Footprint::from(state), memory.limit);
         let lower = memory.mode.limit_for(footprint.need(spared) + memory.outside).max(Bytes(own));
 

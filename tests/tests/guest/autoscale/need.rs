@@ -67,8 +67,22 @@ fn slack_is_given_back_down_to_the_cache_that_is_in_use_and_no_further() {
     }
 }
 
-#[test]
-fn cache_that_is_read_back_is_needed() {
+mod v2 {
+    #[test]
+    fn cache_that_is_read_back_is_needed() {
+        super::assert_growth_for_hot_cache();
+    }
+}
+
+/// Linux 5.10 counts no refaults on v1.
+mod pure_v1 {
+    #[test]
+    fn cache_that_is_read_back_is_needed() {
+        super::assert_growth_for_hot_cache();
+    }
+}
+
+fn assert_growth_for_hot_cache() {
     let (_daemon, cgroup) = scaled("", "limits.memory = '128Mi'\nautoscale.max.memory = '512Mi'");
     let _heap = cgroup.start("workload hold --mib 70");
 

@@ -266,7 +266,10 @@ impl Controller {
             swapped: split.and_then(|it| it.swap).unwrap_or_default(),
         };
         // Whether mapped pages are in use could be found out only by stalling whoever uses them.
-        let spared = hot.max(split.and_then(|it| it.mapped).unwrap_or_default());
+        // Where refaults are not counted, as on v1 of Linux 5.10, no stall would show, so all cache stays.
+        let in_doubt =
+            split.and_then(|it| if it.refaulted.is_some() { it.mapped } else { it.reclaimable });
+        let spared = hot.max(in_doubt.unwrap_or_default());
         let need = at_peak.need(spared) + memory.outside;
         memory.slack.observe(self.now, need.0);
         let covering = |margin| Some(memory.mode.limit_above(Bytes(memory.slack.cover(margin)?)));
