@@ -39,6 +39,10 @@ impl Cgroup {
             // Siblings may follow, so the parent stays until the test is over.
             Self::create(&parent.path).owned = false;
         }
+        // The agent makes its own only in the hierarchies that it uses.
+        for dir in parent.dirs() {
+            _ = fs::create_dir(dir);
+        }
         parent.child(name)
     }
 

@@ -23,7 +23,9 @@ pub mod walkthrough;
 pub use self::cgroup::Cgroup;
 pub use self::daemon::Daemon;
 pub use self::http::{Metrics, PORT, fetch};
-pub use self::machine::{Hierarchy, Layout, Machine, keep_to_one_cpu, machine, repetitions};
+pub use self::machine::{
+    Hierarchy, Layout, Machine, keep_to_one_cpu, machine, repetitions, slow_repetitions,
+};
 pub use self::outage::BpfOutage;
 pub use self::output::Output;
 pub use self::past::{events, history, record};

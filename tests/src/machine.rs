@@ -57,6 +57,11 @@ pub fn repetitions<T>(few: T, full: T) -> T {
     if env::var("CGWARDEN_TEST_EFFORT").is_ok_and(|effort| effort == "full") { full } else { few }
 }
 
+/// The same for a round that takes seconds. Only the main kernel gets all of `full`, and the others a tenth.
+pub fn slow_repetitions(few: usize, full: usize) -> usize {
+    repetitions(few, if machine().kernel == (6, 12) { full } else { few.max(full / 10) })
+}
+
 impl Machine {
     fn inspect() -> Self {
         let boot_options = fs::read_to_string("/proc/cmdline").expect("/proc is mounted");

@@ -55,7 +55,7 @@ mod v2 {
     use std::time::{Duration, Instant};
 
     use cgwarden_tests::{
-        BpfOutage, Process, Signal, command, machine, number, poll_for, repetitions,
+        BpfOutage, Process, Signal, command, machine, number, poll_for, slow_repetitions,
     };
 
     use super::super::braked;
@@ -66,7 +66,7 @@ mod v2 {
     #[test]
     fn growth_at_full_speed_is_rescued_every_time_and_killed_without_autoscaling() {
         let _daemon = Daemon::start("");
-        let runs = repetitions(3, if machine().kernel == (6, 12) { 100 } else { 10 });
+        let runs = slow_repetitions(3, 100);
         for _ in 0..runs {
             cgwarden(&format!("run --autoscale memory=512Mi {SPRINT}")).succeeds();
             cgwarden(&format!("run {SPRINT}")).exits(137).complains("by the OOM killer");

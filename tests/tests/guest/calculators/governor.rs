@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::thread;
 
-use cgwarden_tests::{Cgroup, Daemon, Metrics, Signal, cgwarden, eventually, number, repetitions};
+use cgwarden_tests::{
+    Cgroup, Daemon, Metrics, Signal, cgwarden, eventually, number, slow_repetitions,
+};
 
 fn changes() -> u64 {
     number(&Daemon::get("/v1/snapshot")["health"]["hook"], "changes")
@@ -47,7 +49,7 @@ fn diff_agrees_and_no_counter_falls_however_often_the_mode_changes() {
 
     thread::scope(|scope| {
         let changing = scope.spawn(|| {
-            for change in 0..repetitions(12, 100) as u64 {
+            for change in 0..slow_repetitions(12, 100) as u64 {
                 Daemon::configure(&config(change % 2 * 100));
                 daemon.signal(Signal::HUP);
                 eventually("the mode has changed", || changes() > change);

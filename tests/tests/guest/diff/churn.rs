@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use cgwarden_tests::{Cgroup, Daemon, cgwarden, repetitions};
+use cgwarden_tests::{Cgroup, Daemon, cgwarden, slow_repetitions};
 
 #[test]
 fn a_busy_node_raises_no_false_alarm() {
@@ -17,7 +17,7 @@ fn a_busy_node_raises_no_false_alarm() {
 
     thread::scope(|scope| {
         let runs = scope.spawn(|| {
-            for _ in 0..repetitions(10, 100) {
+            for _ in 0..slow_repetitions(10, 100) {
                 let diff = cgwarden("diff --duration 200ms --strict --json").succeeds();
                 for (_, cgroup) in &residents {
                     assert_eq!(diff.row(cgroup)["cpu"]["verdict"], "agree", "{diff}");

@@ -4,8 +4,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use cgwarden_tests::{
-    Cgroup, Daemon, MIB, Process, Signal, cgwarden, command, events, eventually, repetitions, run,
-    stat,
+    Cgroup, Daemon, MIB, Process, Signal, cgwarden, command, events, eventually, run,
+    slow_repetitions, stat,
 };
 use serde_json::json;
 
@@ -47,7 +47,7 @@ mod v2 {
         let next = |n: u64| (n + 7) % 40;
         let (mut sizes, mut random, mut resizes) = ([0; 3], 1_u64, 0);
 
-        for _ in 0..repetitions(10, 100) {
+        for _ in 0..slow_repetitions(10, 100) {
             random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             thread::scope(|scope| {
                 let streams = cgroups.iter().zip(&mut sizes).map(|(cgroup, size)| {

@@ -1,5 +1,9 @@
 //! What the daemon serves to monitoring.
 
 mod listening;
-mod prometheus;
 mod series;
+
+/// The dashboard shows pressure, which v1 lacks.
+mod v2 {
+    mod prometheus;
+}

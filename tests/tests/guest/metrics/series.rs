@@ -57,7 +57,7 @@ fn an_oom_count_starts_at_zero_and_outlives_its_cgroups() {
 fn churn_leaves_no_series_behind() {
     let _daemon = Daemon::start("");
     let parent = Cgroup::new("churn");
-    let dir = parent.dir("cpu");
+    let dir = parent.dir("cpuacct");
 
     cgwarden_tests::run(&format!("workload churn --count 100 {}", dir.display())).succeeds();
 

@@ -3,8 +3,8 @@
 mod stages;
 
 use cgwarden_tests::{
-    Cgroup, Daemon, MIB, Metrics, Process, cgwarden, events, eventually, eventually_some, machine,
-    repetitions,
+    Cgroup, Daemon, MIB, Metrics, Process, cgwarden, events, eventually, eventually_some,
+    slow_repetitions,
 };
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -162,7 +162,7 @@ fn mixes(seeds: std::ops::Range<u64>) -> [usize; 2] {
 
 #[test]
 fn in_seeded_mixes_the_first_finding_is_right_and_a_healthy_container_has_none() {
-    let count = repetitions(2, if machine().kernel == (6, 12) { 100 } else { 10 });
+    let count = slow_repetitions(2, 100) as u64;
     let [wrong, false_alarms] = mixes(0..count);
     println!("of {count} mixes, {wrong} are wrong, and {false_alarms} have a false alarm");
     assert!(wrong as u64 <= count / 20 && false_alarms as u64 <= count / 100);

@@ -8,10 +8,10 @@ use cgwarden_tests::{
 };
 use serde_json::Value;
 
-const ALERTS: &str = include_str!("../../../../deploy/prometheus/alerts.yml");
-const RULES: &str = include_str!("../../../../deploy/prometheus/rules.yml");
-const DASHBOARD: &str = include_str!("../../../../deploy/grafana/dashboard.json");
-const MANUAL: &str = include_str!("../../../../docs/metrics.md");
+const ALERTS: &str = include_str!("../../../../../deploy/prometheus/alerts.yml");
+const RULES: &str = include_str!("../../../../../deploy/prometheus/rules.yml");
+const DASHBOARD: &str = include_str!("../../../../../deploy/grafana/dashboard.json");
+const MANUAL: &str = include_str!("../../../../../docs/metrics.md");
 
 const ADDRESS: &str = "127.0.0.1:9090";
 
