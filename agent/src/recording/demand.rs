@@ -48,12 +48,15 @@ fn at_kill(peak: Option<u64>, limit: Option<u64>) -> Option<u64> {
 /// A record has only its mean rate. Within its life it may have kept whole cores busy.
 pub fn of_record(record: &Record) -> Day {
     let (readings, life) = (&record.last.readings, words::lifetime(record));
-    let (memory, need) = (readings.memory, readings.need);
+    let memory = readings.memory;
+    // The files of older kernels have no peak. What a job has left behind says nothing of what it needed.
+    let with_peak = memory.filter(|it| it.peak.is_some());
+    let need = with_peak.and(readings.need);
     let kills = memory.and_then(|it| it.oom_kills).unwrap_or(0);
     let [peak, limit] = [memory.and_then(|it| it.peak), memory.and_then(|it| it.limit?.amount())]
         .map(|it| it.map(|it| it.0));
     let killed_at =
-        (kills > 0).then(|| at_kill(peak, limit).or(need.map(|it| it.peak.0))).flatten();
+        (kills > 0).then(|| at_kill(peak, limit).or(readings.need.map(|it| it.peak.0))).flatten();
     let cpu = readings.cpu.zip(life).and_then(|(cpu, life)| cpu.usage.per(life)).map(|it| it.0);
     let throttled =
         readings.bandwidth.filter(|it| it.throttled_periods as f64 > THROTTLED * it.periods as f64);
@@ -62,7 +65,7 @@ pub fn of_record(record: &Record) -> Day {
         need: need.map(|it| it.peak.0).max(killed_at),
         reach: need
             .map(|it| (it.peak + it.peak_error).0)
-            .max(memory.and_then(|it| Some(it.working_set?.0))),
+            .max(with_peak.and_then(|it| Some(it.working_set?.0))),
         cpu,
         cpu_peak: cpu.map(|it| if it < ONE_CORE / 10 { it } else { it.next_multiple_of(ONE_CORE) }),
         memory_cut_off: killed_at,
@@ -114,6 +117,8 @@ pub fn size_of_record(Record { last, job, .. }: &Record) -> Size {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::recording::{Period, Values};
 
@@ -125,5 +130,21 @@ mod tests {
             of_point(&Point { period, recorded: crate::recording::length(period.to), values }).need
         };
         assert_eq!([need(8), need(60)], [None, Some(1 << 30)]);
+    }
+
+    #[test]
+    fn a_record_shows_a_need_only_if_it_has_a_peak() {
+        let needs = [json!(900), json!(null)].map(|peak| {
+            let record = json!({
+                "cgroup": "/a", "cgroup_id": 1, "boot_id": "boot", "incomplete": false,
+                "ended_at": Timestamp::UNIX_EPOCH, "oom_victims": [],
+                "memory_bytes": 7, "working_set_bytes": 7, "memory_peak_bytes": peak, "memory_source": "cgroupfs",
+                "memory_need_bytes": 5, "memory_hot_cache_bytes": 0, "memory_need_peak_bytes": 800,
+                "memory_need_peak_error_bytes": 9, "memory_split_age_ns": 0, "memory_need_source": "cgroupfs",
+            });
+            let day = of_record(&serde_json::from_value(record).unwrap());
+            (day.need, day.reach)
+        });
+        assert_eq!(needs, [(Some(800), Some(809)), (None, None)]);
     }
 }

@@ -100,6 +100,7 @@ fn advance(readings: &mut Readings, load: &Load) -> Option<()> {
     (memory.usage, memory.working_set) = (usage, Some(usage));
     memory.limit = Some(load.limit.map_or(Unlimited, |it| At(Bytes(it * MIB))));
     let need = readings.need.as_mut()?;
+    memory.peak = memory.peak.max(Some(usage));
     (need.now, need.peak) = (usage, need.peak.max(usage));
     *readings.memory_split.as_mut()?.refaulted.as_mut()? += Bytes(load.refaulted * MIB);
     let pressure = readings.pressure.as_mut()?;

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use cgwarden_tests::{Cgroup, Daemon, cgwarden, eventually, history, number, record, stat};
+use cgwarden_tests::{
+    Cgroup, Daemon, Layout, cgwarden, eventually, history, machine, number, record, stat,
+};
 use serde_json::Value;
 
 const BYSTANDERS: usize = 300;
@@ -66,7 +68,10 @@ fn run_gets_an_exact_record_without_a_whole_pass() {
         );
         assert_eq!(printed["incomplete"], false);
         assert_eq!(number(&printed, "memory_limit_bytes"), 64 << 20);
-        assert!(number(&printed, "memory_peak_bytes") > 0, "{printed}");
+        let lacks_peak = calculator == "cgroupfs"
+            && machine().layout == Layout::V2
+            && !parent.file("memory.peak").exists();
+        assert_eq!(printed["memory_peak_bytes"].as_u64() > Some(0), !lacks_peak, "{printed}");
 
         // The daemon's own notice of that end is stored no later than this one.
         let later = Cgroup::new("later");
