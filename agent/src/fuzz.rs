@@ -8,19 +8,22 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cgwarden_common::model::{CgroupPath, Limits, Resource, Resources};
+use cgwarden_common::model::{CgroupPath, Limits, Resource, Resources, Size};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use crate::config::{self, Config, yarn};
+use crate::control::ContainerRef;
 use crate::identity;
 use crate::kernel::cgroupfs::{Controller, Hierarchy, Meter, Version};
 use crate::kernel::charges::Charges;
 use crate::kernel::load;
-use crate::policy::Pattern;
+use crate::policy::accounting::Budget;
+use crate::policy::pod::{Annotations, Container, Pod, PodPolicy};
 use crate::policy::relative::Given;
 use crate::policy::workload::Workload;
+use crate::policy::{Catalog, Pattern};
 use crate::recording::{Block, demand};
 
 /// Says whether the parser took the input.
@@ -33,6 +36,7 @@ pub fn run(input: &[u8]) -> bool {
         b"path" => path(input.trim_ascii_end()),
         b"kernel" => kernel_files(&unpack(text)),
         b"config" => Config::parse(text).is_ok(),
+        b"annotations" => annotations(text),
         b"series" => series(input),
         b"block" => block(input),
         b"import" => import(&unpack(text)),
@@ -41,7 +45,7 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn quantities(text: &str) -> bool {
-    let _ = config::parse_duration(text);
+    let _ = (config::parse_duration(text), text.parse::<Budget>(), text.parse::<ContainerRef>());
     let _ = text.parse::<Resources<Given<u64>>>();
     for resource in Resource::ENFORCED {
         config::slip(&resource, text);
@@ -55,6 +59,27 @@ fn quantities(text: &str) -> bool {
     let Ok(limits) = text.parse::<Limits>() else { return false };
     survives_json(&limits);
     assert_eq!(limits.to_string().parse(), Ok(limits));
+    true
+}
+
+/// Any tenant can write these, as lines of `key: value`.
+fn annotations(text: &str) -> bool {
+    let pairs = text.lines().filter_map(|line| line.split_once(": "));
+    let annotations = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+    let limits = "cpu=1,memory=64Mi".parse().expect("they are valid");
+    let size = Size { limits, ..Size::default() };
+    let app = Container { name: "app".into(), size, ..Container::default() };
+    let pod = Pod { annotations, containers: vec![app.clone()], ..Pod::default() };
+    let ceiling: Resources = "cpu=2,memory=1Gi".parse().expect("it is valid");
+    let policy = PodPolicy { control: true, ceiling: ceiling.clone(), ..PodPolicy::default() };
+
+    let first = policy.first_size(&pod, &app).unwrap_or_else(|| app.size.clone());
+    let opt_in = policy.opt_in((&pod, &Annotations::new()), &app, &Catalog::default(), &ceiling);
+    let Ok(Some(opt_in)) = opt_in else { return false };
+    let Ok(Some(scaling)) = opt_in.scaling(&app, &first) else { return false };
+    for (of, most) in ceiling.iter() {
+        assert!(scaling.max.get(&of).max(first.requests.get(&of)) <= Some(most));
+    }
     true
 }
 
