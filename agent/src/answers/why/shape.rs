@@ -10,6 +10,9 @@ const SUDDEN: Millis = 10 * SECOND;
 /// The shortest rise that can be a leak.
 const SHORTEST_LEAK: Millis = 10 * SECOND;
 
+/// An end that is no more than so many times as steep as the rise before it is part of that.
+const MAX_SPEEDUP: f64 = 2.0;
+
 /// Less than this part of the final level explains nothing.
 const MATTERS: f64 = 0.1;
 
@@ -56,8 +59,12 @@ pub fn classify(held: &[(Millis, u64)], at: Millis, level: u64) -> Rise {
     // Of those that rise about as much, the shortest says when it began.
     let best = rises.reduce(|best, it| if it.0 > best.0 + best.0 / 50 { it } else { best });
     let matters = |amount: u64| amount as f64 >= MATTERS * level as f64;
+    // In a short life, the last seconds of a leak are most of it.
+    let keeps_pace = |rise: u64, from: Millis| {
+        jump as f64 / (at - last) as f64 <= MAX_SPEEDUP * rise as f64 / (last - from) as f64
+    };
     match best {
-        Some((rise, from)) if rise > jump && matters(rise) => {
+        Some((rise, from)) if (rise > jump || keeps_pace(rise, from)) && matters(rise) => {
             Rise { shape: Shape::Leak, period: Period { from, to: at }, base: before - rise }
         }
         _ if matters(jump) => {
@@ -107,6 +114,7 @@ mod tests {
     #[test]
     fn a_steady_rise_is_a_leak_however_slow_and_whatever_came_before() {
         assert_eq!(shape(40, |it| it * 25), Shape::Leak);
+        assert_eq!(shape(22, |it| it * 45), Shape::Leak);
         assert_eq!(shape(100_000, |it| 500 + it / 200), Shape::Leak);
         assert_eq!(shape(3_600, |it| 400.max(1_000 - (3_600 - it) * 5)), Shape::Leak);
     }
