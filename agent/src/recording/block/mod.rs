@@ -85,7 +85,8 @@ impl EntryWriter {
         let differs = |it: &&Column| self.last.get(**it) != values.get(**it);
         let changed = Column::ALL.iter().filter(differs);
         let mask: u64 = changed.clone().map(|it| it.bit()).sum();
-        if mask == 0 {
+        // A damaged block can have a series twice, which goes back in time.
+        if mask == 0 || frame < self.frame {
             return;
         }
         put(&mut self.changes, frame - self.frame);
