@@ -99,7 +99,9 @@ impl Cgroup {
     }
 
     fn dirs(&self) -> Vec<PathBuf> {
-        machine().hierarchies.iter().map(|hierarchy| self.dir_in(hierarchy)).collect()
+        // A new cpuset of v1 has no CPUs, and so takes no process.
+        let usable = machine().hierarchies.iter().filter(|it| !it.has_v1("cpuset"));
+        usable.map(|hierarchy| self.dir_in(hierarchy)).collect()
     }
 
     /// Its id in the hierarchy that counts its CPU time.

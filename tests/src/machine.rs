@@ -28,7 +28,7 @@ pub struct Hierarchy {
 
 impl Hierarchy {
     /// Whether this is the v1 hierarchy of `controller`.
-    fn has_v1(&self, controller: &str) -> bool {
+    pub(crate) fn has_v1(&self, controller: &str) -> bool {
         self.options.iter().any(|option| option == controller)
     }
 }
