@@ -16,6 +16,13 @@ const TURNOVER: Nanos = Nanos(120_000_000_000);
 /// bring all of it back.
 const PROOF_LASTS: Nanos = Nanos(600_000_000_000);
 
+/// The cache that may be in use without ever showing as hot. Whether mapped pages are in use could be
+/// found out only by stalling whoever uses them. Where refaults are not counted, as on v1 of Linux
+/// 5.10, not even that would show, so all cache is in doubt.
+pub fn cache_in_doubt<T>(refaulted: Option<Bytes>, mapped: T, cache: T) -> T {
+    if refaulted.is_some() { mapped } else { cache }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HotCache {
     /// The last count of refaults, and when it was read.

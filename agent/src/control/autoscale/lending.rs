@@ -12,6 +12,7 @@ use super::memory::Short;
 use crate::control::request::Request;
 use crate::control::{Controller, Effect};
 use crate::policy::autoscale::RescueMode;
+use crate::policy::need::cache_in_doubt;
 use crate::policy::queue::Class;
 use crate::policy::shrink::Footprint;
 use crate::policy::vector::Vector;
@@ -249,7 +250,7 @@ impl Controller {
         let (measured_at, measured) = self.autoscaler.room.measured.as_ref()?;
         let state = *measured.containers.get(cgroup)?;
         let own = container.state().own.get(&Resource::Memory)?;
-        let in_doubt = if state.refaulted.is_some() { state.mapped } else { state.cache };
+        let in_doubt = cache_in_doubt(state.refaulted, state.mapped, state.cache);
         let spared = if spares_cache { self.hot_cache(cgroup).max(in_doubt) } else { Bytes(0) };
         let (footprint, limit) = (Footprint::from(state), memory.limit);
         let lower = memory.mode.limit_for(footprint.need(spared) + memory.outside).max(Bytes(own));

@@ -16,6 +16,7 @@ use crate::control::container::Container;
 use crate::control::{Controller, Effect, MemoryReading, Origin, RoomReading, Timer};
 use crate::policy::MIB;
 use crate::policy::autoscale::RescueMode;
+use crate::policy::need::cache_in_doubt;
 use crate::policy::shrink::Footprint;
 use crate::policy::vector::Vector;
 
@@ -293,7 +294,7 @@ impl Controller {
         unused.sum::<Bytes>().saturating_sub(measured.available.saturating_sub(self.reserve()))
     }
 
-    /// Cache that is hot, or else mapped. Whole files are mapped and hardly read, so that guess is bounded.
+    /// Cache that is hot, or else in doubt. Whole files are mapped and hardly read, so that guess is bounded.
     fn others_cache(&self, snapshot: &Snapshot) -> Bytes {
         let is_ours = |it: &CgroupPath| {
             self.autoscaler.room.claims.contains_key(it) || self.autoscaler.memory(it).is_some()
@@ -306,7 +307,10 @@ impl Controller {
             sum(&|it| it.depth() == 1).saturating_sub(sum(&is_ours))
         };
         let most = Bytes(self.machine.amount(&Resource::Memory) / 4);
-        outside(|it| Some(it.need?.hot)).max(outside(|it| it.memory_split?.mapped).min(most))
+        let in_doubt = outside(|it| {
+            it.memory_split.and_then(|it| cache_in_doubt(it.refaulted, it.mapped, it.reclaimable))
+        });
+        outside(|it| Some(it.need?.hot)).max(in_doubt.min(most))
     }
 
     /// A container without a brake cannot wait for a measurement. Neither a queue raises an alarm, nor

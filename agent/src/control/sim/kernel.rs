@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cgwarden_common::model::{
-    Bandwidth, Bytes, CgroupPath, Cpu, Health, Identity, Limit, Limits, Memory, Millicores, Nanos,
-    Resource, Resources, Sample, Size, Snapshot, Source,
+    Bandwidth, Bytes, CgroupPath, Cpu, Health, Identity, Limit, Limits, Memory, MemorySplit,
+    Millicores, Nanos, Resource, Resources, Sample, Size, Snapshot, Source,
 };
 use jiff::Timestamp;
 
@@ -48,6 +48,7 @@ pub struct Cgroup {
     /// Cache that looks as if it could be dropped, and what it has had to read back.
     pub cache: u64,
     pub refaulted: u64,
+    pub hides_refaults: bool,
     pub swapped: u64,
     /// The millicores that they would use.
     pub demand: u64,
@@ -91,7 +92,8 @@ impl Cgroup {
     pub fn memory(&self) -> MemoryState {
         let [usage, cache, swapped, refaulted] =
             [self.need + self.cache, self.cache, self.swapped, self.refaulted].map(Bytes);
-        MemoryState { usage, cache, mapped: Bytes(0), swapped, refaulted: Some(refaulted) }
+        let refaulted = (!self.hides_refaults).then_some(refaulted);
+        MemoryState { usage, cache, mapped: Bytes(0), swapped, refaulted }
     }
 
     pub fn is_past_threshold(&self) -> bool {
@@ -114,7 +116,21 @@ impl Cgroup {
         });
         let limit =
             Some(amount(Resource::Memory).map_or(Limit::Unlimited, |it| Limit::At(Bytes(it))));
-        let (usage, working_set) = (self.memory().usage, Some(Bytes(self.need)));
+        let MemoryState { usage, cache, mapped, swapped, refaulted } = self.memory();
+        let working_set = Some(Bytes(self.need));
+        sample.readings.memory_split = Some(MemorySplit {
+            anon: Bytes(self.need),
+            file: cache,
+            shmem: Bytes(0),
+            swap: Some(swapped),
+            kernel: None,
+            socket: None,
+            mapped: Some(mapped),
+            reclaimable: Some(cache),
+            unreclaimable: Some(Bytes(self.need)),
+            refaulted,
+            source: Source::Cgroupfs,
+        });
         sample.readings.memory =
             Some(Memory { limit, working_set, ..Memory::new(usage, Source::Ebpf) });
         sample

@@ -9,7 +9,7 @@ use super::pod_cgroup::{Repair, WORTH_COUNTING};
 use crate::control::brakes::Holder;
 use crate::control::{CgroupKey, Controller, Effect, Terms, Threshold, Timer};
 use crate::policy::autoscale::{Brake, MEMORY_MARGIN, RescueMode, Slack, Trend, close_margin};
-use crate::policy::need::HotCache;
+use crate::policy::need::{HotCache, cache_in_doubt};
 use crate::policy::shrink::Footprint;
 
 /// How long a container is held back for room that does not come. Then the kernel has its way.
@@ -265,10 +265,7 @@ impl Controller {
             cache: split.and_then(|it| it.reclaimable).unwrap_or(inactive),
             swapped: split.and_then(|it| it.swap).unwrap_or_default(),
         };
-        // Whether mapped pages are in use could be found out only by stalling whoever uses them.
-        // Where refaults are not counted, as on v1 of Linux 5.10, no stall would show, so all cache stays.
-        let in_doubt =
-            split.and_then(|it| if it.refaulted.is_some() { it.mapped } else { it.reclaimable });
+        let in_doubt = split.and_then(|it| cache_in_doubt(it.refaulted, it.mapped, it.reclaimable));
         let spared = hot.max(in_doubt.unwrap_or_default());
         let need = at_peak.need(spared) + memory.outside;
         memory.slack.observe(self.now, need.0);

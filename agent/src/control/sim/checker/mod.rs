@@ -312,7 +312,9 @@ fn check_event(world: &World, event: &Event) {
         // No claim is larger than a limit.
         let limits =
             world.kernel.cgroups.values().filter_map(|it| it.limit(&Resource::Memory).amount());
-        world.kernel.available().0 < (2 << 30) + 2 * limits.sum::<u64>()
+        let in_doubt = world.kernel.cgroups.values().filter(|it| it.hides_refaults);
+        let in_doubt: u64 = in_doubt.map(|it| it.cache).sum();
+        world.kernel.available().0 < (2 << 30) + 2 * limits.sum::<u64>() + in_doubt
     } else if reason.contains("is paused") {
         controller.is_paused()
     } else if reason.contains("short of") {

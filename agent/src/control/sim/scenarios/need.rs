@@ -163,3 +163,35 @@ fn slack_that_was_given_back_can_be_had_again_on_a_full_node() {
 
     assert_eq!(world.memory("/job"), Some(256));
 }
+
+#[test]
+fn where_refaults_are_not_counted_growth_leaves_a_neighbour_its_cache() {
+    let limit_after_burst = |hides_refaults| {
+        let mut world = ruled(None, 10, RULE);
+        world.kernel.taken = Kernel::MEMORY - 2_600 * MIB;
+        world.create(["/neighbour"]);
+        let neighbour = world.cgroup("/neighbour");
+        (neighbour.cache, neighbour.hides_refaults) = (500 * MIB, hides_refaults);
+        world.wait(2);
+        world.hold("/job", 120);
+        world.wait(2);
+        world.memory("/job").unwrap()
+    };
+
+    assert!(limit_after_burst(false) > 128);
+    assert_eq!(limit_after_burst(true), 128);
+}
+
+#[test]
+fn where_refaults_are_not_counted_no_cache_is_taken_as_slack() {
+    let rule = "limits.memory = '256Mi'\n\
+                autoscale = { max.memory = '512Mi', min.memory = '32Mi', window = '8s' }";
+    let [counted, hidden] = [false, true].map(|hides_refaults| {
+        let mut world = ruled(None, 20, rule);
+        world.cgroup("/job").hides_refaults = hides_refaults;
+        read(&mut world, 100, false, 300);
+        world.memory("/job").unwrap()
+    });
+
+    assert!(counted < 120 && hidden >= 120, "{counted} and {hidden}");
+}
