@@ -1,5 +1,6 @@
 //! Making, emptying and removing a cgroup, in every hierarchy at once.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -75,19 +76,23 @@ impl Hierarchies {
 
     /// Kills everything in `cgroup` and waits until it is gone. Returns how many processes it found.
     pub fn kill(&self, cgroup: &CgroupPath) -> Result<usize, LifecycleError> {
-        let found = self.members(cgroup)?.len();
+        let found = HashSet::<Pid>::from_iter(self.members(cgroup)?);
         let at_once = self.dirs(cgroup).find(|dir| dir.has("cgroup.kill"));
         if let Some(dir) = &at_once {
             dir.write("cgroup.kill", "1")?;
         }
         // On a hybrid host a process may have left the cgroup2 directory and stayed in the others.
         let by_signal = at_once.is_none() || self.dirs(cgroup).count() > 1;
-        // Forks could otherwise outrun the signals.
         let pids = self.dirs(cgroup).find(|dir| by_signal && dir.has("pids.max"));
-        let no_forks = pids.map(|dir| Step::towards(&dir, "pids.max", 0)).transpose()?.flatten();
-        no_forks.iter().try_for_each(Step::apply)?;
+        let mut no_forks = None;
         let emptied = retry(cgroup, || {
             let members = self.members(cgroup)?;
+            // Forks are barred only once they outrun the signals, since a crash would leave the bar up.
+            let has_forked = || members.iter().any(|pid| !found.contains(pid));
+            if let Some(dir) = pids.as_ref().filter(|_| no_forks.is_none() && has_forked()) {
+                no_forks = Step::towards(dir, "pids.max", 0)?;
+                no_forks.iter().try_for_each(Step::apply)?;
+            }
             for pid in members.iter().filter(|_| by_signal) {
                 // Whatever this misses is listed again in the next round.
                 let _ = kill_process(*pid, Signal::KILL);
@@ -97,7 +102,7 @@ impl Hierarchies {
         // The cgroup may be used again, or its maker may have removed it already.
         match no_forks.iter().try_for_each(Step::undo) {
             Err(error) if !error.is_gone() => Err(error.into()),
-            _ => emptied.map(|()| found),
+            _ => emptied.map(|()| found.len()),
         }
     }
 
@@ -190,9 +195,42 @@ fn retry(
 #[cfg(test)]
 mod tests {
     use std::os::unix::process::ExitStatusExt;
-    use std::process::Command;
+    use std::process::{Child, Command, Stdio};
 
     use super::*;
+
+    #[test]
+    fn a_kill_by_signal_bars_forks_only_once_there_is_one_and_until_the_end() {
+        let mount = tempfile::tempdir().unwrap();
+        let all = Hierarchies::at(mount.path());
+        let [procs, next, limit] =
+            ["cgroup.procs", "next", "pids.max"].map(|it| mount.path().join(it));
+        let list =
+            |pids: String| fs::write(&next, pids).and_then(|()| fs::rename(&next, &procs)).unwrap();
+        let limit_now = || fs::read_to_string(&limit).unwrap().trim().to_owned();
+        // They are reaped last, so that no other process can get their pids.
+        let limit_at_death_of = |child: &mut Child| {
+            std::io::read_to_string(child.stdout.take().unwrap()).unwrap();
+            limit_now()
+        };
+        let [mut first, mut forked] = [(); 2]
+            .map(|()| Command::new("sleep").arg("60").stdout(Stdio::piped()).spawn().unwrap());
+        fs::write(&limit, "9").unwrap();
+        list(first.id().to_string());
+
+        let limits = std::thread::scope(|scope| {
+            let kill = scope.spawn(|| all.kill(&CgroupPath::root()));
+            let before = limit_at_death_of(&mut first);
+            list(forked.id().to_string());
+            let during = limit_at_death_of(&mut forked);
+            list(String::new());
+            kill.join().unwrap().unwrap();
+            [before, during, limit_now()]
+        });
+
+        first.wait().and_then(|_| forked.wait()).unwrap();
+        assert_eq!(limits, ["9", "0", "9"]);
+    }
 
     #[test]
     fn a_later_cgroup_of_the_same_name_is_not_terminated() {
