@@ -54,7 +54,7 @@ pub trait Calculator: Send {
     }
 
     /// Comes before each pass.
-    fn follow(&mut self, _: Orders, _awaits_record: &dyn Fn(Key) -> bool) {}
+    fn configure(&mut self, _: PassSettings, _awaits_record: &dyn Fn(Key) -> bool) {}
 
     /// Thresholds on memory, once for each load of the programs. [`Self::wakeup`] is then new too.
     fn take_alarms(&mut self) -> Option<Alarms> {
@@ -74,7 +74,7 @@ pub trait Calculator: Send {
 
 /// What a calculator is told while it runs.
 #[derive(Clone, Copy, Debug)]
-pub struct Orders {
+pub struct PassSettings {
     pub hook_budget: Budget,
     /// The notices of all passes until then have been stored.
     pub stored_until: Nanos,

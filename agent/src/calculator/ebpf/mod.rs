@@ -16,7 +16,7 @@ pub use self::tree::REMOVAL_GRACE;
 use self::tree::{Tree, TreeEntry};
 use self::unstored::Unstored;
 use super::digest::Digest;
-use super::{Accounting, Calculator, CalculatorError, Orders, Pass, only_part};
+use super::{Accounting, Calculator, CalculatorError, Pass, PassSettings, only_part};
 use crate::kernel::bpf::{Alarms, BpfError, Event, Features, Losses, Pins, Programs, Sizes, Sweep};
 use crate::kernel::cgroupfs::{Controller, Hierarchies, Hierarchy, Meter, Version};
 use crate::kernel::host::{self, Moment};
@@ -435,9 +435,9 @@ impl Calculator for Ebpf {
             .map_or_else(|| self.pass(), Ok)
     }
 
-    fn follow(&mut self, orders: Orders, awaits_record: &dyn Fn(Key) -> bool) {
+    fn configure(&mut self, settings: PassSettings, awaits_record: &dyn Fn(Key) -> bool) {
         let is_pinned = self.programs.pinning().is_some_and(|it| it.is_ok());
-        let stored_until = if is_pinned { orders.stored_until } else { Nanos(u64::MAX) };
+        let stored_until = if is_pinned { settings.stored_until } else { Nanos(u64::MAX) };
         let journal = &mut self.programs.journal;
         let removals = self.unstored.take_removals(host::monotonic(), stored_until, awaits_record);
         removals.for_each(|key| journal.forget_removal(key));

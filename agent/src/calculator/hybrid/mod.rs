@@ -29,8 +29,8 @@ use self::spot_check::SpotCheck;
 use super::cgroupfs::Cgroupfs;
 use super::timer::Timer;
 use super::{
-    Accounting, Budget, Calculator, CalculatorError, CpuTime, Ebpf, Governor, Life, Orders, Pass,
-    is_turn, is_within_any, only_part,
+    Accounting, Budget, Calculator, CalculatorError, CpuTime, Ebpf, Governor, Life, Pass,
+    PassSettings, is_turn, is_within_any, only_part,
 };
 use crate::kernel::bpf::{Alarms, BpfError, Pins};
 use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
@@ -284,13 +284,13 @@ impl Calculator for Hybrid {
         }
     }
 
-    fn follow(&mut self, orders: Orders, awaits_record: &dyn Fn(Key) -> bool) {
-        (self.budget, self.probe.is_wanted) = (orders.hook_budget, orders.wants_probe);
+    fn configure(&mut self, settings: PassSettings, awaits_record: &dyn Fn(Key) -> bool) {
+        (self.budget, self.probe.is_wanted) = (settings.hook_budget, settings.wants_probe);
         // The totals can stand in for the hook, and nothing for the probe.
-        let is_shared = orders.wants_probe && self.budget != Budget::ALWAYS;
+        let is_shared = settings.wants_probe && self.budget != Budget::ALWAYS;
         self.governor.budget = if is_shared { Budget(self.budget.0 / 2.0) } else { self.budget };
         if let Some(ebpf) = &mut self.ebpf {
-            ebpf.follow(orders, awaits_record);
+            ebpf.configure(settings, awaits_record);
         }
     }
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 
-use crate::policy::pod::{ANNOTATION_PREFIX, Annotations, Container, Hitch, Kind, Pod};
+use crate::policy::pod::{ANNOTATION_PREFIX, Annotations, Container, Kind, Pod, ResizeCondition};
 
 /// On the mirror of a static pod, the hash that the kubelet uses as its UID.
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -46,7 +46,7 @@ pub fn pod(pod: &api::Pod) -> (String, Pod) {
         overhead: amounts(spec.overhead.as_ref()),
         shared: size(spec.resources.as_ref()),
         containers: containers(spec, status),
-        hitch: hitch(status, meta.generation),
+        resize_condition: resize_condition(status, meta.generation),
     };
     // A pod's own annotations must not let it take the place of another.
     let hash = annotations.get(MIRROR).filter(|hash| !hash.contains('-'));
@@ -166,7 +166,7 @@ fn with_status(container: Container, status: &api::ContainerStatus) -> Container
 }
 
 /// A condition about an earlier generation says nothing of this one.
-fn hitch(status: &api::PodStatus, generation: Option<i64>) -> Option<Hitch> {
+fn resize_condition(status: &api::PodStatus, generation: Option<i64>) -> Option<ResizeCondition> {
     let find = |kind| {
         status.conditions.iter().flatten().find(|it| {
             it.type_ == kind
@@ -177,9 +177,9 @@ fn hitch(status: &api::PodStatus, generation: Option<i64>) -> Option<Hitch> {
     let condition = find("PodResizePending").or_else(|| find("PodResizeInProgress"))?;
     let message = condition.message.clone().unwrap_or_default();
     Some(match condition.reason.as_deref() {
-        Some("Infeasible") => Hitch::Infeasible(message),
-        Some("Deferred") => Hitch::Deferred(message),
-        _ => Hitch::InProgress(message),
+        Some("Infeasible") => ResizeCondition::Infeasible(message),
+        Some("Deferred") => ResizeCondition::Deferred(message),
+        _ => ResizeCondition::InProgress(message),
     })
 }
 
@@ -308,7 +308,10 @@ mod tests {
             "message": "too large", "observedGeneration": 2,
         });
         let status = serde_json::from_value(json!({ "conditions": [condition] })).unwrap();
-        assert_eq!(hitch(&status, Some(2)), Some(Hitch::Infeasible("too large".into())));
-        assert_eq!(hitch(&status, Some(3)), None);
+        assert_eq!(
+            resize_condition(&status, Some(2)),
+            Some(ResizeCondition::Infeasible("too large".into()))
+        );
+        assert_eq!(resize_condition(&status, Some(3)), None);
     }
 }

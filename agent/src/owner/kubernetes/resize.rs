@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout_at};
 
 use super::{CallError, Cluster, Lane};
 use crate::kernel::cgroupfs::Control;
-use crate::policy::pod::{Container, Hitch, Pod, PodRefusal};
+use crate::policy::pod::{Container, Pod, PodRefusal, ResizeCondition};
 
 /// How often the watch's copy of the pod, and the cgroup, are looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -224,15 +224,17 @@ impl PodChange {
             if self.is_applied(cluster, &container, files) {
                 return Ok(());
             }
-            match pod.hitch.clone() {
+            match pod.resize_condition.clone() {
                 _ if container.size != self.to => return Err(PodRefusal::Overtaken),
-                Some(Hitch::Infeasible(why)) => return Err(PodRefusal::Infeasible(why)),
-                Some(Hitch::Deferred(why)) if !self.grows_memory() && files.is_braked() => {
+                Some(ResizeCondition::Infeasible(why)) => return Err(PodRefusal::Infeasible(why)),
+                Some(ResizeCondition::Deferred(why))
+                    if !self.grows_memory() && files.is_braked() =>
+                {
                     return Err(PodRefusal::Deferred(why));
                 }
                 _ if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
-                Some(Hitch::Deferred(why)) => return Err(PodRefusal::Deferred(why)),
-                Some(Hitch::InProgress(why)) if !why.is_empty() => {
+                Some(ResizeCondition::Deferred(why)) => return Err(PodRefusal::Deferred(why)),
+                Some(ResizeCondition::InProgress(why)) if !why.is_empty() => {
                     return Err(PodRefusal::Unapplied(format!(": {why}")));
                 }
                 _ => return Err(PodRefusal::Unapplied(String::new())),

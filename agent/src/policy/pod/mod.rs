@@ -61,12 +61,12 @@ pub struct Pod {
     pub shared: Size,
     /// Init containers come first, in their order.
     pub containers: Vec<Container>,
-    pub hitch: Option<Hitch>,
+    pub resize_condition: Option<ResizeCondition>,
 }
 
 /// Why the kubelet has not finished a resize, with its own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hitch {
+pub enum ResizeCondition {
     InProgress(String),
     Deferred(String),
     Infeasible(String),
@@ -153,7 +153,7 @@ impl Pod {
 
     /// The size that a container has or is getting. It will never get one that is infeasible.
     pub fn size_of<'a>(&self, container: &'a Container) -> &'a Size {
-        let is_infeasible = matches!(self.hitch, Some(Hitch::Infeasible(_)));
+        let is_infeasible = matches!(self.resize_condition, Some(ResizeCondition::Infeasible(_)));
         container.actual.as_ref().filter(|_| is_infeasible).unwrap_or(&container.size)
     }
 
@@ -198,7 +198,7 @@ impl Pod {
     /// Whether the kubelet has reported each container to have what the spec says.
     pub fn is_settled(&self) -> bool {
         let has_it = |it: &Container| it.actual.as_ref().is_none_or(|actual| *actual == it.size);
-        self.hitch.is_none() && self.containers.iter().all(has_it)
+        self.resize_condition.is_none() && self.containers.iter().all(has_it)
     }
 }
 

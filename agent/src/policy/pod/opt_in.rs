@@ -146,19 +146,14 @@ impl PodPolicy {
     /// only as far as the ceiling or the present size goes.
     pub fn first_size(&self, pod: &Pod, container: &Container) -> Option<Size> {
         let (FirstSize(first), now) = (FirstSize::of(pod, container)?, &container.size);
-        let most = |of: &Resource| {
-            let limit = now.limits.get(of)?.amount()?;
-            Some(self.ceiling.get(of).map_or(u64::MAX, |ceiling| ceiling.max(limit)))
-        };
-        let limits = first
-            .limits
-            .iter()
-            .filter_map(|(of, it)| Some((of.clone(), it.min(Limit::At(most(&of)?)))));
+        let most =
+            |of: &Resource, now: u64| self.ceiling.get(of).map_or(u64::MAX, |it| it.max(now));
+        let limits = first.limits.iter().filter_map(|(of, limit)| {
+            let most = most(&of, now.limits.get(&of)?.amount()?);
+            Some((of, limit.min(Limit::At(most))))
+        });
         let requests = first.requests.iter().map(|(of, request)| {
-            let most = self
-                .ceiling
-                .get(&of)
-                .map_or(u64::MAX, |it| it.max(now.requests.get(&of).unwrap_or(0)));
+            let most = most(&of, now.requests.get(&of).unwrap_or(0));
             (of, request.min(most))
         });
         let first = now.with(&Size { limits: limits.collect(), requests: requests.collect() });

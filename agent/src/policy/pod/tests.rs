@@ -56,7 +56,7 @@ fn a_resize_counts_for_its_greater_size_unless_it_is_infeasible() {
     let mut pod = pod("cpu=64,memory=1Gi", "");
     pod.containers[0].actual = Some(size("cpu=1,memory=2Gi", ""));
     assert_eq!(pod.requests().to_string(), "cpu=64,memory=2Gi");
-    pod.hitch = Some(Hitch::Infeasible(String::new()));
+    pod.resize_condition = Some(ResizeCondition::Infeasible(String::new()));
     assert_eq!(pod.requests().to_string(), "cpu=1,memory=2Gi");
 }
 

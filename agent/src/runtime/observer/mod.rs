@@ -14,7 +14,9 @@ use tokio::time::Instant;
 
 use self::worker::{Reply, Request, Worker, measure, want_names};
 use super::{Notices, SharedTape};
-use crate::calculator::{self, Accounting, Births, Budget, CalculatorError, CgroupTracker, Orders};
+use crate::calculator::{
+    self, Accounting, Births, Budget, CalculatorError, CgroupTracker, PassSettings,
+};
 use crate::identity;
 use crate::kernel::bpf::{Alarms, Pins};
 use crate::kernel::cgroupfs::Hierarchies;
@@ -48,7 +50,7 @@ pub struct Observer {
     snapshots: watch::Receiver<Arc<Snapshot>>,
     notices: broadcast::Sender<Arc<[Notice]>>,
     alarms: Arc<Mutex<Option<Alarms>>>,
-    orders: Arc<Mutex<Orders>>,
+    settings: Arc<Mutex<PassSettings>>,
     interval: Duration,
     boot_id: Arc<str>,
 }
@@ -88,12 +90,12 @@ impl Observer {
         want_names(&engines, &first.snapshot, &[]);
         let interval = accounting.interval;
         let alarms = Arc::new(Mutex::new(calculator.take_alarms()));
-        let orders = Orders {
+        let settings = PassSettings {
             hook_budget: accounting.hook_budget,
             stored_until: Nanos(0),
             wants_probe: false,
         };
-        let orders = Arc::new(Mutex::new(orders));
+        let settings = Arc::new(Mutex::new(settings));
         let (requests, inbox) = mpsc::channel(64);
         let (publisher, snapshots) = watch::channel(Arc::new(first.snapshot));
         let notices = broadcast::Sender::new(BACKLOG);
@@ -112,14 +114,22 @@ impl Observer {
             notices: notices.clone(),
             wakeup,
             alarms: Arc::clone(&alarms),
-            orders: Arc::clone(&orders),
+            settings: Arc::clone(&settings),
             unsent: first.notices,
             last_pass: Instant::now(),
         };
         std::thread::Builder::new()
             .name("observer".into())
             .spawn(move || runtime.block_on(worker.run(inbox, interval)))?;
-        Ok(Self { requests, snapshots, notices, alarms, orders, interval, boot_id: boot_id.into() })
+        Ok(Self {
+            requests,
+            snapshots,
+            notices,
+            alarms,
+            settings,
+            interval,
+            boot_id: boot_id.into(),
+        })
     }
 
     /// A snapshot that was begun after this call.
@@ -146,12 +156,12 @@ impl Observer {
     }
 
     pub fn set_hook_budget(&self, budget: Budget) {
-        self.orders.lock().hook_budget = budget;
+        self.settings.lock().hook_budget = budget;
     }
 
     /// Lets the kernel forget what the passes up to this one have reported.
     pub fn note_stored(&self, snapshot: &Snapshot) {
-        self.orders.lock().stored_until = snapshot.monotonic;
+        self.settings.lock().stored_until = snapshot.monotonic;
     }
 
     pub fn latest(&self) -> Arc<Snapshot> {

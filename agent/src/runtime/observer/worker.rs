@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::calculator::{Calculator, CalculatorError, CgroupTracker, Orders, Pass};
+use crate::calculator::{Calculator, CalculatorError, CgroupTracker, Pass, PassSettings};
 use crate::kernel::bpf::Alarms;
 use crate::kernel::host::{self, Moment};
 use crate::kernel::wakeup::Wakeup;
@@ -76,7 +76,7 @@ pub struct Worker {
     pub publisher: watch::Sender<Arc<Snapshot>>,
     pub notices: broadcast::Sender<Arc<[Notice]>>,
     pub alarms: Arc<Mutex<Option<Alarms>>>,
-    pub orders: Arc<Mutex<Orders>>,
+    pub settings: Arc<Mutex<PassSettings>>,
     /// Those of the first pass, which nobody could subscribe to in time.
     pub unsent: Vec<Notice>,
     /// When the last whole pass ended, or a regular one failed.
@@ -145,8 +145,8 @@ impl Worker {
             self.tracker.learn_of(self.pods.borrow_and_update().clone());
         }
         let wants_probe = self.tape.with(|it| it.wants_probe()).unwrap_or(false);
-        let orders = Orders { wants_probe, ..*self.orders.lock() };
-        self.calculator.follow(orders, &|key| self.tracker.has(key));
+        let settings = PassSettings { wants_probe, ..*self.settings.lock() };
+        self.calculator.configure(settings, &|key| self.tracker.has(key));
         let Measured { mut snapshot, mut notices, turn, is_whole } =
             measure(&mut self.tracker, || make(self.calculator.as_mut()))?;
         self.follow_reload();
