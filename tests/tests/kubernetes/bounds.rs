@@ -46,14 +46,15 @@ fn a_pod_gets_all_that_a_limit_range_or_a_quota_allows() {
 
         pod.survives_until("ready");
 
-        let resources = pod.resources();
-        assert!(
-            most.map_or(
-                resources["requests"]["memory"] != "32Mi",
-                |it| resources["limits"]["memory"] == it
-            ),
-            "{resources}"
-        );
+        // It can be ready one step short of that, just below its brake.
+        patiently(&format!("{name} has all that is allowed"), || {
+            let resources = pod.resources();
+            let has_all = match most {
+                Some(most) => resources["limits"]["memory"] == most,
+                None => resources["requests"]["memory"] != "32Mi",
+            };
+            has_all.then_some(())
+        });
         pod.remove();
     }
 }
