@@ -1,6 +1,7 @@
 //! What the daemon holds, which must not grow with what it has seen.
 
 use std::fs;
+use std::path::PathBuf;
 
 use cgwarden_tests::{Daemon, MIB, Metrics};
 
@@ -12,7 +13,8 @@ const MEMORY_NOISE: u64 = MIB;
 #[derive(Debug)]
 pub struct Levels {
     pub memory: u64,
-    descriptors: usize,
+    /// What each leads to, so that one too many can be named.
+    descriptors: Vec<PathBuf>,
     map_entries: u64,
     series: usize,
 }
@@ -32,14 +34,14 @@ impl Levels {
         assert!(of_store.len() <= MAX_CONNECTIONS, "{of_store:?}");
         Self {
             memory: value("cgwarden_agent_resident_memory_bytes"),
-            descriptors: others.len(),
+            descriptors: others,
             map_entries: value("cgwarden_agent_map_entries"),
             series: metrics.0.lines().filter(is_passing).count(),
         }
     }
 
     pub fn are_back_to(&self, first: &Self) -> bool {
-        self.descriptors <= first.descriptors
+        self.descriptors.len() <= first.descriptors.len()
             && self.map_entries <= first.map_entries
             && self.series <= first.series
     }

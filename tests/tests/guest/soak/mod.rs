@@ -162,7 +162,8 @@ fn soak(rules: &str, further: &[Round]) -> Vec<Range<Instant>> {
     if length >= TIME_TO_LEVEL_OFF {
         levels::assert_memory_levels_off(&memory);
     }
-    assert!(last.are_back_to(&first) && last.memory <= first.memory + MEMORY_SLACK);
+    assert!(last.are_back_to(&first));
+    assert!(last.memory <= first.memory + MEMORY_SLACK);
     absences
 }
 
