@@ -1,6 +1,6 @@
 //! The program that counts CPU time at each context switch: attaching it, and what it costs.
 
-use aya::maps::{MapData, PerCpuArray};
+use aya::maps::{MapData, MapError, PerCpuArray};
 use aya::programs::links::FdLink;
 use cgwarden_common::maps::HookWork;
 use cgwarden_common::model::Nanos;
@@ -16,6 +16,8 @@ pub const TICK: &str = "hrtimer_expire_entry";
 
 const CALLS: u64 = 64;
 const BATCHES: usize = 7;
+const ROUNDS: usize = 3;
+const MAX_ROUNDS: usize = 15;
 
 pub struct Hook {
     pub(super) work: PerCpuArray<MapData, [u64; 2]>,
@@ -41,24 +43,32 @@ impl Programs {
 
     /// What it has done on each CPU.
     pub fn hook_work(&self) -> Result<Vec<HookWork>, BpfError> {
-        let per_cpu = self.hook.work.get(&0, 0).attempting("read the hook's counters")?;
-        Ok(per_cpu.iter().copied().map(bytemuck::cast).collect())
+        read_work(&self.hook.work).attempting("read the hook's counters")
     }
 
     /// What one run adds, without a sample of memory. Most of that is the kernel's way into any program,
     /// which no program can time. But asking for one's own CPU time fires the tracepoint, so that is timed
     /// with and without the hook. It is left attached.
     pub fn time_hook(&mut self) -> Result<Nanos, BpfError> {
-        let mut added = [0; 3];
-        for added in &mut added {
+        usual_gain(|| {
             self.set_hook(false)?;
             let without = quickest_batch();
             self.set_hook(true)?;
-            *added = quickest_batch().saturating_sub(without).0 / CALLS;
-        }
-        added.sort_unstable();
-        Ok(Nanos(added[1]))
+            Ok(Nanos(quickest_batch().saturating_sub(without).0 / CALLS))
+        })
     }
+}
+
+pub(super) fn read_work(map: &PerCpuArray<MapData, [u64; 2]>) -> Result<Vec<HookWork>, MapError> {
+    Ok(map.get(&0, 0)?.iter().copied().map(bytemuck::cast).collect())
+}
+
+/// The median of a few rounds. On a busy machine noise can hide so small a time, and such a round is repeated.
+fn usual_gain(mut round: impl FnMut() -> Result<Nanos, BpfError>) -> Result<Nanos, BpfError> {
+    let shown = (0..MAX_ROUNDS).map(|_| round()).filter(|it| !matches!(it, Ok(Nanos(0))));
+    let mut gains = shown.take(ROUNDS).collect::<Result<Vec<_>, _>>()?;
+    gains.sort_unstable();
+    Ok(gains.get(gains.len() / 2).copied().unwrap_or_default())
 }
 
 fn quickest_batch() -> Nanos {
@@ -67,4 +77,21 @@ fn quickest_batch() -> Nanos {
         (0..CALLS).fold(began, |_, _| host::thread_cpu_time()).saturating_sub(began)
     };
     (0..BATCHES).map(batch).min().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_that_noise_has_hidden_is_repeated_but_not_for_ever() {
+        let usual = |gains: &[u64]| {
+            let mut gains = gains.iter().copied();
+            usual_gain(|| Ok(Nanos(gains.next().unwrap_or(0)))).unwrap().0
+        };
+
+        assert_eq!(usual(&[0, 0, 900, 0, 120, 140, 1]), 140);
+        assert_eq!(usual(&[0, 0, 0, 0, 130]), 130);
+        assert_eq!(usual(&[]), 0);
+    }
 }

@@ -8,6 +8,7 @@ use cgwarden_common::model::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::error::Attempt;
+use super::hook::read_work;
 use super::{BpfError, Programs, load, take_map};
 
 pub const PROBE: &str = "sched_switch";
@@ -52,8 +53,7 @@ impl Programs {
 
     /// What it has done on each CPU.
     pub fn probe_work(&self) -> Result<Vec<HookWork>, BpfError> {
-        let per_cpu = self.probe.work.get(&0, 0).attempting("read the probe's counters")?;
-        Ok(per_cpu.iter().copied().map(bytemuck::cast).collect())
+        read_work(&self.probe.work).attempting("read the probe's counters")
     }
 
     /// The waits since the last call. Only a counter that stands still is deleted, since one that
