@@ -50,6 +50,8 @@ struct Noted {
     cpu: Option<Nanos>,
     oom_kills: Option<u64>,
     identity: Option<Arc<Identity>>,
+    /// A pass can find a cgroup before its birth has been reported.
+    has_start: bool,
     /// Whether the cgroup has been seen since the last round of checkpoints.
     seen: bool,
 }
@@ -58,7 +60,8 @@ impl Noted {
     fn of(sample: &Sample) -> Self {
         let cpu = sample.readings.cpu.map(|cpu| cpu.usage);
         let oom_kills = sample.readings.memory.and_then(|it| it.oom_kills);
-        Self { cpu, oom_kills, identity: sample.identity.clone(), seen: true }
+        let has_start = sample.started_at.is_some();
+        Self { cpu, oom_kills, identity: sample.identity.clone(), has_start, seen: true }
     }
 }
 
@@ -162,13 +165,14 @@ impl RecordWriter {
         changed.chain(ended).cloned().collect()
     }
 
-    /// A new cgroup, its name and an OOM kill are noted at once, and mere work in the next round.
+    /// A new cgroup, its start, its name and an OOM kill are noted at once, and mere work in the next round.
     fn is_due(&mut self, sample: &Sample, is_round: bool) -> bool {
         let Some(noted) = self.noted.get_mut(&key(sample)) else { return true };
         noted.seen = true;
         let now = Noted::of(sample);
         now.oom_kills != noted.oom_kills
             || now.identity != noted.identity
+            || now.has_start && !noted.has_start
             || is_round && now.cpu != noted.cpu
     }
 
@@ -216,5 +220,23 @@ impl RecordWriter {
             self.noted.retain(|_, noted| std::mem::take(&mut noted.seen));
             self.last_round = Instant::now();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn a_start_that_is_reported_late_is_checkpointed_at_once() {
+        let early = Sample::new("/new".parse().unwrap(), 7);
+        let late = Sample { started_at: Some(Timestamp::UNIX_EPOCH), ..early.clone() };
+        let (pods, containers) = (watch::channel(<_>::default()), watch::channel(<_>::default()));
+        let mut writer = RecordWriter::new(pods.1, containers.1, [&early].into_iter());
+
+        assert!(!writer.is_due(&early, false));
+        assert!(writer.is_due(&late, false));
     }
 }
