@@ -18,6 +18,9 @@ const MARK: &str = "CGWARDEN_TEST_NATIVE=1";
 const CLUSTER_DEADLINE: &str = "15m";
 const FULL_CLUSTER_DEADLINE: &str = "40m";
 
+/// The kubelet's cgroup drivers. Without `--full` only the first is used.
+pub const DRIVERS: [&str; 2] = ["systemd", "cgroupfs"];
+
 /// The module whose tests get a cluster of the older release.
 const OLDER: &str = "older::";
 
@@ -66,7 +69,11 @@ pub fn in_cluster(
         anyhow::Ok(())
     };
     let (older, usual): (Vec<_>, Vec<_>) = tests.iter().partition(|it| it.starts_with(OLDER));
-    let drivers: &[_] = if options.full { &["systemd", "cgroupfs"] } else { &["systemd"] };
+    let drivers = match &options.driver {
+        Some(driver) => &[driver.as_str()],
+        None if options.full => &DRIVERS[..],
+        None => &DRIVERS[..1],
+    };
     let mut clusters = Vec::from_iter(drivers.iter().map(|driver| (KUBERNETES, *driver, &usual)));
     if let Some(folder) = env::var_os("CGWARDEN_CLUSTER") {
         clusters.clear();
