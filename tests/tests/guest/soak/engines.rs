@@ -3,12 +3,12 @@
 mod unified {
     use std::ops::Range;
     use std::sync::Mutex;
-    use std::time::Instant;
+    use std::time::{Duration, Instant};
 
     use cgwarden_tests::{MIB, cgwarden, poll_for, run};
     use fastrand::Rng;
 
-    use super::super::{SETTLING, mischief, soak};
+    use super::super::{mischief, soak};
     use crate::owned::{Owned, Owner, burst_rule};
 
     #[derive(Debug)]
@@ -22,7 +22,7 @@ mod unified {
     fn burst(rng: &mut Rng, owned: &Owned) -> Option<Burst> {
         mischief::rest(rng, 10.0);
         cgwarden(&format!("resize {} --set memory=48Mi", owned.name));
-        poll_for(SETTLING, SETTLING / 100, || {
+        poll_for(Duration::from_secs(30), Duration::from_millis(300), || {
             let is_braked = owned.cgroup.read("memory.high") != "max";
             (is_braked && owned.cgroup.memory_limit() == Some(48 * MIB)).then(Instant::now)
         })

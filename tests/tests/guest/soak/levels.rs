@@ -1,18 +1,21 @@
 //! What the daemon holds, which must not grow with what it has seen.
 
-use std::fs;
 use std::path::PathBuf;
+use std::{fmt, fs};
 
 use cgwarden_tests::{Daemon, MIB, Metrics};
 
 const MAX_CONNECTIONS: usize = 8;
+
+/// What a daemon that has worked holds beyond a new one: SQLite's cache, and the recording's last minutes.
+const MEMORY_SLACK: u64 = 16 * MIB;
 
 /// By how much the allocator's and SQLite's luck moves a level floor.
 const MEMORY_NOISE: u64 = MIB;
 
 #[derive(Debug)]
 pub struct Levels {
-    pub memory: u64,
+    memory: u64,
     /// What each leads to, so that one too many can be named.
     descriptors: Vec<PathBuf>,
     map_entries: u64,
@@ -41,9 +44,18 @@ impl Levels {
     }
 
     pub fn are_back_to(&self, first: &Self) -> bool {
-        self.descriptors.len() <= first.descriptors.len()
+        self.memory <= first.memory + MEMORY_SLACK
+            && self.descriptors.len() <= first.descriptors.len()
             && self.map_entries <= first.map_entries
             && self.series <= first.series
+    }
+}
+
+impl fmt::Display for Levels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { memory, descriptors, map_entries, series } = self;
+        let (kib, open) = (memory >> 10, descriptors.len());
+        write!(f, "{kib} KiB, {open} descriptors, {map_entries} map entries and {series} series")
     }
 }
 

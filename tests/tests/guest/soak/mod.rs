@@ -11,9 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use cgwarden_tests::{
-    Cgroup, Daemon, MIB, Metrics, Signal, cgwarden, events, eventually, poll_for,
-};
+use cgwarden_tests::{Cgroup, Daemon, Metrics, Signal, cgwarden, events, eventually, poll_for};
 use fastrand::Rng;
 
 use self::batches::Batch;
@@ -22,12 +20,9 @@ use self::losses::Losses;
 
 const SCRAPERS: usize = 10;
 
-const SETTLING: Duration = Duration::from_secs(30);
+/// The probe and its descriptor stay for half a minute and a turn after the last contention.
+const SETTLING: Duration = Duration::from_secs(90);
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
-
-/// What the allocator and SQLite may keep of the daemon's busiest moment, which is a question about
-/// thousands of cgroups.
-const MEMORY_SLACK: u64 = 32 * MIB;
 
 /// In less time, memory is still on its way to its level.
 const TIME_TO_LEVEL_OFF: Duration = Duration::from_secs(600);
@@ -152,7 +147,7 @@ fn soak(rules: &str, further: &[Round]) -> Vec<Range<Instant>> {
     let back = || Some(Levels::of(&daemon)).filter(|it| it.are_back_to(&first));
     let last =
         poll_for(SETTLING, Duration::from_secs(1), back).unwrap_or_else(|| Levels::of(&daemon));
-    println!("before: {first:?}\nafter:  {last:?}");
+    println!("before: {first}\nafter:  {last}");
 
     assert_eq!(events("--kind gap").len(), absences.len());
     assert!(!daemon.log().contains("the maps"), "they never were full");
@@ -162,8 +157,7 @@ fn soak(rules: &str, further: &[Round]) -> Vec<Range<Instant>> {
     if length >= TIME_TO_LEVEL_OFF {
         levels::assert_memory_levels_off(&memory);
     }
-    assert!(last.are_back_to(&first));
-    assert!(last.memory <= first.memory + MEMORY_SLACK);
+    assert!(last.are_back_to(&first), "{first:#?}\n{last:#?}");
     absences
 }
 
