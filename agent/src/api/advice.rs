@@ -6,7 +6,6 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
 
 use super::error::ApiError;
 use super::input::Query;
@@ -14,7 +13,6 @@ use super::recording::Sources;
 use super::{Client, ClientError};
 use crate::answers::history::{Selection, histories};
 use crate::answers::usage::{Usage, UsageQuery};
-use crate::kernel::residency;
 use crate::owner::kubernetes::hpa_targets;
 use crate::policy::advice::{self, Advice};
 
@@ -54,9 +52,7 @@ pub async fn recommend(
         workloads.extend(history.advise(workload));
     }
     advice::sort(&mut workloads);
-    let response = Json(Recommendations { workloads }).into_response();
-    spawn_blocking(residency::trim_heap);
-    Ok(response)
+    Ok(Json(Recommendations { workloads }).into_response())
 }
 
 impl Client {

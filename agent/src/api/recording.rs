@@ -19,7 +19,6 @@ use crate::answers::replay::{self, Replay};
 use crate::answers::series::{self, Page};
 use crate::answers::why::{self, Report};
 use crate::answers::{AnswerError, Kept, Question, usage};
-use crate::kernel::residency;
 use crate::owner::kubernetes::Cluster;
 use crate::runtime::SharedTape;
 use crate::store::{Archive, Recording, StoreError};
@@ -76,9 +75,7 @@ impl Sources {
         let work = move || {
             let (_turn, unstored) =
                 (turn, self.tape.with(|it| it.unstored_so_far()).unwrap_or_default());
-            let found = self.archive.recording(unstored, find);
-            residency::trim_heap();
-            found?
+            self.archive.recording(unstored, find)?
         };
         let found = spawn_blocking(work).await;
         Ok(found.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))??)

@@ -15,7 +15,7 @@ use crate::config::Listen;
 use crate::control::Role;
 use crate::kernel::bpf::Pins;
 use crate::kernel::cgroupfs::Hierarchies;
-use crate::kernel::{host, residency};
+use crate::kernel::{heap, host, residency};
 use crate::owner::engine::EngineDirectory;
 use crate::owner::kubernetes::Cluster;
 use crate::recording::{Settings, Tape};
@@ -53,7 +53,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hangups = signal(SignalKind::hangup())?;
-    residency::share_heap();
+    heap::configure();
 
     // The cgroupfs calculator holds files open, and the daemon starts no command that could inherit this.
     host::allow_many_files()?;
@@ -123,7 +123,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
         tracing::warn!("{why}");
     }
     let (notices, following) = (observer.notices(), tokio::spawn(control.follow(observer.clone())));
-    residency::trim_heap();
+    heap::trim();
     residency::lock_pages().unwrap_or_else(|error| warn("lock its pages", error));
     let about = About::new(accounting.calculator, globals.scope(), role);
     let agent = Agent::new(about, observer, control.clone());
@@ -136,6 +136,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<Status> {
     drop(starting);
     tokio::spawn(control.clone().report_charges());
     tokio::spawn(supervisor::report(agent.clone()));
+    tokio::spawn(heap::keep_trimmed());
     if role == Role::Daemon {
         tokio::spawn(control.clone().patrol());
         if let Some(cluster) = cluster.clone() {

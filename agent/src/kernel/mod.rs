@@ -4,6 +4,7 @@ pub mod bpf;
 pub mod cgroupfs;
 pub mod charges;
 pub mod footprint;
+pub mod heap;
 pub mod host;
 pub mod load;
 pub mod meminfo;

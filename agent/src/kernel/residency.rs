@@ -17,20 +17,8 @@ const LOCK_ON_FAULT: MlockAllFlags =
 
 static IS_LOCKED: AtomicBool = AtomicBool::new(false);
 
-/// Makes all threads share one heap. glibc cannot give back the locked end of any other, so each would
-/// keep the size of its largest answer. It must be called before a second thread allocates.
-pub fn share_heap() {
-    #[cfg(target_env = "gnu")]
-    #[expect(unsafe_code, reason = "the standard library has no such call")]
-    // SAFETY: it only sets a parameter.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1)
-    };
-}
-
-/// Gives back the heap that is free. Loading the programs leaves tens of megabytes of it, and so can an answer.
-pub fn trim_heap() {
-    // The kernel discards no locked page, so the heap is unlocked for the moment. The code is not.
+/// The kernel discards no locked page, so the heap is unlocked while `discard` runs. The code is not.
+pub(super) fn with_heap_unlocked(discard: impl FnOnce()) {
     let maps = IS_LOCKED.load(Ordering::Relaxed).then(|| Process::myself()?.maps());
     let is_heap = |map: &&MemoryMap| matches!(map.pathname, MMapPath::Heap | MMapPath::Anonymous);
     for (start, end) in maps.iter().flatten().flatten().filter(is_heap).map(|map| map.address) {
@@ -38,12 +26,7 @@ pub fn trim_heap() {
         // SAFETY: unlocking changes no memory, and fails for a range that has been unmapped since.
         let _ = unsafe { munlock(start as *mut _, (end - start) as usize) };
     }
-    #[cfg(target_env = "gnu")]
-    #[expect(unsafe_code, reason = "the standard library has no such call")]
-    // SAFETY: it touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0)
-    };
+    discard();
     if maps.is_some() {
         mlockall(LOCK_ON_FAULT)
             .unwrap_or_else(|error| tracing::warn!("cannot lock the heap again: {error}"));

@@ -25,6 +25,7 @@ mod placement;
 mod programs;
 mod records;
 mod released;
+mod residency;
 mod rig;
 mod silence;
 mod soak;

@@ -34,7 +34,7 @@ use super::{
 };
 use crate::kernel::bpf::{Alarms, BpfError, Pins};
 use crate::kernel::cgroupfs::{Hierarchies, Meter, ROOT_ID};
-use crate::kernel::residency;
+use crate::kernel::heap;
 use crate::recording::Turn;
 
 /// How many cgroups each turn of the slow lane checks against their files.
@@ -124,7 +124,7 @@ impl Hybrid {
     ) -> Result<Pass, CalculatorError> {
         if self.ebpf.is_none() && self.fallback.is_retry_due(Instant::now()) {
             self.load();
-            residency::trim_heap();
+            heap::trim();
         }
         if self.ebpf.is_some() {
             match with_ebpf(self) {

@@ -1,7 +1,5 @@
 //! What is in force when the mode that was asked for cannot be, and how the daemon guards itself.
 
-use std::fs;
-
 use cgwarden_tests::{Cgroup, Daemon, cgwarden};
 
 use super::{TERMINATED, kill_of, listed};
@@ -37,21 +35,4 @@ fn the_daemon_never_picks_its_own_cgroup() {
     assert!(daemon.is_running() && holder.is_running());
     assert!(listed(&home)["reason"].as_str().unwrap().contains("the daemon runs inside"));
     assert!(listed(&home)["in_force"].is_null());
-}
-
-#[test]
-fn the_daemon_keeps_its_pages_and_is_the_oom_killer_s_last_choice() {
-    let daemon = Daemon::start("");
-    let read = |file| fs::read_to_string(format!("/proc/{}/{file}", daemon.pid())).unwrap();
-
-    assert_eq!(read("oom_score_adj").trim(), "-999");
-    let status = read("status");
-    let locked = status.lines().find_map(|line| line.strip_prefix("VmLck:")).unwrap();
-    assert_ne!(locked.trim(), "0 kB");
-    let smaps = read("smaps");
-    let code =
-        || smaps.lines().skip_while(|it| !(it.contains(" r-xp ") && it.ends_with("cgwarden")));
-    let [size, resident] =
-        ["Size:", "Rss:"].map(|key| code().find_map(|it| it.strip_prefix(key)).unwrap().trim());
-    assert_eq!(resident, size, "some of its code would have to be read from a disk");
 }
