@@ -63,12 +63,13 @@ pub(super) fn read_work(map: &PerCpuArray<MapData, [u64; 2]>) -> Result<Vec<Hook
     Ok(map.get(&0, 0)?.iter().copied().map(bytemuck::cast).collect())
 }
 
-/// The median of a few rounds. On a busy machine noise can hide so small a time, and such a round is repeated.
+/// The median of a few rounds, or zero if too few show a gain. On a busy machine noise can hide so small a
+/// time, and such a round is repeated.
 fn usual_gain(mut round: impl FnMut() -> Result<Nanos, BpfError>) -> Result<Nanos, BpfError> {
     let shown = (0..MAX_ROUNDS).map(|_| round()).filter(|it| !matches!(it, Ok(Nanos(0))));
     let mut gains = shown.take(ROUNDS).collect::<Result<Vec<_>, _>>()?;
     gains.sort_unstable();
-    Ok(gains.get(gains.len() / 2).copied().unwrap_or_default())
+    Ok(if gains.len() == ROUNDS { gains[ROUNDS / 2] } else { Nanos(0) })
 }
 
 fn quickest_batch() -> Nanos {
@@ -91,7 +92,6 @@ mod tests {
         };
 
         assert_eq!(usual(&[0, 0, 900, 0, 120, 140, 1]), 140);
-        assert_eq!(usual(&[0, 0, 0, 0, 130]), 130);
-        assert_eq!(usual(&[]), 0);
+        assert_eq!(usual(&[0, 0, 0, 0, 9_000]), 0);
     }
 }
