@@ -61,8 +61,9 @@ fn in_use() -> Bytes {
         target_env = "gnu" => {
             #[expect(unsafe_code, reason = "the standard library has no such call")]
             // SAFETY: it only counts.
-            let heap = unsafe { libc::mallinfo2() };
-            Bytes((heap.uordblks + heap.hblkhd) as u64)
+            let heap = unsafe { libc::mallinfo() };
+            // These wrap at 4 GiB, but `mallinfo2` would keep it from building before glibc 2.33.
+            Bytes(heap.uordblks.wrapping_add(heap.hblkhd).cast_unsigned().into())
         }
         _ => Bytes(0),
     }
