@@ -38,7 +38,7 @@ pub struct Options {
     /// Run only on this guest, or `native` or `kubernetes` for those suites
     #[arg(long = "guest", value_name = "NAME", value_parser = Place::named)]
     places: Vec<Place>,
-    /// Run the Kubernetes tests only with this cgroup driver
+    /// Start the usual Kubernetes cluster with only this cgroup driver
     #[arg(long, value_parser = native::DRIVERS, conflicts_with = "quick")]
     driver: Option<String>,
     /// A kernel image to boot in place of the guest's own
