@@ -50,7 +50,7 @@ pub struct Ebpf {
     loaded_at: Nanos,
     /// When the hook was last detached, unless it is attached.
     detached_at: Option<Nanos>,
-    needs_last_drain: bool,
+    wants_drain: bool,
     /// Whether the next pass reads fresh totals in any case.
     wants_totals: bool,
     flush: Flush,
@@ -112,7 +112,7 @@ impl Ebpf {
             follows_totals,
             loaded_at: host::monotonic(),
             detached_at: follows_totals.then_some(Nanos(0)),
-            needs_last_drain: false,
+            wants_drain: false,
             wants_totals: true,
             flush: Flush::default(),
             drain_times: <_>::default(),
@@ -147,7 +147,7 @@ impl Ebpf {
             // What was used since the last pass is only in the totals.
             self.wants_totals = true;
             self.detached_at = (!is_attached).then(host::monotonic);
-            self.needs_last_drain = true;
+            self.wants_drain = true;
         }
         self.programs.set_hook(is_attached).map(|()| is_attached)
     }
@@ -160,6 +160,11 @@ impl Ebpf {
     /// The lesser of two, since one may have been interrupted.
     pub(super) fn drain_time(&self) -> Nanos {
         self.drain_times[0].min(self.drain_times[1])
+    }
+
+    /// Has the next pass read the hook's counters, and so time that, even if the hook is away.
+    pub(super) fn want_drain(&mut self) {
+        self.wants_drain = true;
     }
 
     /// Has the next pass catch up with the kernel's totals, whatever the hook has counted.
@@ -214,12 +219,12 @@ impl Ebpf {
     /// Reads every account's CPU time, unless the hook has long been away, and rolls it up.
     fn count(&mut self, has_lost_events: bool) -> Result<(), BpfError> {
         let began = host::monotonic();
-        if has_lost_events || self.detached_at.is_none_or(|at| began < at + HOOK_LINGERS) {
+        let is_counting = self.detached_at.is_none_or(|at| began < at + HOOK_LINGERS);
+        if is_counting || has_lost_events || self.wants_drain {
             self.drain()?;
             self.drain_times = [self.drain_times[1], host::monotonic().saturating_sub(began)];
-        } else if self.needs_last_drain {
-            self.drain()?;
-            self.needs_last_drain = false;
+            // The last one must come after the hook has stopped counting.
+            self.wants_drain &= is_counting;
         }
         self.tree.roll_up();
         Ok(())

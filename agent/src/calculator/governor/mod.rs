@@ -16,11 +16,16 @@ use crate::kernel::{host, load};
 /// How many cgroups stand for all, when the cost of polling is measured.
 const POLLING_SAMPLE: usize = 5;
 
+/// Without the hook, the drain is timed again after so many turns. Its last time may be from the storm
+/// that sent the hook away, and would keep it away for good.
+const RETIME_EVERY: u64 = 4;
+
 pub struct Governor {
     pub budget: Budget,
     /// The time between passes.
     interval: Duration,
     rule: Rule,
+    turns: u64,
     last: Option<Counters>,
     state: Hook,
 }
@@ -33,7 +38,14 @@ struct Counters {
 
 impl Governor {
     pub fn new(budget: Budget, interval: Duration) -> Self {
-        Self { budget, interval, rule: Rule::default(), last: None, state: Hook::default() }
+        Self {
+            budget,
+            interval,
+            rule: Rule::default(),
+            turns: 0,
+            last: None,
+            state: Hook::default(),
+        }
     }
 
     /// For programs that have just been loaded.
@@ -65,10 +77,15 @@ impl Governor {
         if self.state.attached && self.state.run_time.is_none() && ebpf.features().totals {
             self.state.run_time = Some(ebpf.time_hook()?).filter(|it| *it > Nanos(0));
         }
+        self.turns += 1;
+        if self.turns.is_multiple_of(RETIME_EVERY) && self.budget != Budget::NEVER {
+            ebpf.want_drain();
+        }
+        let drain = self.of_each_pass(ebpf.drain_time());
         let turn = Turn {
-            cost: self.state.attached.then(|| self.cost(&last, &now, ebpf.drain_time())),
+            cost: self.state.attached.then(|| self.cost(&last, &now, drain)),
             switches: 1e9 * per_nanosecond(now.switches.saturating_sub(last.switches), &last, &now),
-            cgroups: seen.len(),
+            drain,
             polling: self.of_each_pass(polling_time(hierarchies, seen)),
         };
         let cost = self.rule.cost(&turn).filter(|_| self.state.run_time.is_some());
@@ -82,7 +99,7 @@ impl Governor {
         Ok(())
     }
 
-    fn cost(&self, last: &Counters, now: &Counters, drain_time: Nanos) -> Cost {
+    fn cost(&self, last: &Counters, now: &Counters, drain: f64) -> Cost {
         let run_time = self.state.run_time.unwrap_or_default().0;
         let shares = last.work.iter().zip(&now.work).map(|(then, work)| {
             let runs = work.runs.saturating_sub(then.runs);
@@ -91,7 +108,7 @@ impl Governor {
         });
         let (busiest_cpu, all_cpus) =
             shares.fold((0.0, 0.0), |(most, sum), it| (it.max(most), sum + it));
-        Cost { busiest_cpu, all_cpus, drain: self.of_each_pass(drain_time) }
+        Cost { busiest_cpu, all_cpus, drain }
     }
 
     fn of_each_pass(&self, time: Nanos) -> f64 {

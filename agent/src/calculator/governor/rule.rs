@@ -34,7 +34,8 @@ pub struct Turn {
     pub cost: Option<Cost>,
     /// Context switches in a second.
     pub switches: f64,
-    pub cgroups: usize,
+    /// The share of a CPU that reading its counters took, when that was last timed.
+    pub drain: f64,
     /// The share of a CPU that reading the files would take.
     pub polling: f64,
 }
@@ -57,12 +58,12 @@ impl Rule {
     /// What the hook has cost in `turn`, or would have.
     pub fn cost(&self, turn: &Turn) -> Option<Cost> {
         turn.cost.or_else(|| {
-            let Turn { cost, switches, cgroups, .. } = self.measured?;
+            let Turn { cost, switches, .. } = self.measured?;
             let (cost, busier) = (cost?, turn.switches / switches.max(1.0));
             Some(Cost {
                 busiest_cpu: cost.busiest_cpu * busier,
                 all_cpus: cost.all_cpus * busier,
-                drain: cost.drain * turn.cgroups as f64 / cgroups.max(1) as f64,
+                drain: turn.drain,
             })
         })
     }
@@ -103,7 +104,7 @@ mod tests {
         let turn = |rate| {
             let (switches, busiest_cpu) = (f64::from(rate), f64::from(rate) * 100e-9);
             let cost = Cost { busiest_cpu, all_cpus: cpus * busiest_cpu, drain: 0.0 };
-            let turn = Turn { cost: is_attached.then_some(cost), switches, cgroups: 9, polling };
+            let turn = Turn { cost: is_attached.then_some(cost), switches, drain: 0.0, polling };
             is_attached = rule.decide(turn, BUDGET);
             is_attached
         };
@@ -136,15 +137,15 @@ mod tests {
     }
 
     #[test]
-    fn a_dear_drain_keeps_it_away_however_quiet_the_node() {
+    fn a_dear_drain_keeps_it_away_however_quiet_the_node_until_it_is_cheaper() {
         let (mut rule, cost) = (Rule::default(), Cost { drain: 0.003, ..Cost::default() });
-        let turn = Turn { cost: Some(cost), switches: 1e5, cgroups: 10_000, polling: 1.0 };
+        let turn = Turn { cost: Some(cost), switches: 1e5, drain: cost.drain, polling: 1.0 };
         assert!(!rule.decide(turn, BUDGET));
 
-        let mut returns = |cgroups| {
-            (0..9).any(|_| rule.decide(Turn { cost: None, switches: 1.0, cgroups, ..turn }, BUDGET))
+        let mut returns = |drain| {
+            (0..9).any(|_| rule.decide(Turn { cost: None, switches: 1.0, drain, ..turn }, BUDGET))
         };
 
-        assert_eq!([returns(10_000), returns(1_000)], [false, true]);
+        assert_eq!([returns(0.003), returns(0.0003)], [false, true]);
     }
 }
