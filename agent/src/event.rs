@@ -108,7 +108,7 @@ impl Event {
         let cgroup = self.cgroup.as_ref().map(ToString::to_string);
         let (kind, reason) = (self.kind.to_string(), &self.reason);
         match self.kind {
-            EventKind::OomKill | EventKind::Unrescued | EventKind::Failed => {
+            EventKind::OomKill | EventKind::Killed | EventKind::Unrescued | EventKind::Failed => {
                 tracing::warn!(kind, cgroup, "{reason}");
             }
             _ => tracing::info!(kind, cgroup, "{reason}"),

@@ -24,6 +24,20 @@ tests:
             exp_annotations: *oom
       - { alertname: CgwardenOOMKill, eval_time: 32m }
 
+  - name: a kill by the agent
+    interval: 1m
+    input_series:
+      - { series: 'cgwarden_events_total{kind="killed"}', values: 0x19 1x20 }
+      - { series: 'cgwarden_events_total{kind="resized"}', values: 0+1x40 }
+    alert_rule_test:
+      - { alertname: CgwardenKill, eval_time: 19m }
+      - alertname: CgwardenKill
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { kind: killed, severity: warning }
+            exp_annotations:
+              summary: cgwarden killed a process for its memory. `cgwarden events --kind killed` says why.
+
   - name: a workload that is short of something for long
     interval: 1m
     input_series:

@@ -14,6 +14,12 @@ groups:
         annotations:
           summary: The OOM killer struck. `cgwarden why` names the victim, the limit and the culprit.
 
+      - alert: CgwardenKill
+        expr: increase(cgwarden_events_total{kind="killed"}[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: cgwarden killed a process for its memory. `cgwarden events --kind killed` says why.
+
       - alert: CgwardenMemoryNearLimit
         expr: cgwarden_memory_working_set_bytes{role!="pod", cgroup!~".*[0-9a-f]{64}.scope/container"} / cgwarden_memory_limit_bytes > 0.9
         for: 15m

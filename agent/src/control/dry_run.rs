@@ -28,6 +28,7 @@ impl DryRun {
     ) -> Result<Effect, Box<Input>> {
         let answer = match effect {
             Effect::SetFirstVictim(..) => Input::Tick,
+            Effect::KillBorrower { .. } => Input::BorrowerKilled(None),
             Effect::Apply(Apply { operation, cgroup_id, size, .. }) => {
                 self.pretend(operation, cgroup_id.unwrap_or_default(), &size, controller)
             }

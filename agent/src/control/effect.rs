@@ -5,8 +5,8 @@ use std::time::Duration;
 use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Size};
 
 use super::{
-    CallerId, CgroupKey, ContainerState, ControlError, Decision, EnforcedContainer, JournalEntry,
-    Learnt, Pending, Plan, Terms, Writes,
+    Borrower, CallerId, CgroupKey, ContainerState, ControlError, Decision, EnforcedContainer,
+    JournalEntry, Learnt, Pending, Plan, Terms, Writes,
 };
 use crate::event::Event;
 use crate::policy::workload::Workload;
@@ -50,6 +50,14 @@ pub enum Effect {
     MeasureRoom(Vec<CgroupKey>),
     /// Make a cgroup's processes the kernel's first choice if the node runs out, or no longer.
     SetFirstVictim(CgroupKey, bool),
+    /// `NodeLeft`, at once.
+    ReadNode,
+    /// Kill one process of those that are still above their own limits, if the node still has less
+    /// than `floor` left. `BorrowerKilled`.
+    KillBorrower {
+        borrowers: Vec<Borrower>,
+        floor: Bytes,
+    },
     /// `Inspected` or `Gone`.
     Inspect(CgroupKey),
 

@@ -8,8 +8,8 @@ use cgwarden_common::model::{
 };
 
 use super::{
-    ApplyError, CgroupKey, ContainerState, Failure, JournalEntry, Launch, Learnt, OperationId,
-    ParentUsage, Pending, ProcessScan, Resize, Signalled, Surveyed, Terms, Writes,
+    ApplyError, CgroupKey, ContainerState, EarlyKill, Failure, JournalEntry, Launch, Learnt,
+    OperationId, ParentUsage, Pending, ProcessScan, Resize, Signalled, Surveyed, Terms, Writes,
 };
 use crate::config::Config;
 use crate::kernel::cgroupfs::MemoryState;
@@ -51,6 +51,9 @@ pub enum Input {
     /// After an alarm, or on request.
     Memory(MemoryReading),
     Room(RoomReading),
+    /// The memory that the node has available. Absent if it has swap too.
+    NodeLeft(Option<Bytes>),
+    BorrowerKilled(Option<EarlyKill>),
     /// The limits in a cgroup's files.
     Inspected(CgroupKey, Limits),
     Gone(CgroupKey),

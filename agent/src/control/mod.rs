@@ -42,6 +42,7 @@ use std::sync::Arc;
 use cgwarden_common::model::{CgroupPath, Nanos, Resources, Snapshot};
 
 use self::autoscale::Autoscaler;
+pub use self::autoscale::{Borrower, EarlyKill};
 use self::brakes::Brakes;
 use self::container::Container;
 pub use self::decision::{Decision, Outcome};
@@ -234,6 +235,8 @@ impl Controller {
             Input::Stored(result) => self.stored(result),
             Input::Memory(reading) => _ = self.check_memory(&reading),
             Input::Room(reading) => self.room_measured(reading),
+            Input::NodeLeft(left) => self.check_node(left),
+            Input::BorrowerKilled(kill) => self.borrower_killed(kill),
             Input::Inspected(cgroup, limits) => self.inspected(&cgroup, &limits),
             Input::Gone(cgroup) => self.gone(&cgroup),
             Input::BrakeSet(cgroup, result) => self.brake_set(&cgroup, result),
@@ -253,6 +256,7 @@ impl Controller {
             Timer::MemoryPoll => self.poll_memory(),
             Timer::Memory(cgroup) => self.read_memory(&cgroup),
             Timer::Room => self.seek_room_for_stalled(),
+            Timer::Node => self.read_node(),
             Timer::Survey => self.survey(),
             Timer::Scan => self.scan(),
             Timer::Parent(parent) => self.measure_parent(&parent),

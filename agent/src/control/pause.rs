@@ -113,8 +113,10 @@ impl Controller {
         if self.pause.callers.is_empty() {
             return;
         }
-        let is_quiet =
-            !self.is_writing() && self.brakes.is_at_rest() && !self.enforcer.is_signalling();
+        let is_quiet = !self.is_writing()
+            && self.brakes.is_at_rest()
+            && !self.enforcer.is_signalling()
+            && !self.autoscaler.is_killing;
         let mut callers = std::mem::take(&mut self.pause.callers);
         let mut resume_has_failed = false;
         let last = callers.last().map(|it| it.caller);

@@ -11,6 +11,7 @@ pub enum Timer {
     MemoryPoll,
     Memory(CgroupPath),
     Room,
+    Node,
     Survey,
     Scan,
     Parent(CgroupPath),

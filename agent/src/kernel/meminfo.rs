@@ -1,10 +1,11 @@
 //! The memory of the whole machine, for which no cgroup has a counter.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
 use cgwarden_common::model::Bytes;
+use rustix::param::page_size;
 
 /// A rescue reads it, so it stays open.
 static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/meminfo").ok());
@@ -40,5 +41,34 @@ impl Meminfo {
             kernel_unreclaimable: get("SUnreclaim")? + get("KernelStack")? + get("PageTables")?,
             has_swap: get("SwapTotal")? > Bytes(0),
         })
+    }
+}
+
+/// The free memory that `available` leaves out for now. Since Linux 6.7, a CPU's own list of free
+/// pages swells when a large process ends, and takes seconds to shrink again.
+pub fn parked() -> Bytes {
+    let pages = parked_pages(&fs::read_to_string("/proc/zoneinfo").unwrap_or_default());
+    Bytes(pages * page_size() as u64)
+}
+
+fn parked_pages(zoneinfo: &str) -> u64 {
+    let all = |key| {
+        zoneinfo
+            .lines()
+            .filter_map(move |it| it.trim().strip_prefix(key)?.trim().parse::<u64>().ok())
+    };
+    all("count:").zip(all("high_min:")).map(|(count, usual)| count.saturating_sub(usual)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_pages_beyond_a_list_s_usual_length_are_parked() {
+        let list = |count| format!("    cpu: 0\n      count:    {count}\n      high:     9399\n");
+        let new = [200, 9_500].map(|count| list(count) + "      high_min: 9000\n").concat();
+
+        assert_eq!([new, list(9_500)].map(|it| parked_pages(&it)), [500, 0]);
     }
 }

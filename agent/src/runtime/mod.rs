@@ -3,6 +3,7 @@
 
 mod alarms;
 mod control_loop;
+mod early_kill;
 mod enforcement;
 mod error;
 pub mod event_publisher;

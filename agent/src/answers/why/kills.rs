@@ -19,6 +19,8 @@ const NEAR: Millis = 5 * SECOND;
 /// Kills that follow each other as closely as this are one, as when a whole cgroup is killed.
 const TOGETHER: Millis = SECOND;
 
+const EARLY_ADVICE: &str = "It lived on lent memory, which something else then took. Give it a first limit that it can live within, or a node with more free memory.";
+
 /// The last time that something was killed in one container.
 pub struct Death {
     cgroup: CgroupPath,
@@ -35,6 +37,8 @@ enum Evidence {
     Counted,
     /// The daemon itself has enforced a limit.
     Enforced(String),
+    /// It has killed a borrower, as the node was about to run out.
+    Early(String),
 }
 
 /// The latest first.
@@ -66,10 +70,14 @@ pub fn find(scene: &Scene, counted: &[(CgroupPath, Period)]) -> Result<Vec<Death
     let mut events = scene.recording.store().map_or(Ok(Vec::new()), |it| it.events_of_ends())?;
     events.retain(|it| period.widened(NEAR).contains(it.at.as_millisecond()));
     for StoredEvent { kind, cgroup, at, reason, readings, .. } in &events {
-        // A `kill` by a person has no such reading.
-        let is_enforced = kind == "killed" && readings.get("process_count").is_some();
-        let cgroup = cgroup.clone().filter(|it| is_enforced && scene.covers(it));
-        all.extend(cgroup.map(|it| (it, at.as_millisecond(), Evidence::Enforced(reason.clone()))));
+        let evidence = match &**kind {
+            "killed" if readings.get("process_count").is_some() => Evidence::Enforced,
+            "killed" if readings.get("available_bytes").is_some() => Evidence::Early,
+            // A `kill` by a person has neither reading.
+            _ => continue,
+        };
+        let cgroup = cgroup.clone().filter(|it| scene.covers(it));
+        all.extend(cgroup.map(|it| (it, at.as_millisecond(), evidence(reason.clone()))));
     }
 
     all.sort_by_key(|(_, at, _)| *at);
@@ -98,7 +106,8 @@ pub fn explain(scene: &Scene, death: &Death) -> Result<Finding, StoreError> {
     let &Death { ref cgroup, at, count, .. } = death;
     let described = if let Evidence::Described(it) = &death.evidence { Some(&**it) } else { None };
     let kill = described.map(|it| &it.kill);
-    let culprits = culprits(scene, cgroup, kill);
+    let is_early = matches!(death.evidence, Evidence::Early(_));
+    let culprits = if is_early { Vec::new() } else { culprits(scene, cgroup, kill) };
     let suspect = culprits.first().map_or(cgroup, |it| &it.cgroup).clone();
 
     let mut curves = Vec::new();
@@ -148,6 +157,8 @@ pub fn explain(scene: &Scene, death: &Death) -> Result<Finding, StoreError> {
         summary: sentences.join(" "),
         advice: if suspect.is_root() {
             OUTSIDE_ADVICE.into()
+        } else if is_early {
+            EARLY_ADVICE.into()
         } else {
             advice(&who, is_itself, rise.map(|it| it.shape), kill)
         },
@@ -232,7 +243,9 @@ fn opening(scene: &Scene, death: &Death) -> String {
     let kill = match &death.evidence {
         Evidence::Described(it) => &it.kill,
         Evidence::Counted => return format!("the OOM killer killed a process in {name}."),
-        Evidence::Enforced(reason) => return format!("cgwarden {}.", Printable::from(&**reason)),
+        Evidence::Enforced(reason) | Evidence::Early(reason) => {
+            return format!("cgwarden {}.", Printable::from(&**reason));
+        }
     };
     let reason = match (&kill.limiting_cgroup, kill.limit) {
         (_, None) => "as the whole node ran out of memory".into(),

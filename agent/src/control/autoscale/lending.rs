@@ -63,6 +63,9 @@ impl Controller {
             memory.victim_set_at = self.now;
             self.effects.push(Effect::SetFirstVictim(scaled.key.clone(), is_first));
         }
+        if has_changed && is_first {
+            self.watch_node(Nanos(0));
+        }
         Some(())
     }
 

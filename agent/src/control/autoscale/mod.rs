@@ -5,6 +5,7 @@
 
 mod allowance;
 mod cpu;
+mod early_kill;
 mod growth;
 mod kills;
 mod lending;
@@ -20,6 +21,7 @@ use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources, Snap
 
 use self::allowance::Allowance;
 use self::cpu::ScaledCpu;
+pub use self::early_kill::{Borrower, EarlyKill};
 use self::growth::{DEMAND_LASTS, Denial, RecentDemand};
 pub(super) use self::memory::MAX_STALL_WITH_OWNER;
 use self::memory::ScaledMemory;
@@ -45,6 +47,8 @@ pub struct Autoscaler {
     launch: Option<CgroupPath>,
     /// The container in which a kill was last explained, and when.
     last_kill: Option<(CgroupPath, Nanos)>,
+    /// Whether a borrower is being killed.
+    pub is_killing: bool,
 }
 
 struct ScaledContainer {

@@ -92,7 +92,7 @@ impl Controller {
         })
     }
 
-    fn reserve(&self) -> Bytes {
+    pub(super) fn reserve(&self) -> Bytes {
         let usual = (self.machine.amount(&Resource::Memory) / 20).clamp(64 * MIB, 2048 * MIB);
         self.config.node.reserve.unwrap_or(Bytes(usual))
     }

@@ -6,8 +6,8 @@ use super::kernel::Cgroup;
 use super::owners::{self, Step};
 use super::world::{Fault, InFlight, World};
 use crate::control::{
-    Apply, ApplyError, CgroupKey, Effect, EnforcedContainer, Failure, Input, ParentUsage,
-    ProcessScan, Signal, Signalled, Surveyed,
+    Apply, ApplyError, Borrower, CgroupKey, EarlyKill, Effect, EnforcedContainer, Failure, Input,
+    ParentUsage, ProcessScan, Signal, Signalled, Surveyed,
 };
 use crate::policy::Refusal;
 use crate::policy::enforcement::Mode;
@@ -84,6 +84,9 @@ impl World {
                 let count = self.kernel.get(&victim).map_or(0, |cgroup| kill(cgroup, signal));
                 Input::Signalled(victim, Ok(Signalled { count, ..Signalled::default() }))
             }
+            Effect::KillBorrower { borrowers, floor } => {
+                Input::BorrowerKilled(self.kill_borrower(borrowers, floor))
+            }
             other => unreachable!("{other:?} ends at once"),
         })
     }
@@ -146,6 +149,17 @@ impl World {
             Some(plan) if plan.before != fresh.before => Err(Refusal::Overtaken.into()),
             plan => Ok(Step::all_in(&plan.as_ref().unwrap_or(&fresh).writes)),
         }
+    }
+
+    fn kill_borrower(&mut self, borrowers: Vec<Borrower>, floor: Bytes) -> Option<EarlyKill> {
+        let left = Some(self.kernel.available()).filter(|left| *left < floor)?;
+        let held = borrowers.into_iter().filter_map(|it| {
+            let usage = Bytes(self.kernel.get(&it.key).filter(|it| it.is_first_victim)?.need);
+            (usage > it.own).then_some((usage, it))
+        });
+        let (usage, Borrower { key, own }) = held.max_by_key(|(usage, _)| *usage)?;
+        kill(self.kernel.get(&key)?, Signal::Kill);
+        Some(EarlyKill { cgroup: key.path, pid: 1, command: "job".into(), own, usage, left })
     }
 
     fn survey(&self, container: EnforcedContainer) -> Surveyed {

@@ -60,6 +60,8 @@ pub enum Fate {
         limit: u64,
         room: u64,
     },
+    /// By the agent, as the node was about to run out.
+    KilledEarly,
     KilledByNode,
 }
 
@@ -108,6 +110,10 @@ pub fn run(jobs: &[Job]) -> (Vec<Fate>, World) {
         world.raise_alarms();
         world.drain();
         world.advance(TICK, World::drain);
+        for it in all.iter_mut().filter(|it| it.fate.is_none() && it.job.start <= tick) {
+            let is_killed = it.job.peak > 0 && world.kernel.cgroups[&it.cgroup].need == 0;
+            it.fate = is_killed.then_some(Fate::KilledEarly);
+        }
         if tick % TICKS_PER_SECOND == 0 {
             world.pass();
             world.drain();
@@ -178,7 +184,7 @@ proptest! {
         let jobs = [&[Job::unmanaged(0, unmanaged)][..], &scaled].concat();
         let (fates, _) = run(&jobs);
         for (job, fate) in jobs.iter().zip(&fates) {
-            prop_assert_ne!(*fate, Fate::KilledByNode);
+            prop_assert!(![Fate::KilledByNode, Fate::KilledEarly].contains(fate), "{fates:?}");
             if let Fate::KilledAtLimit { limit, room } = *fate {
                 let is_stopped = Some(limit) == job.ceiling || room < limit + limit / 4;
                 prop_assert!(limit >= OWN_LIMIT && is_stopped, "{job:?} in {fates:?}");

@@ -167,6 +167,7 @@ impl World {
                 }
                 return answer;
             }
+            Effect::ReadNode => return Some(Input::NodeLeft(Some(self.kernel.available()))),
             Effect::Watch(key, threshold) => self.kernel.get(&key)?.threshold = threshold,
             Effect::SetFirstVictim(key, is_first) => {
                 self.kernel.get(&key)?.is_first_victim = is_first

@@ -20,6 +20,7 @@ use tokio::sync::oneshot;
 
 use self::pool::Pool;
 pub use self::pool::{URGENT, set_priority};
+use super::early_kill::{self, EarlyKiller};
 use super::enforcement::{self, Scanner};
 use super::guardian::Guardian;
 use super::health::Health;
@@ -49,6 +50,7 @@ pub struct Executor {
     pub watcher: Watcher,
     pub guardian: Guardian,
     scanner: Arc<Scanner>,
+    early_killer: Arc<EarlyKiller>,
     urgent: Pool,
     blocking: Pool,
     log: mpsc::SyncSender<Event>,
@@ -89,6 +91,7 @@ impl Executor {
             watcher: Watcher::new(all.clone()),
             guardian,
             scanner: Arc::default(),
+            early_killer: Arc::default(),
             urgent: Pool::new("urgent", URGENT, mailer.clone(), Arc::clone(health))?,
             blocking: Pool::new("blocking", 0, mailer.clone(), Arc::clone(health))?,
             log,
@@ -117,6 +120,9 @@ impl Executor {
                     at,
                     Input::Applied(operation, raised.map(|()| cgroup_id).map_err(Into::into)),
                 ));
+            }
+            Effect::ReadNode => {
+                return Some((host::monotonic(), Input::NodeLeft(early_kill::left())));
             }
             Effect::Watch(cgroup, Some(threshold)) => self.watcher.watch(&cgroup, threshold),
             Effect::Watch(cgroup, None) => self.watcher.forget(&cgroup),
@@ -192,6 +198,12 @@ impl Executor {
             }),
             Effect::MeasureRoom(containers) => {
                 self.urgent.run(move || Input::Room(room::measure(&setup.hierarchies, containers)));
+            }
+            Effect::KillBorrower { borrowers, floor } => {
+                let killer = Arc::clone(&self.early_killer);
+                self.urgent.run(move || {
+                    Input::BorrowerKilled(killer.kill(&setup.hierarchies, &borrowers, floor))
+                });
             }
             Effect::Kill(victim, signal) => self.urgent.run(move || {
                 let found = enforcement::signal(&setup.hierarchies, &victim, signal);

@@ -1,6 +1,7 @@
 //! Limits that move by themselves.
 
 mod cpu;
+mod first_victim;
 pub mod hindered;
 mod need;
 mod neighbours;

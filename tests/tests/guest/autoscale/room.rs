@@ -54,8 +54,6 @@ fn huge_pages_that_are_set_aside_are_no_capacity() {
 }
 
 mod v2 {
-    use std::fs;
-
     use cgwarden_tests::stat;
 
     use super::super::braked;
@@ -78,20 +76,6 @@ mod v2 {
         let living = jobs.iter_mut().map(|it| usize::from(it.is_running())).sum::<usize>();
         println!("{living} of 30 live");
         assert!(living >= 5 && node::times_run_out() == 0);
-    }
-
-    #[test]
-    fn when_a_bystander_takes_what_was_lent_the_borrower_is_the_one_to_die() {
-        let (_daemon, cgroup) = braked("", "512Mi");
-        let mut borrower = cgroup.start("workload hold --mib 150");
-        let score = format!("/proc/{}/oom_score_adj", borrower.pid());
-        eventually("it is marked", || fs::read_to_string(&score).unwrap() != "0\n");
-        node::leave_available(300);
-
-        let outside = Cgroup::new("bystander");
-        let _larger = outside.start("workload grow --mib 420 --every 1ms");
-
-        borrower.wait().exits(137);
     }
 
     #[test]

@@ -71,6 +71,7 @@ impl Checker {
                 Effect::Apply(_)
                 | Effect::Raise { .. }
                 | Effect::Kill(..)
+                | Effect::KillBorrower { .. }
                 | Effect::SetFirstVictim(_, true)
                 | Effect::SetBrake { high: Some(_), .. } => {
                     assert!(!self.promises.is_paused(), "3: {effect:?} after a pause");

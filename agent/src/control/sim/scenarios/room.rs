@@ -1,7 +1,10 @@
 use cgwarden_common::model::Resource;
 
+use super::super::World;
+use super::super::commands::config;
+use super::super::kernel::Kernel;
 use super::super::mixes::{Fate, Job, run};
-use crate::control::Effect;
+use crate::control::{Effect, Role};
 
 #[test]
 fn a_leak_dies_at_its_own_limit_and_not_its_neighbour() {
@@ -15,7 +18,74 @@ fn a_leak_dies_at_its_own_limit_and_not_its_neighbour() {
 fn a_neighbour_that_grows_later_costs_the_borrower_its_life_though_that_is_the_smaller() {
     let borrower = Job { holds: 1_000, ..Job::scaled(0, 400, 850) };
 
-    assert_eq!(run(&[borrower, Job::unmanaged(200, 700)]).0, [Fate::KilledByNode, Fate::Finished]);
+    assert_eq!(run(&[borrower, Job::unmanaged(200, 700)]).0, [Fate::KilledEarly, Fate::Finished]);
+}
+
+#[test]
+fn no_more_borrowers_are_killed_than_it_takes_and_the_largest_go_first() {
+    let borrower = |peak| Job { holds: 1_000, ..Job::scaled(0, peak, 850) };
+
+    let (fates, world) =
+        run(&[borrower(100), borrower(200), borrower(150), Job::unmanaged(300, 850)]);
+
+    assert_eq!(fates, [Fate::Finished, Fate::KilledEarly, Fate::KilledEarly, Fate::Finished]);
+    assert_eq!(world.logged("in /job1, as the node had only"), 1);
+}
+
+#[test]
+fn a_neighbour_may_take_most_of_the_reserve_and_cost_no_life() {
+    let borrower = Job { holds: 1_000, ..Job::scaled(0, 400, 850) };
+
+    assert_eq!(run(&[borrower, Job::unmanaged(200, 608)]).0, [Fate::Finished; 2]);
+}
+
+#[test]
+fn nobody_is_killed_early_in_a_pause_and_the_watch_goes_on_after_it() {
+    let (_, mut world) = run(&[Job::scaled(0, 400, 850)]);
+    world.hold("/job0", 300);
+    world.wait(1);
+    world.set_paused(true).unwrap();
+    world.kernel.taken += 720 << 20;
+    let mut is_killed_with = |paused| {
+        world.set_paused(paused).unwrap();
+        world.wait(3);
+        world.cgroup("/job0").need == 0
+    };
+
+    assert_eq!([true, false].map(&mut is_killed_with), [false, true]);
+}
+
+#[test]
+fn a_pause_is_acknowledged_only_after_an_early_kill_that_has_begun() {
+    let (_, mut world) = run(&[Job::scaled(0, 400, 850)]);
+    world.hold("/job0", 300);
+    world.wait(1);
+    world.stalls = |it| matches!(it, Effect::KillBorrower { .. });
+    world.kernel.taken += 720 << 20;
+    world.wait(1);
+
+    let caller = world.send_pause(true);
+    world.drain();
+    assert!(!world.replies.contains_key(&caller));
+
+    world.stalls = |_| false;
+    world.drain();
+    assert!(world.replies.contains_key(&caller));
+}
+
+#[test]
+fn a_dry_run_tells_once_of_the_borrower_that_it_would_kill() {
+    let rule = "[[rule]]\nmatch = '/job'\nlimits.memory = '32Mi'\nautoscale.max.memory = '1Gi'";
+    let mut world = World::start(Role::DryRunDaemon, config(rule));
+    world.create(["/job"]);
+    world.wait(1);
+    world.hold("/job", 40);
+    world.wait(2);
+
+    world.kernel.taken = Kernel::MEMORY - (41 << 20);
+    world.wait(5);
+
+    assert_eq!(world.logged("would kill a process in /job, as the node has only 1Mi left"), 1);
 }
 
 #[test]
