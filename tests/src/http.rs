@@ -47,4 +47,10 @@ impl Metrics {
     pub fn of(&self, name: &str, path: impl std::fmt::Display) -> Option<f64> {
         self.value(name, &format!("=\"{path}\""))
     }
+
+    /// The daemon's own resident memory, in bytes.
+    #[track_caller]
+    pub fn resident_memory(&self) -> u64 {
+        self.value("cgwarden_agent_resident_memory_bytes", "").expect("it measures itself") as u64
+    }
 }

@@ -26,8 +26,7 @@ fn the_daemon_keeps_its_pages_and_is_the_oom_killer_s_last_choice() {
 #[test]
 fn the_memory_for_a_crowd_of_cgroups_goes_back_once_they_have_gone() {
     let _daemon = Daemon::start("");
-    let resident =
-        || Metrics::scrape().value("cgwarden_agent_resident_memory_bytes", "").unwrap() as u64;
+    let resident = || Metrics::scrape().resident_memory();
     let top = Cgroup::new("crowd");
     let crowd = top.children(2_000);
     Daemon::fetch("/v1/snapshot?fresh=true");

@@ -36,7 +36,7 @@ impl Levels {
             open.flat_map(|it| it.path().read_link()).partition(|it| it.ends_with("state.db"));
         assert!(of_store.len() <= MAX_CONNECTIONS, "{of_store:?}");
         Self {
-            memory: value("cgwarden_agent_resident_memory_bytes"),
+            memory: metrics.resident_memory(),
             descriptors: others,
             map_entries: value("cgwarden_agent_map_entries"),
             series: metrics.0.lines().filter(is_passing).count(),
@@ -60,8 +60,8 @@ impl fmt::Display for Levels {
 }
 
 pub fn resident_memory() -> Option<u64> {
-    let (_, text) = Daemon::try_fetch("/metrics")?;
-    Some(Metrics(text).value("cgwarden_agent_resident_memory_bytes", "")? as u64)
+    let (_, text) = Daemon::try_fetch("/metrics").filter(|(status, _)| *status == 200)?;
+    Some(Metrics(text).resident_memory())
 }
 
 /// `samples` are of one daemon, under the same load throughout. Its peaks follow the questions.
