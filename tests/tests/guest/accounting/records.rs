@@ -106,7 +106,8 @@ fn assert_oom_kills_are_described() {
             "trigger": { "cgroup": job.path(), "pid": hog.pid(), "command": "workload" },
             "memory": record["oom_victims"][0]["memory"],
         });
-        assert!(number(&victim["memory"], "anon_bytes") >= 30 * MIB, "{victim}");
+        // A huge page may be charged and on no list yet.
+        assert!(number(&victim["memory"], "anon_bytes") >= 28 * MIB, "{victim}");
         assert_eq!(record["oom_victims"], json!([victim]));
         let mut kills = events(&format!("{parent} --kind oom_kill"));
         kills[0]["readings"].as_object_mut().unwrap().remove("growth");
