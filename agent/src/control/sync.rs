@@ -43,7 +43,11 @@ impl Controller {
         self.mirror_pod(cgroup);
         self.sync_autoscaler(cgroup);
         self.sync_start(cgroup);
-        self.withdraw_if_unwanted(cgroup);
+        if let Some(why) = self.why_unwanted(cgroup) {
+            self.withdraw(cgroup, why);
+            // A brake may have been held for it.
+            self.sync_autoscaler(cgroup);
+        }
         self.advance(cgroup);
         if self.containers.get(cgroup).is_some_and(Container::is_unused) {
             self.containers.remove(cgroup);
@@ -81,11 +85,11 @@ impl Controller {
     }
 
     /// Rules and the autoscaler state what they want now, and their requests wait no longer than that.
-    fn withdraw_if_unwanted(&mut self, cgroup: &CgroupPath) {
-        let Some(container) = self.containers.get(cgroup) else { return };
-        let Some(waiting) = container.waiting() else { return };
+    fn why_unwanted(&self, cgroup: &CgroupPath) -> Option<Refusal> {
+        let container = self.containers.get(cgroup)?;
+        let waiting = container.waiting()?;
         if container.is_gone() {
-            return self.withdraw(cgroup, Refusal::Gone);
+            return Some(Refusal::Gone);
         }
         let is_wanted = match waiting.origin() {
             Origin::Rule => self.rules.awaits(cgroup),
@@ -96,9 +100,7 @@ impl Controller {
             }
             Origin::Annotation | Origin::Run | Origin::Resize => true,
         };
-        if !is_wanted {
-            self.withdraw(cgroup, Refusal::Cancelled);
-        }
+        (!is_wanted).then_some(Refusal::Cancelled)
     }
 
     pub(super) fn sync_ledger(&mut self, cgroup: &CgroupPath) {

@@ -261,7 +261,7 @@ impl Controller {
         let growing = if memory.is_slow { GROWING_SLOWLY } else { GROWING };
         let has_settled = memory.last_want.is_none_or(|(at, needed)| {
             at + growing <= *measured_at
-                || at <= *measured_at && footprint.need(Bytes(0)).0 < needed.0 / 2
+                || at < *measured_at && footprint.need(Bytes(0)).0 < needed.0 / 2
         });
         let is_free = container.is_idle() && memory.returning.is_none();
         let is_worth_it = lower < limit && (lower.0 == own || lower.0 <= limit.0 - limit.0 / 16);

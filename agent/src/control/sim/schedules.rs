@@ -250,6 +250,37 @@ fn nor_does_one_of_the_other_half() {
     run_half_of_the_schedules(1);
 }
 
+/// This schedule and the next are too rare for the usual count.
+#[test]
+fn a_loan_is_not_taken_back_on_a_measurement_from_before_its_use() {
+    let moves = [
+        Move::Crash,
+        Move::Drain,
+        Move::Launch { mib: 53, is_scaled: false },
+        Move::Resize { cgroup: 2, mib: 36, variant: 3 },
+        Move::Configure(2),
+        Move::Hold { cgroup: 2, mib: 29 },
+        Move::Configure(5),
+        Move::Drain,
+    ];
+    run_schedule(9, &moves, (0, 8, 0));
+}
+
+#[test]
+fn a_brake_goes_with_the_step_that_it_was_held_for() {
+    let moves = [
+        Move::Launch { mib: 8, is_scaled: false },
+        Move::Drain,
+        Move::Hold { cgroup: 2, mib: 22 },
+        Move::Progress(0, Fault::None),
+        Move::Progress(0, Fault::None),
+        Move::Progress(6, Fault::None),
+        Move::HangUp,
+        Move::Wait { millis: 11_000 },
+    ];
+    run_schedule(4, &moves, (0, 8, 0));
+}
+
 proptest! {
     #![proptest_config(crate::policy::seeded(300))]
 
