@@ -71,24 +71,25 @@ fn clippy() -> Result<()> {
     Ok(())
 }
 
-/// Runs the unit tests, with the arguments that follow for their harness.
-fn cargo_test() -> Result<Command> {
+/// Runs the unit tests of `selection`, with the arguments that follow for their harness.
+fn cargo_test(selection: &[&str]) -> Result<Command> {
     let mut cargo = Command::from(workspace::cargo(&workspace::shell()?));
-    cargo.args(["test", "--quiet", "--locked", "--workspace", "--no-fail-fast", "--"]);
+    cargo.args(["test", "--quiet", "--locked", "--no-fail-fast"]).args(selection).arg("--");
     Ok(cargo)
 }
 
 /// The names of the benchmarks among the unit tests.
 pub fn unit_benches() -> Result<Vec<String>> {
-    let list = cargo_test()?.args(["--list", BENCH]).stderr(Stdio::inherit()).output()?;
+    let list =
+        cargo_test(&["--workspace"])?.args(["--list", BENCH]).stderr(Stdio::inherit()).output()?;
     ensure!(list.status.success(), "the unit tests cannot be built");
     let list = String::from_utf8(list.stdout)?;
     Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
 }
 
-/// Runs one of them.
+/// Runs one of them, optimised as a release is.
 pub fn unit_bench(name: &str, traces: Option<&Path>) -> Result<()> {
-    let output = cargo_test()?
+    let output = cargo_test(&["--release", "--package=cgwarden", "--lib"])?
         .envs(traces.map(|it| ("CGWARDEN_TRACES", it)))
         .args(["--nocapture", "--exact", name])
         .output()?;
@@ -101,7 +102,7 @@ pub fn unit_bench(name: &str, traces: Option<&Path>) -> Result<()> {
 }
 
 fn unit_tests(options: &Options, tally: &Tally) -> Result<()> {
-    let mut cargo = cargo_test()?
+    let mut cargo = cargo_test(&["--workspace"])?
         .args(["--skip", BENCH])
         .envs(options.setting().split_once('='))
         .stdout(Stdio::piped())
