@@ -62,8 +62,11 @@ impl ControlHandle {
         let (reason, readings) = (format!("asked by `kill`: {killed}"), json!(killed));
         let event = Event { kind: EventKind::Killed, cgroup: Some(cgroup), reason, readings };
         if !dry_run {
+            // Nothing is amiss, so it is neither a warning nor counted for the alert on kills.
+            let cgroup = killed.cgroup.to_string();
+            tracing::info!(kind = event.kind.to_string(), cgroup, "{}", event.reason);
             self.writer.submit(|store: &mut LazyStore| {
-                let stored = store.get().and_then(|store| Ok(store.record(event)?));
+                let stored = store.get().and_then(|store| Ok(store.record_unlogged(event)?));
                 stored.unwrap_or_else(|error| tracing::error!("the event is not stored: {error}"));
             });
         }

@@ -1,6 +1,6 @@
 //! A job's user, its time, and its end.
 
-use cgwarden_tests::{Cgroup, Daemon, Process, cgwarden, events};
+use cgwarden_tests::{Cgroup, Daemon, Metrics, Process, cgwarden, events};
 
 const STUBBORN: &str = r#"sh -c 'trap "" TERM; echo ready; sleep 1000 & wait'"#;
 
@@ -36,6 +36,10 @@ fn kill_ends_a_job_and_nothing_else() {
         cgwarden("kill job --grace 200ms").succeeds().prints("by SIGKILL");
 
         job.wait().exits(137);
+        if daemon {
+            let kills = Metrics::scrape().value("cgwarden_events_total", r#"kind="killed""#);
+            assert_eq!(kills, Some(0.0), "it would raise the alert");
+        }
     }
     assert_eq!(events("--kind killed").len(), 2);
     let other = Cgroup::new("other");
