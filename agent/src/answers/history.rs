@@ -12,8 +12,8 @@ use super::{AnswerError, Kept};
 use crate::policy::advice::{DAYS, Day, History, usual_rate};
 use crate::policy::names::closest;
 use crate::policy::workload::Workload;
-use crate::recording::{DAY, Millis, Period, Point, SeriesId, demand, length, time};
-use crate::store::Recording;
+use crate::recording::{DAY, Millis, Period, Point, SECOND, SeriesId, demand, length, time};
+use crate::store::{AgentKill, Recording};
 use crate::words;
 
 /// Each takes some kilobytes of the daemon, and cgroups that have only their paths for names are one each.
@@ -52,6 +52,10 @@ pub fn histories(
     };
     let (mut all, mut lives) = (BTreeMap::<_, Gathered>::new(), FxHashMap::default());
     let (mut found, mut selected) = (FxHashSet::default(), 0);
+    let mut kills = FxHashMap::<_, Vec<_>>::default();
+    for kill in recording.store().map_or(Ok(Vec::new()), |it| it.agent_kills())? {
+        kills.entry(kill.cgroup.clone()).or_default().push(kill);
+    }
     containers::walk(
         recording,
         Period::before(now + 1, DAYS as Millis * DAY),
@@ -73,6 +77,9 @@ pub fn histories(
                 let fits = selection.fits(workload, sample);
                 gathered.is_selected |= !fits.is_empty() || selection.is_all();
                 found.extend(fits);
+            }
+            if let Some(kills) = kills.get_mut(&sample.cgroup) {
+                gathered.take_kills(kills, &seen, now);
             }
             match seen {
                 Seen::Minute(series, point) => {
@@ -176,6 +183,23 @@ impl Gathered {
             day = Day { need: day.need.filter(|_| is_short), ..Day::default() };
         }
         self.history.days[age(ended, now)].absorb(&day);
+    }
+
+    /// Moves those of a cgroup's kills that fall within `seen` into the history.
+    fn take_kills(&mut self, kills: &mut Vec<AgentKill>, seen: &Seen, now: Millis) {
+        let (period, day) = match seen {
+            Seen::Minute(_, point) => (point.period, demand::of_point(point)),
+            Seen::Ended(record) => {
+                let from = record.last.started_at.unwrap_or(record.ended_at).as_millisecond();
+                // The event is dated after the signal, so the cgroup may have ended first.
+                let to = record.ended_at.as_millisecond() + SECOND;
+                (Period { from, to }, demand::of_record(record))
+            }
+        };
+        let within = kills.extract_if(.., |it| period.contains(it.at.as_millisecond()));
+        for usage in within.filter_map(|it| it.usage) {
+            self.history.days[age(period.to, now)].absorb(&demand::of_agent_kill(usage, &day));
+        }
     }
 
     fn finish(mut self, workload: &Workload, now: Millis) -> History {

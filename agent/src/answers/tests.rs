@@ -1,7 +1,9 @@
 use cgwarden_common::model::{Job, Nanos, Resource};
+use serde_json::json;
 
 use super::history::{Selection, histories};
 use super::usage::{By, UsageQuery, usage};
+use crate::event::{Event, EventKind};
 use crate::policy::advice::{Advice, Confidence, Risk};
 use crate::recording::testing::{Load, MIB, Node, path};
 use crate::recording::{MINUTE, time};
@@ -100,6 +102,33 @@ fn thrashing_and_throttling_are_lower_bounds() {
 }
 
 #[test]
+fn a_kill_by_the_agent_is_a_lower_bound_if_it_was_for_physical_memory() {
+    for (readings, cut_off) in [
+        (json!({ "usage_bytes": 190 * MIB, "available_bytes": 0 }), Some(200 * MIB)),
+        (json!({ "usage_bytes": 900 * MIB, "own_usage_bytes": 210 * MIB }), Some(210 * MIB)),
+        (json!({ "usage_bytes": 900 * MIB, "memory": "virtual" }), None),
+        (json!({ "processes": 1 }), None),
+    ] {
+        // The shorter one leaves only a record.
+        for seconds in [1, 200] {
+            let mut node = Node::new();
+            node.load("/cgwarden/job").memory = 200;
+            node.run(seconds);
+            let (cgroup, readings) = (Some(path("/cgwarden/job")), readings.clone());
+            let kill = Event { kind: EventKind::Killed, cgroup, reason: String::new(), readings };
+            node.store.record_at(kill, time(node.now())).unwrap();
+            node.remove("/cgwarden/job");
+            node.run(70);
+
+            let Advice { evidence, risk, .. } = advice(&node, "job");
+            assert_eq!(evidence.memory_cut_off_bytes, cut_off, "after {seconds} s");
+            assert_eq!(evidence.oom_kills, u64::from(cut_off.is_some()));
+            assert_eq!(risk == Risk::Killed, cut_off.is_some());
+        }
+    }
+}
+
+#[test]
 fn usage_counts_each_container_once_with_what_it_used_in_a_gap() {
     let mut node = Node::new();
     for (cgroup, cpu) in [
@@ -117,7 +146,7 @@ fn usage_counts_each_container_once_with_what_it_used_in_a_gap() {
     node.remove("/a.slice/b.service");
     node.run(1);
     node.load("/cgwarden/job").cpu = 1_000;
-    let job = serde_json::json!({ "user": "alice", "uid": 7, "queue": "etl", "requested": {}, "wait_ns": 0 });
+    let job = json!({ "user": "alice", "uid": 7, "queue": "etl", "requested": {}, "wait_ns": 0 });
     node.store
         .add_job(&path("/cgwarden/job"), 6, &serde_json::from_value::<Job>(job).unwrap())
         .unwrap();

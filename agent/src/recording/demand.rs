@@ -1,6 +1,6 @@
 //! What a point or a record says of the size that a workload needs.
 
-use cgwarden_common::model::{CgroupPath, Limit, Nanos, Record, Resource, Sample, Size};
+use cgwarden_common::model::{Bytes, CgroupPath, Limit, Nanos, Record, Resource, Sample, Size};
 use jiff::Timestamp;
 
 use super::{Column, DAY, Point, is_notable, stalls};
@@ -72,6 +72,12 @@ pub fn of_record(record: &Record) -> Day {
         cpu_cut_off: throttled.and_then(|it| Some(it.limit.amount()?.0)),
         kills,
     }
+}
+
+/// A kill by the agent, at `usage` and around the time of `day`.
+pub fn of_agent_kill(usage: Bytes, day: &Day) -> Day {
+    let level = day.need.max(Some(usage.0));
+    Day { need: level, memory_cut_off: level, kills: 1, ..Day::default() }
 }
 
 /// The kernel's high-water mark, for one whose start was not seen or is too long ago.

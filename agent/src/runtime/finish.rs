@@ -11,7 +11,7 @@ use super::store_writer::LazyStore;
 use super::{AgentError, ControlHandle, Observer};
 use crate::control::{CgroupKey, ContainerState, Input, Role};
 use crate::event::{Event, EventKind};
-use crate::store::Lock;
+use crate::store::{AgentKill, Lock};
 
 /// The last word on a container of `run`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub struct Summary {
     /// Why autoscaling did not prevent its last OOM kill, if it had both.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unrescued: Option<String>,
+    /// The agent's last kill in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub killed: Option<AgentKill>,
 }
 
 impl ControlHandle {
@@ -94,7 +97,13 @@ impl ControlHandle {
                 .rfind(|kill| kill.limiting_cgroup.as_ref() == Some(&cgroup));
             let unrescued =
                 own_limit.and_then(|kill| Some(scaling?.why_killed(kill.limit?)?.to_owned()));
-            let mut summary = Summary { record, leftovers, unrescued };
+            // An earlier job may have had the same name.
+            let is_its = |kill: &AgentKill| {
+                kill.cgroup == cgroup && record.last.started_at.is_some_and(|it| it <= kill.at)
+            };
+            let kills = store.get().ok().and_then(|it| it.agent_kills().ok());
+            let killed = kills.into_iter().flatten().find(is_its);
+            let mut summary = Summary { record, leftovers, unrescued, killed };
             // No daemon may be there to store these. If one is, the store keeps each once.
             let stored = store.get().and_then(|store| {
                 Ok(store.atomically(|| {

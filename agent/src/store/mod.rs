@@ -1,6 +1,7 @@
 //! What outlives a process: an SQLite database in the state folder, which the daemon and commands
 //! that run without one share.
 
+mod agent_kills;
 mod archive;
 mod bookmarks;
 mod checkpoints;
@@ -32,6 +33,7 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::agent_kills::AgentKill;
 pub use self::archive::Archive;
 pub use self::checkpoints::Checkpoint;
 pub use self::containers::Containers;

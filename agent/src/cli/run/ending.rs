@@ -4,7 +4,7 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use cgwarden_common::model::{Limit, Limits, Record};
+use cgwarden_common::model::{Limit, Limits, Printable, Record};
 use serde::Serialize;
 
 use crate::policy::advice::History;
@@ -52,9 +52,13 @@ impl Ending {
             kills.is_some_and(|kills| kills <= victims.len() as u64).then_some(false)
         };
         let mut history = History::default();
-        history.days[0] = demand::of_record(&summary.record);
+        let day = &mut history.days[0];
+        *day = demand::of_record(&summary.record);
+        if let Some(usage) = summary.killed.as_ref().and_then(|it| it.usage) {
+            day.absorb(&demand::of_agent_kill(usage, day));
+        }
         // One that has failed or been stopped may not have come to its peak, unless that is what ended it.
-        let is_telling = status.success() || history.days[0].kills > 0;
+        let is_telling = status.success() || day.kills > 0;
         let advice =
             history.advise(Workload::of_path(&summary.record.last.cgroup)).filter(|_| is_telling);
         Self {
@@ -70,7 +74,7 @@ impl Ending {
 
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { record: Record { last, .. }, leftovers, unrescued } = &self.summary;
+        let Summary { record: Record { last, .. }, leftovers, unrescued, killed } = &self.summary;
         write!(f, "{} ", last.cgroup)?;
         if self.timed_out {
             f.write_str("ran out of time, and ")?;
@@ -82,6 +86,9 @@ impl fmt::Display for Ending {
         }
         if let Some(why) = unrescued {
             write!(f, " (not rescued: {why})")?;
+        }
+        if let Some(kill) = killed {
+            write!(f, "; cgwarden {}", Printable::from(&*kill.reason))?;
         }
         if let Some(cpu) = last.readings.cpu {
             write!(f, "; CPU time {}", cpu.usage)?;

@@ -9,13 +9,16 @@ use super::scaled;
 /// More than is left on the node, and less than that with the loan.
 const BYSTANDER: &str = "workload grow --mib 280 --every 10ms";
 
+fn is_marked(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap() != "0\n"
+}
+
 /// A container with a small process, and a large one that lives on a loan. The node has `available` MiB.
 fn borrowing(available: u64) -> (Daemon, Cgroup, [Process; 2]) {
     let (daemon, cgroup) = scaled("", "limits.memory = '64Mi'\nautoscale.max.memory = '512Mi'");
     let both = ["hold --mib 1", "grow --mib 200 --every 15ms"]
         .map(|it| cgroup.start(&format!("workload {it}")));
-    let score = |it: &Process| fs::read_to_string(format!("/proc/{}/oom_score_adj", it.pid()));
-    eventually("they are marked", || both.iter().all(|it| score(it).unwrap() != "0\n"));
+    eventually("they are marked", || both.iter().map(Process::pid).all(is_marked));
     node::leave_available(available);
     node::times_run_out();
     (daemon, cgroup, both)
@@ -38,6 +41,23 @@ fn the_largest_borrower_dies_before_the_node_runs_out() {
         let answer = Vec::from_iter(answer.split_whitespace()).join(" ");
         answer.contains(&told) && answer.contains("It lived on lent memory")
     });
+}
+
+#[test]
+fn run_says_why_its_command_was_killed_and_what_to_ask_for() {
+    let _daemon = Daemon::start("");
+    let run = "run --name job --set memory=64Mi --autoscale memory=512Mi --";
+    let mut job = Process::start(&format!("cgwarden {run} workload grow --mib 200 --every 15ms"));
+    let cgroup = Cgroup::at("/cgwarden/job");
+    eventually("it is marked", || cgroup.pids().into_iter().all(is_marked));
+    node::leave_available(160);
+
+    let outside = Cgroup::new("bystander");
+    let _bystander = outside.start(BYSTANDER);
+
+    job.wait().exits(137).complains("; cgwarden killed workload").complains("; next time ask for");
+    let again = cgwarden(&format!("{run} true")).succeeds();
+    assert!(!again.stderr.contains("killed"), "{}", again.stderr);
 }
 
 mod v2 {
