@@ -68,11 +68,14 @@ fn a_capacity_is_a_weight_and_a_part_of_the_parent_s_min_and_a_maximum_of_its_ma
 
 #[test]
 fn amounts_are_kept_and_without_the_dominant_calculator_only_memory_is_bounded() {
-    let queues = queues(&[
+    let settings = [
         ("root.queues", "a"),
         ("root.a.capacity", "[memory=2048, vcores=20%]"),
         ("root.a.maximum-capacity", "[memory=4Gi,vcores=4]"),
-    ]);
+    ];
+    let Outcome { stdout, stderr } = import_with("", &settings, 0);
+    assert!(stderr.contains("not carried over: the maximum of cpu for `a`"), "{stderr}");
+    let queues = &effective(&stdout)["queues"];
     let max = json!({ "memory_bytes": 4_u64 << 30 });
     assert_eq!(
         queues["a"],

@@ -50,7 +50,7 @@ pub fn read(properties: &mut Properties, types: &Types) -> Queues {
         match kind.capacity {
             Some(amount) => node.push((kind.resource.clone(), amount)),
             None => place.leave_out(format_args!(
-                "the queues' parts of {}: no file gives the node's",
+                "any percentages and weights of {}: no file gives the node's",
                 kind.resource
             )),
         }
@@ -138,14 +138,22 @@ impl<'a> Tree<'_, 'a> {
 
     fn add(&mut self, name: QueueName, mut queue: Queue, parent_max: &Resources, place: Place) {
         let stated = self.take(&name, "maximum-capacity").filter(|it| it.value.parse() != Ok(-1.0));
-        let mut shares = stated.and_then(|it| self.shares(&it)).unwrap_or_default();
+        let mut shares = stated.as_ref().and_then(|it| self.shares(it)).unwrap_or_default();
         if shares.values().any(|it| matches!(it, Share::Weight(_))) {
             place.refuse(format_args!("the maximum-capacity of `{name}` cannot be a weight"));
         }
         // To the scheduler, amounts without memory are none. By default it counts memory alone, so a bound on
         // another type would hold back what ran.
         let is_unset = matches!(shares.get(&Resource::Memory), Some(Share::Amount(0)));
-        shares.retain(|of, _| !is_unset && (self.policy == Policy::Drf || *of == Resource::Memory));
+        let is_counted = |of: &Resource| self.policy == Policy::Drf || *of == Resource::Memory;
+        if let Some(list) = stated.filter(|it| !is_unset && it.value.starts_with('[')) {
+            for of in shares.keys().filter(|it| !is_counted(it)) {
+                list.place.leave_out(format_args!(
+                    "the maximum of {of} for `{name}`, as the default calculator counts only memory"
+                ));
+            }
+        }
+        shares.retain(|of, _| !is_unset && is_counted(of));
         let most = |(of, share): (Resource, Share)| match share {
             Share::Amount(amount) => Some((of, amount)),
             Share::Percent(percent) if percent < 100.0 => {
