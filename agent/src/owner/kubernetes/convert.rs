@@ -263,6 +263,7 @@ mod tests {
         let pod = serde_json::from_value(json!({ "spec": { "containers": [container] } })).unwrap();
         let found = [allocatable(&node), requests_of(&pod)].map(|it| it.to_string());
         assert_eq!(found, ["cpu=2,example.com/gpu=4"; 2]);
+        assert_eq!(max_pods(&node), Some(110));
     }
 
     #[test]

@@ -37,6 +37,14 @@ fn bounds(annotations: &[(&str, &str)]) -> Result<Option<String>, String> {
 }
 
 #[test]
+fn a_pod_that_is_over_leaves_its_slot_free() {
+    let pods = [("a", false), ("b", false), ("c", true)];
+    let by_uid = pods.map(|(uid, is_over)| (uid.into(), Pod { is_over, ..Pod::default() }.into()));
+    let pods = Pods { by_uid: by_uid.into(), max_pods: Some(5), ..Pods::default() };
+    assert_eq!(pods.free_slots(), Some(3));
+}
+
+#[test]
 fn a_pod_is_charged_as_the_scheduler_counts_it() {
     let mut pod = pod("cpu=1,memory=1Gi", "");
     pod.containers.splice(
