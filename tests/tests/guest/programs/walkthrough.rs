@@ -7,7 +7,7 @@ use cgwarden_tests::{run, walkthrough};
 
 #[test]
 fn redis_is_killed_advised_rescued_and_given_back() {
-    fs::copy("/cgwarden.deb", "/data/cgwarden_0.1.0_amd64.deb").unwrap();
+    fs::copy("/cgwarden.deb", "/data/cgwarden_0.2.0_amd64.deb").unwrap();
 
     let page = include_str!("../../../../docs/first-host.md");
     let printed = walkthrough::follow(page, Path::new("/data"));
