@@ -58,12 +58,32 @@ extern "C" fn relay(signal: c_int, info: &libc::siginfo_t, _: *mut libc::c_void)
 }
 
 fn deliver() {
+    use rustix::io::Errno;
     use rustix::process::{Pid, Signal, kill_process};
 
     if let Some(child) = Pid::from_raw(CHILD.load(SeqCst))
         && let Some(signal) = Signal::from_named_raw(HELD.swap(0, SeqCst))
+        && kill_process(child, signal) == Err(Errno::SRCH)
     {
-        // The child may just have ended.
-        let _ = kill_process(child, signal);
+        // The child has just been reaped, so the signal is for this process.
+        HELD.store(signal.as_raw(), SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signal_for_a_child_that_is_already_reaped_is_held() {
+        let relay = Relay(());
+        // Process ids end at 2^22, so nobody has this one.
+        relay.forward_to(Some(1 << 30));
+
+        HELD.store(SIGTERM, SeqCst);
+        deliver();
+        relay.forward_to(None);
+
+        assert!(relay.holds_signal());
     }
 }
