@@ -19,6 +19,11 @@ fn first_snapshot_from(source: &str, cgroup: &Cgroup) -> Value {
     })
 }
 
+/// An unasked pass keeps its distance from a slow one, such as that which loaded the programs.
+fn make_a_quick_pass() {
+    Daemon::get("/v1/snapshot?fresh=true");
+}
+
 #[test]
 fn it_returns_to_ebpf_after_a_failure_and_no_counter_falls() {
     let outage = BpfOutage::install();
@@ -52,6 +57,7 @@ fn it_returns_to_ebpf_after_a_failure_and_no_counter_falls() {
     assert!(events("--kind degraded").iter().any(|it| it.to_string().contains("eBPF is back")));
     assert_eq!(history(""), [] as [Value; 0]);
 
+    make_a_quick_pass();
     cgroup.run("workload spin --cpu 20ms").succeeds();
     let (_, used) = cgroup.stat_while_quiet("", Cgroup::cpu_time);
     cgroup.remove();
@@ -72,8 +78,7 @@ fn a_load_that_failed_at_the_start_is_tried_again_and_then_wakes_the_daemon() {
 
     outage.set(false);
     first_snapshot_from("ebpf", &early);
-    // The next pass keeps its distance from a slow one, such as that which loaded the programs.
-    first_snapshot_from("ebpf", &early);
+    make_a_quick_pass();
 
     let late = Cgroup::new("late");
     eventually("a new cgroup is listed unasked", || {
