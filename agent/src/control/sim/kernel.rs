@@ -49,6 +49,9 @@ pub struct Cgroup {
     pub cache: u64,
     pub refaulted: u64,
     pub hides_refaults: bool,
+    pub dirty: u64,
+    /// What the agent's latest reading found. The kernel throttles its writers by that.
+    pub dirty_when_read: u64,
     pub swapped: u64,
     /// The millicores that they would use.
     pub demand: u64,
@@ -90,10 +93,11 @@ impl Cgroup {
     }
 
     pub fn memory(&self) -> MemoryState {
-        let [usage, cache, swapped, refaulted] =
-            [self.need + self.cache, self.cache, self.swapped, self.refaulted].map(Bytes);
+        let [usage, cache, dirty, swapped, refaulted] =
+            [self.need + self.cache, self.cache, self.dirty, self.swapped, self.refaulted]
+                .map(Bytes);
         let refaulted = (!self.hides_refaults).then_some(refaulted);
-        MemoryState { usage, cache, mapped: Bytes(0), swapped, refaulted }
+        MemoryState { usage, cache, mapped: Bytes(0), dirty, swapped, refaulted }
     }
 
     pub fn is_past_threshold(&self) -> bool {
@@ -116,7 +120,7 @@ impl Cgroup {
         });
         let limit =
             Some(amount(Resource::Memory).map_or(Limit::Unlimited, |it| Limit::At(Bytes(it))));
-        let MemoryState { usage, cache, mapped, swapped, refaulted } = self.memory();
+        let MemoryState { usage, cache, mapped, swapped, refaulted, .. } = self.memory();
         let working_set = Some(Bytes(self.need));
         sample.readings.memory_split = Some(MemorySplit {
             anon: Bytes(self.need),
@@ -203,6 +207,7 @@ impl Kernel {
 
     pub fn read_memory(&mut self, key: CgroupKey, alarm_at: Option<Nanos>) -> Option<Input> {
         let cgroup = self.get(&key)?;
+        cgroup.dirty_when_read = cgroup.dirty;
         let (limit, memory) = (cgroup.limit(&Resource::Memory), cgroup.memory());
         let available = self.available();
         Some(Input::Memory(MemoryReading { cgroup: key, limit, memory, available, alarm_at }))

@@ -50,6 +50,11 @@ impl MemoryStat<'_> {
         mapped.saturating_sub(shmem)
     }
 
+    /// Page cache that is dirty, or is being written back.
+    pub fn dirty(self) -> Bytes {
+        self.v2("file_dirty") + self.v2("file_writeback")
+    }
+
     /// All the page cache that was dropped and then read again.
     pub fn refaulted(self) -> Option<Bytes> {
         let pages = self.get("total_workingset_refault_file", "workingset_refault_file")?;

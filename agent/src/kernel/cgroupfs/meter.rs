@@ -28,6 +28,8 @@ pub struct MemoryState {
     pub cache: Bytes,
     /// The part of that which processes have mapped.
     pub mapped: Bytes,
+    /// The part that has yet to reach the disk. Only v2 throttles writers by it, and only v2's is read.
+    pub dirty: Bytes,
     /// What is only in swap.
     pub swapped: Bytes,
     /// All the cache that was ever dropped and read again, if the kernel counts that.
@@ -267,6 +269,7 @@ fn state_in(stat: MemoryStat, usage: Bytes, swap: Option<Bytes>) -> MemoryState 
         usage,
         cache: stat.cache(usage, host::charged_ahead()),
         mapped: stat.mapped(),
+        dirty: stat.dirty(),
         swapped: swap.saturating_sub(in_both),
         refaulted: stat.refaulted(),
     }

@@ -17,6 +17,9 @@ use crate::policy::shrink::Footprint;
 /// look this often.
 const CACHE_QUIET: Nanos = Nanos(200_000_000);
 
+/// How often a container with many dirty pages is read, which is how late it may resume writing.
+const WRITEBACK_INTERVAL: Nanos = Nanos(40_000_000);
+
 /// Usage that stays above the brake for this long proves that its cache cannot be reclaimed.
 const UNRECLAIMABLE_AFTER: Nanos = Nanos(400_000_000);
 
@@ -35,6 +38,7 @@ impl Controller {
         }
         let (footprint, vital) = (Footprint::from(reading.memory), self.vital_memory(reading)?);
         self.choose_victim(cgroup, footprint);
+        self.follow_writeback(reading);
         let (is_in_pod, opens) = (self.capabilities(cgroup).keeps_size, self.opens_to_grow(cgroup));
         let [for_room, in_all] =
             [MAX_STALL, MAX_STALL_WITH_OWNER].map(|it| self.cap_stall(cgroup, it));
@@ -113,6 +117,17 @@ impl Controller {
         self.touch(cgroup);
         self.put_off(cgroup);
         self.start(cgroup, Request { rescue: Some(rescue), ..request });
+    }
+
+    /// Newer kernels throttle a writer by the dirty pages that the last read of `memory.stat` found, for up
+    /// to 2 s. An alarm has it read just when there are many, and a sleeping writer raises no other.
+    fn follow_writeback(&mut self, reading: &MemoryReading) -> Option<()> {
+        let (cgroup, state) = (&reading.cgroup.path, reading.memory);
+        let cap = self.brakes.in_force(cgroup).or(reading.limit.amount().map(Bytes))?;
+        // By default, writeback starts at 10% of this, and throttling at 15%.
+        let dirtyable = state.cache + cap.saturating_sub(state.usage);
+        (state.dirty.0 > dirtyable.0 / 8)
+            .then(|| self.timers.set(Timer::Memory(cgroup.clone()), self.now + WRITEBACK_INTERVAL))
     }
 
     /// The memory without which a container would be killed or would swap, as the outcome shows it.

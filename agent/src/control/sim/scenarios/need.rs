@@ -1,4 +1,4 @@
-use cgwarden_common::model::{Limit, Resource};
+use cgwarden_common::model::{Limit, Nanos, Resource};
 
 use super::super::kernel::Kernel;
 use super::*;
@@ -61,6 +61,23 @@ fn cache_that_stays_above_the_brake_is_taken_for_need() {
     world.wait(2);
 
     assert!(world.memory("/job") > Some(128));
+}
+
+#[test]
+fn a_writer_that_a_reading_throttles_is_read_again_until_the_disk_has_caught_up() {
+    let mut world = ruled(None, 10, RULE);
+    read(&mut world, 2_000, false, 1);
+    world.cgroup("/job").dirty = 60 * MIB;
+    world.pass();
+    world.drain();
+
+    let throttled_by = [40, 20, 2, 0].map(|dirty| {
+        world.cgroup("/job").dirty = dirty * MIB;
+        world.advance(Nanos(40_000_000), World::drain);
+        world.cgroup("/job").dirty_when_read / MIB
+    });
+
+    assert_eq!(throttled_by, [40, 20, 2, 2]);
 }
 
 #[test]
