@@ -83,4 +83,11 @@ mod tests {
         assert_eq!(cache(stat, 300, 48), 20 + 48);
         assert_eq!(cache(stat, 125, 48), 20);
     }
+
+    #[test]
+    fn pages_are_dirty_until_they_are_written_back_and_only_on_v2() {
+        let v2 = MemoryStat(Version::V2, "file 90\nfile_dirty 7\nfile_writeback 5\n");
+        let v1 = MemoryStat(Version::V1, "total_cache 90\ntotal_dirty 7\ntotal_writeback 5\n");
+        assert_eq!([v2.dirty(), v1.dirty()], [Bytes(12), Bytes(0)]);
+    }
 }
