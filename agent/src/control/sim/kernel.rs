@@ -49,6 +49,8 @@ pub struct Cgroup {
     pub cache: u64,
     pub refaulted: u64,
     pub hides_refaults: bool,
+    /// The passes have not read its `memory.stat` yet.
+    pub lacks_split: bool,
     pub dirty: u64,
     /// What the agent's latest reading found. The kernel throttles its writers by that.
     pub dirty_when_read: u64,
@@ -122,7 +124,7 @@ impl Cgroup {
             Some(amount(Resource::Memory).map_or(Limit::Unlimited, |it| Limit::At(Bytes(it))));
         let MemoryState { usage, cache, mapped, swapped, refaulted, .. } = self.memory();
         let working_set = Some(Bytes(self.need));
-        sample.readings.memory_split = Some(MemorySplit {
+        sample.readings.memory_split = (!self.lacks_split).then_some(MemorySplit {
             anon: Bytes(self.need),
             file: cache,
             shmem: Bytes(0),

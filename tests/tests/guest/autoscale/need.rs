@@ -1,6 +1,8 @@
 //! Which kinds of memory make a container grow, and which do not.
 
-use cgwarden_tests::{Cgroup, Layout, MIB, Process, eventually, machine, node, number, run, stat};
+use cgwarden_tests::{
+    Cgroup, Daemon, Layout, MIB, Process, eventually, machine, node, number, run, stat,
+};
 
 use super::scaled;
 
@@ -50,13 +52,18 @@ fn names_that_were_looked_up_are_not() {
     assert_eq!(cgroup.memory_limit(), Some(32 * MIB));
 }
 
-#[test]
-fn slack_is_given_back_down_to_the_cache_that_is_in_use_and_no_further() {
-    let (_daemon, cgroup) = scaled(
+/// From 256 MiB, with slack that goes back within seconds.
+fn shrinking() -> (Daemon, Cgroup) {
+    scaled(
         "accounting = { interval = '200ms', peak_window = '1s' }",
         "limits.memory = '256Mi'\n\
          autoscale = { min.memory = '32Mi', max.memory = '512Mi', window = '6s' }",
-    );
+    )
+}
+
+#[test]
+fn slack_is_given_back_down_to_the_cache_that_is_in_use_and_no_further() {
+    let (_daemon, cgroup) = shrinking();
     let reader = reader(&cgroup);
 
     eventually("it has shrunk", || cgroup.memory_limit() < Some(150 * MIB));
@@ -82,6 +89,21 @@ mod pure_v1 {
     }
 }
 
+mod hybrid {
+    use super::*;
+
+    #[test]
+    fn cache_wins_slack_back_though_no_refaults_are_counted() {
+        let (_daemon, cgroup) = shrinking();
+        eventually("it has shrunk", || cgroup.memory_limit() < Some(64 * MIB));
+
+        let reader = reader(&cgroup);
+
+        await_no_refaults(&cgroup, &reader);
+        assert!(cgroup.memory_limit() <= Some(256 * MIB));
+    }
+}
+
 fn assert_growth_for_hot_cache() {
     let (_daemon, cgroup) = scaled("", "limits.memory = '128Mi'\nautoscale.max.memory = '512Mi'");
     let _heap = cgroup.start("workload hold --mib 70");
@@ -99,7 +121,7 @@ fn assert_growth_for_hot_cache() {
 
 #[test]
 fn a_record_has_the_peak_need_without_the_cache_beside_it() {
-    let _daemon = cgwarden_tests::Daemon::start("accounting.interval = '200ms'");
+    let _daemon = Daemon::start("accounting.interval = '200ms'");
     let cgroup = Cgroup::new("job");
     let cache = cgroup.start("workload cache --mib 60");
     eventually("the cache has been seen", || {

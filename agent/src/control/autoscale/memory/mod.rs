@@ -274,6 +274,8 @@ impl Controller {
         let needed =
             if memory.slack.grows_instantly { covering(close_margin(need))? } else { roomy };
         let unnoticed = memory.mode.limit_above(at_peak.usage + memory.outside);
+        // A new cgroup has no split yet, and nothing else tells which of its cache is in doubt.
+        let needed = if split.is_some() { needed } else { needed.max(unnoticed) };
         self.note_need(&sample.cgroup, roomy);
         if !is_due {
             self.choose_victim(&sample.cgroup, Footprint { usage: readings.usage, ..at_peak });

@@ -166,6 +166,7 @@ impl Controller {
     /// Grows a container that is in no danger, if the cache that it keeps reading does not fit.
     fn check_cache(&mut self, reading: &MemoryReading) -> Option<()> {
         let (key, footprint, now) = (&reading.cgroup, Footprint::from(reading.memory), self.now);
+        let own = self.state_of(&key.path)?.own.get(&Resource::Memory).map(Bytes);
         let (cgroup, memory) = (&key.path, self.autoscaler.memory_mut(&key.path)?);
         let is_cached = footprint.cache.0 > footprint.usage.0 / 16;
         if memory.short.take().is_some() {
@@ -176,7 +177,13 @@ impl Controller {
             let threshold = Threshold { usage, quiet_until: now + CACHE_QUIET };
             self.effects.push(Effect::Watch(key.clone(), Some(threshold)));
         }
-        let need = footprint.need(memory.hot.amount(now)) + memory.outside;
+        // Where refaults are not counted no cache shows as hot, so all of it may win slack back.
+        let own = own.filter(|it| reading.memory.refaulted.is_none() && memory.limit < *it);
+        let (cache, reads) = match own {
+            Some(_) => (footprint.cache, "may be reading"),
+            None => (memory.hot.amount(now), "keeps reading"),
+        };
+        let need = footprint.need(cache) + memory.outside;
         memory.cache_lacks = Bytes(0);
         if need < memory.threshold()
             || !self.containers.get(cgroup)?.is_idle()
@@ -188,8 +195,9 @@ impl Controller {
         memory.slack.wanted_more(now);
         memory.last_want = Some((now, footprint.need(Bytes(0))));
         let wanted = memory.mode.limit_for(need + Bytes(need.0 / 8));
+        let wanted = own.map_or(wanted, |it| it.min(wanted));
         let (wanted, room) = self.find_room(reading, wanted, wanted)?;
-        let cause = format!("autoscaling, as it needs {need} with the cache that it keeps reading");
+        let cause = format!("autoscaling, as it needs {need} with the cache that it {reads}");
         let request = self.grow(cgroup, &Resource::Memory, wanted.0, Some(room), cause)?;
         self.rescue(cgroup, request, Rescue { footprint, alarm_at: None });
         Some(())

@@ -18,6 +18,9 @@ fn ruled(limit: Option<u64>, need: u64, rule: &str) -> World {
 
 const RULE: &str = "limits.memory = '128Mi'\nautoscale.max.memory = '512Mi'";
 
+const SHRINKING: &str = "limits.memory = '256Mi'\n\
+                         autoscale = { max.memory = '512Mi', min.memory = '32Mi', window = '8s' }";
+
 /// Has `/job` read `mib` of files again and again, or else once.
 fn read(world: &mut World, mib: u64, is_again: bool, seconds: u64) {
     for _ in 0..seconds {
@@ -201,14 +204,37 @@ fn where_refaults_are_not_counted_growth_leaves_a_neighbour_its_cache() {
 
 #[test]
 fn where_refaults_are_not_counted_no_cache_is_taken_as_slack() {
-    let rule = "limits.memory = '256Mi'\n\
-                autoscale = { max.memory = '512Mi', min.memory = '32Mi', window = '8s' }";
     let [counted, hidden] = [false, true].map(|hides_refaults| {
-        let mut world = ruled(None, 20, rule);
+        let mut world = ruled(None, 20, SHRINKING);
         world.cgroup("/job").hides_refaults = hides_refaults;
         read(&mut world, 100, false, 300);
         world.memory("/job").unwrap()
     });
 
     assert!(counted < 120 && hidden >= 120, "{counted} and {hidden}");
+}
+
+#[test]
+fn where_refaults_are_not_counted_cache_wins_slack_back_and_no_more() {
+    let mut world = ruled(None, 20, SHRINKING);
+    world.cgroup("/job").hides_refaults = true;
+    world.wait(30);
+    assert!(world.memory("/job") < Some(64));
+
+    read(&mut world, 100, true, 20);
+    assert_eq!(world.cgroup("/job").cache, 100 * MIB);
+
+    read(&mut world, 2_000, false, 20);
+    assert_eq!(world.memory("/job"), Some(256));
+}
+
+#[test]
+fn without_a_split_only_empty_memory_is_taken_as_slack() {
+    let mut world = ruled(None, 20, SHRINKING);
+    world.cgroup("/job").lacks_split = true;
+
+    read(&mut world, 100, false, 60);
+
+    assert_eq!(world.cgroup("/job").cache, 100 * MIB);
+    assert!(world.memory("/job") < Some(160));
 }
