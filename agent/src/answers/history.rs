@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cgwarden_common::model::{CgroupPath, Identity, Nanos, Record, Sample};
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -50,7 +51,8 @@ pub fn histories(
     let Some(now) = end.max(latest_record.map(Timestamp::as_millisecond)) else {
         return Err(AnswerError::Empty);
     };
-    let (mut all, mut lives) = (BTreeMap::<_, Gathered>::new(), FxHashMap::default());
+    // Side by side, as a tree's many large nodes would leave the heap full of holes.
+    let (mut all, mut lives) = (IndexMap::<_, Gathered>::new(), FxHashMap::default());
     let (mut found, mut selected) = (FxHashSet::default(), 0);
     let mut kills = FxHashMap::<_, Vec<_>>::default();
     for kill in recording.store().map_or(Ok(Vec::new()), |it| it.agent_kills())? {
@@ -60,18 +62,21 @@ pub fn histories(
         recording,
         Period::before(now + 1, DAYS as Millis * DAY),
         |id, sample, kind, seen| {
-            let Kind::Workload(workload) = kind else { return };
+            let Kind::Workload(workload) = kind else { return Ok(()) };
             if !all.contains_key(workload) {
                 // One that is not selected may yet be, by another replica, and is kept while there is room.
                 let is_selected =
                     selection.is_all() || !selection.fits(workload, sample).is_empty();
                 selected += usize::from(is_selected);
-                if MAX_WORKLOADS < if is_selected { selected } else { all.len() } {
-                    return;
+                if selected > MAX_WORKLOADS {
+                    return Err(AnswerError::TooManyWorkloads(MAX_WORKLOADS));
+                }
+                if !is_selected && all.len() > MAX_WORKLOADS {
+                    return Ok(());
                 }
                 all.insert(workload.clone(), Gathered::default());
             }
-            let Some(gathered) = all.get_mut(workload) else { return };
+            let gathered = &mut all[workload];
             let has_series = lives.contains_key(&id);
             if !has_series {
                 let fits = selection.fits(workload, sample);
@@ -92,11 +97,9 @@ pub fn histories(
                 }
                 Seen::Ended(record) => gathered.add_record(record, has_series, now),
             }
+            Ok(())
         },
     )?;
-    if selected > MAX_WORKLOADS {
-        return Err(AnswerError::TooManyWorkloads(MAX_WORKLOADS));
-    }
     for checkpoint in recording.store().map_or(Ok(Vec::new()), |it| it.checkpoints())? {
         let workload = lives.get(&SeriesId::of(&checkpoint.boot_id, &checkpoint.sample));
         if let Some(Gathered { history, .. }) = workload.and_then(|it| all.get_mut(it)) {

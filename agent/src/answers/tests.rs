@@ -1,12 +1,14 @@
 use cgwarden_common::model::{Job, Nanos, Resource};
 use serde_json::json;
 
+use super::AnswerError;
+use super::containers::{Seen, walk};
 use super::history::{Selection, histories};
 use super::usage::{By, UsageQuery, usage};
 use crate::event::{Event, EventKind};
 use crate::policy::advice::{Advice, Confidence, Risk};
 use crate::recording::testing::{Load, MIB, Node, path};
-use crate::recording::{MINUTE, time};
+use crate::recording::{MINUTE, Period, time};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -231,4 +233,34 @@ fn usage_by_too_many_workloads_is_refused_and_by_queue_it_is_whole() {
 
     assert!(by_workload.is_err_and(|it| it.to_string().contains("more than 20000")));
     assert_eq!(used(&node, By::Queue, 5).0[0].1, 20_001);
+}
+
+#[test]
+fn a_refusal_ends_the_walk_among_the_minutes_and_among_the_records() {
+    let (mut node, units) = (Node::new(), ["/a.service", "/b.service"]);
+    units.iter().for_each(|unit| node.load(unit).cpu = 1);
+    node.run(180);
+    units.iter().for_each(|unit| node.remove(unit));
+    node.run(60);
+
+    for at_a_record in [false, true] {
+        let mut refusals = 0;
+        let walked = node.read(|recording| {
+            walk(recording, Period::ALL, |_, _, _, seen| {
+                refusals += u32::from(matches!(seen, Seen::Ended(_)) == at_a_record);
+                if refusals > 0 { Err(AnswerError::Empty) } else { Ok(()) }
+            })
+        });
+        assert!(walked.is_err() && refusals == 1, "{refusals}");
+    }
+}
+
+#[test]
+fn workloads_that_have_used_as_much_are_in_the_order_of_their_names() {
+    let mut node = Node::new();
+    ('a'..='z').for_each(|name| node.load(&format!("/{name}.service")).cpu = 100);
+    node.run(180);
+
+    let (rows, _) = used(&node, By::Workload, 5);
+    assert!(rows.len() == 26 && rows.is_sorted(), "{rows:?}");
 }

@@ -3,7 +3,8 @@
 //! A container's CPU time is the difference between two of its totals, so what it used while no daemon
 //! was recording counts too.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use cgwarden_common::model::{CgroupPath, Job, Nanos, Record, Resource, Sample};
@@ -91,7 +92,7 @@ struct Life {
 
 #[derive(Default)]
 struct Sums {
-    by_name: BTreeMap<Option<String>, Used>,
+    by_name: HashMap<Option<String>, Used>,
     /// The CPU time of the cgroups that were asked about.
     whole: Nanos,
 }
@@ -129,15 +130,16 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
                 entry.insert(Life::new(kind.clone(), is_named && !is_below));
             }
         }
-        let Entry::Occupied(mut life) = lives.entry(id) else { return };
+        let Entry::Occupied(mut life) = lives.entry(id) else { return Ok(()) };
         match seen {
             Seen::Minute(series, point) => life.get_mut().add_minute(series, point, period, kept),
             // Nothing follows a record, and there may be a million of them.
             Seen::Ended(record) => {
                 life.get_mut().add_record(record, period);
-                sums.add(life.remove(), query.by);
+                sums.add(life.remove(), query.by)?;
             }
         }
+        Ok(())
     })?;
     for (boot_id, sample, job) in recording.store().map_or(Ok(Vec::new()), |it| it.jobs())? {
         if let Some(life) = lives.get_mut(&SeriesId::of(&boot_id, &sample)) {
@@ -145,13 +147,10 @@ pub fn usage(recording: &Recording, query: &UsageQuery) -> Result<Usage, AnswerE
         }
     }
 
-    lives.into_values().for_each(|life| sums.add(life, query.by));
+    lives.into_values().try_for_each(|life| sums.add(life, query.by))?;
     let Sums { by_name, whole } = sums;
-    if by_name.len() > MAX_ROWS {
-        return Err(AnswerError::TooManyWorkloads(MAX_ROWS));
-    }
     let mut rows = Vec::from_iter(by_name.into_iter().map(|(name, used)| Row { name, used }));
-    rows.sort_by_key(|it| std::cmp::Reverse(it.used.cpu_usage_ns));
+    rows.sort_unstable_by(|one, other| one.rank().cmp(&other.rank()));
     let other_cpu_usage_ns = whole.saturating_sub(rows.iter().map(|it| it.used.cpu_usage_ns).sum());
     Ok(Usage { period, rows, other_cpu_usage_ns, gaps, kept })
 }
@@ -160,27 +159,36 @@ fn byte_seconds(bytes: u64, time: Nanos) -> u64 {
     (bytes as f64 * time.0 as f64 / 1e9) as u64
 }
 
+impl Row {
+    fn rank(&self) -> (Reverse<Nanos>, Option<&str>) {
+        (Reverse(self.used.cpu_usage_ns), self.name.as_deref())
+    }
+}
+
 impl Sums {
-    fn add(&mut self, life: Life, by: By) {
+    fn add(&mut self, life: Life, by: By) -> Result<(), AnswerError> {
         let cpu_usage_ns = Nanos(life.totals.map_or(0, |[first, last]| last.saturating_sub(first)));
         if life.is_outermost {
             self.whole += cpu_usage_ns;
         }
         let name = match (life.kind, by) {
-            (Kind::Other, _) => return,
+            (Kind::Other, _) => return Ok(()),
             (Kind::Workload(workload), By::Workload) => Some(workload.0),
             (Kind::Nameless, By::Workload) => None,
             (_, By::Queue) => life.queue,
             (_, By::User) => life.user,
         };
-        let has_used = life.totals.is_some() || life.used.memory_byte_seconds > 0;
-        if has_used && self.by_name.len() <= MAX_ROWS {
+        if life.totals.is_some() || life.used.memory_byte_seconds > 0 {
             self.by_name.entry(name).or_default().add(&Used {
                 containers: 1,
                 cpu_usage_ns,
                 ..life.used
             });
         }
+        if self.by_name.len() > MAX_ROWS {
+            return Err(AnswerError::TooManyWorkloads(MAX_ROWS));
+        }
+        Ok(())
     }
 }
 

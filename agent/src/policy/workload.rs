@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Its kind and its name, as in `unit/redis.service`, `compose/shop/db` or `deployment/shop/web/app`.
 /// It is stored.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Workload(pub String);
 
 /// The parts of the name of a pod's container.

@@ -130,12 +130,13 @@ impl Store {
         Ok(ends.into_iter().flatten().find_map(|it| Timestamp::from_nanosecond(it.into()).ok()))
     }
 
-    /// Gives `each` the records that can be read, of all that were alive at some time in `period`.
-    pub fn each_record(
+    /// Gives `each` the records that can be read, of all that were alive at some time in `period`,
+    /// until it fails.
+    pub fn each_record<E: From<StoreError>>(
         &self,
         period: Period,
-        mut each: impl FnMut(&Record),
-    ) -> Result<(), StoreError> {
+        mut each: impl FnMut(&Record) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.each_alive("record", period, |Json(record)| each(&record))
     }
 
@@ -145,19 +146,24 @@ impl Store {
         period: Period,
         mut each: impl FnMut(CgroupPath),
     ) -> Result<(), StoreError> {
-        self.each_alive("cgroup", period, |StoredPath(path)| each(path))
+        self.each_alive("cgroup", period, |StoredPath(path)| {
+            each(path);
+            Ok(())
+        })
     }
 
-    fn each_alive<T: FromSql>(
+    fn each_alive<T: FromSql, E: From<StoreError>>(
         &self,
         column: &str,
         period: Period,
-        mut each: impl FnMut(T),
-    ) -> Result<(), StoreError> {
+        mut each: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
         let sql = format!(
             "SELECT {column} FROM records WHERE ended_ns >= ? AND ifnull(started_ns, 0) <= ? ORDER BY ended_ns"
         );
         let times = [period.from, period.to].map(|it| nanoseconds(time(it)));
-        self.query(&sql, times, |row| Ok(row.get(0).map(&mut each).is_ok())).map(drop)
+        let mut statement = self.named(self.db.prepare_cached(&sql))?;
+        let mut rows = self.named(statement.query_map(times, |row| Ok(row.get(0).ok())))?;
+        rows.try_for_each(|row| self.named(row)?.map_or(Ok(()), &mut each))
     }
 }
