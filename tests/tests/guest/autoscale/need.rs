@@ -100,7 +100,13 @@ mod hybrid {
         let reader = reader(&cgroup);
 
         await_no_refaults(&cgroup, &reader);
-        assert!(cgroup.memory_limit() <= Some(256 * MIB));
+
+        run("truncate -s 400M /data/vast").succeeds();
+        let reader = cgroup.start("workload reread /data/vast");
+        eventually("it has its own limit back", || cgroup.memory_limit() >= Some(256 * MIB));
+        let passes = reader.stdout().len();
+        eventually("it has read on", || reader.stdout().len() > passes + 1);
+        assert_eq!(cgroup.memory_limit(), Some(256 * MIB));
     }
 }
 

@@ -274,7 +274,7 @@ impl Controller {
         let needed =
             if memory.slack.grows_instantly { covering(close_margin(need))? } else { roomy };
         let unnoticed = memory.mode.limit_above(at_peak.usage + memory.outside);
-        // A new cgroup has no split yet, and nothing else tells which of its cache is in doubt.
+        // Only the split tells which cache is in doubt. A new cgroup has none, nor has eBPF alone.
         let needed = if split.is_some() { needed } else { needed.max(unnoticed) };
         self.note_need(&sample.cgroup, roomy);
         if !is_due {

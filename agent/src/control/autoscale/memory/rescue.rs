@@ -178,8 +178,8 @@ impl Controller {
             self.effects.push(Effect::Watch(key.clone(), Some(threshold)));
         }
         // Where refaults are not counted no cache shows as hot, so all of it may win slack back.
-        let own = own.filter(|it| reading.memory.refaulted.is_none() && memory.limit < *it);
-        let (cache, reads) = match own {
+        let regainable = own.filter(|it| reading.memory.refaulted.is_none() && memory.limit < *it);
+        let (cache, reads) = match regainable {
             Some(_) => (footprint.cache, "may be reading"),
             None => (memory.hot.amount(now), "keeps reading"),
         };
@@ -195,7 +195,7 @@ impl Controller {
         memory.slack.wanted_more(now);
         memory.last_want = Some((now, footprint.need(Bytes(0))));
         let wanted = memory.mode.limit_for(need + Bytes(need.0 / 8));
-        let wanted = own.map_or(wanted, |it| it.min(wanted));
+        let wanted = regainable.map_or(wanted, |it| it.min(wanted));
         let (wanted, room) = self.find_room(reading, wanted, wanted)?;
         let cause = format!("autoscaling, as it needs {need} with the cache that it {reads}");
         let request = self.grow(cgroup, &Resource::Memory, wanted.0, Some(room), cause)?;
