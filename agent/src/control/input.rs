@@ -135,6 +135,8 @@ pub enum Found {
     Running {
         id: u64,
         limits: Limits,
+        /// Where the files show one.
+        memory_request: Option<u64>,
     },
     /// Its `run` still waits for it to be made.
     Awaited,

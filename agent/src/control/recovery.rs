@@ -1,6 +1,6 @@
 //! Taking up what the last controller left in the store, however it ended.
 
-use cgwarden_common::model::{CgroupPath, Limit, Limits, Nanos, Resource};
+use cgwarden_common::model::{CgroupPath, Limit, Limits, Nanos, Resource, Size};
 use serde_json::json;
 
 use super::container::{Container, Phase};
@@ -14,6 +14,8 @@ use crate::policy::autoscale::rescaled;
 
 /// For how long a launch keeps its place after a restart, for its `run` to come back.
 const RESUME_TIMEOUT: Nanos = Nanos(60_000_000_000);
+
+const LARGEST_PAGE: u64 = 1 << 16;
 
 impl Controller {
     pub(super) fn recover(&mut self, saved: Saved) {
@@ -48,9 +50,9 @@ impl Controller {
 
     fn recover_container(&mut self, saved: SavedContainer) {
         let SavedContainer { cgroup, mut state, mut pending, journal, found } = saved;
-        let (id, limits) = match found {
-            Found::Running { id, limits } => (Some(id), limits),
-            Found::Awaited => (None, Limits::default()),
+        let (id, limits, request) = match found {
+            Found::Running { id, limits, memory_request } => (Some(id), limits, memory_request),
+            Found::Awaited => (None, Limits::default(), None),
             Found::Gone => {
                 if let Some((entry, _)) = journal {
                     self.report_recovery(
@@ -80,8 +82,9 @@ impl Controller {
         }
         let mut state = ContainerState { cgroup_id: id, ..state.unwrap_or_default() };
         let stored_spec = state.spec.clone();
-        let opens = self.capabilities(&cgroup);
-        adopt_rescue(&mut state, to_undo.as_ref(), &limits, opens.brake && !opens.instant_raise);
+        let owner = self.capabilities(&cgroup);
+        let opens = owner.brake && !owner.instant_raise;
+        adopt_rescue(&mut state, to_undo.as_ref(), (&limits, request), opens);
         let mut container = Container::new(state);
         if let Some(mut pending) = pending.filter(|it| it.target.origin.is_manual()) {
             pending.target.rebase(&stored_spec, container.spec());
@@ -152,7 +155,7 @@ impl SavedContainer {
 fn adopt_rescue(
     state: &mut ContainerState,
     journal: Option<&JournalEntry>,
-    found: &Limits,
+    (found, found_request): (&Limits, Option<u64>),
     opens: bool,
 ) {
     let of = Resource::Memory;
@@ -163,9 +166,9 @@ fn adopt_rescue(
     else {
         return;
     };
-    // The kernel rounds a limit down to a page.
-    let is_found = |limit: u64| (limit.saturating_sub(1 << 16)..=limit).contains(&found);
-    let is_ours = (own.min(stored).saturating_sub(1 << 16)..=ceiling.max(stored)).contains(&found);
+    let is_found = |limit| is_shown_as(limit, found);
+    let is_ours =
+        (own.min(stored).saturating_sub(LARGEST_PAGE)..=ceiling.max(stored)).contains(&found);
     if !is_ours || state.spec.opening.is_some_and(|it| is_found(it.limit)) {
         return;
     }
@@ -175,6 +178,23 @@ fn adopt_rescue(
     state.spec.opening = is_open.then_some(Opening { limit: ceiling, request });
     if !is_open && !is_found(stored) {
         state.own = state.own_with([of.clone()]);
-        state.spec.size = state.spec.size.with(&rescaled(&state.spec.size, &of, found));
+        let size = &mut state.spec.size;
+        *size = size.with(&rescaled(size, &of, found));
+        // The limit may have moved without its request, or with only a part of it.
+        let in_proportion = state.spec.promised().get(&of).unwrap_or(0);
+        let (least, most) = (request.min(in_proportion), request.max(in_proportion));
+        let lagging = found_request.filter(|it| {
+            (least.saturating_sub(LARGEST_PAGE)..=most).contains(it)
+                && !is_shown_as(in_proportion, *it)
+        });
+        if let Some(request) = lagging {
+            let requests = [(of, request.max(least))].into_iter().collect();
+            state.spec.size = state.spec.size.with(&Size { requests, ..Size::default() });
+        }
     }
+}
+
+/// The kernel rounds an amount down to a page.
+fn is_shown_as(amount: u64, found: u64) -> bool {
+    (amount.saturating_sub(LARGEST_PAGE)..=amount).contains(&found)
 }

@@ -53,8 +53,8 @@ pub struct ContainerState {
     /// The limits that it was given, of the types that the autoscaler has moved since. Whatever it has
     /// beyond those is only lent.
     pub own: Resources,
-    /// The CPU request that went with its own limit.
-    pub own_cpu_request: Option<u64>,
+    /// The requests that went with those limits.
+    pub own_requests: Resources,
     /// What it had before the agent sized it, of each type.
     pub first: Size,
     /// Absent until its owner has been asked.
@@ -98,6 +98,14 @@ impl ContainerState {
     /// The limit that it would have without the autoscaler.
     pub fn own_limit(&self, resource: &Resource) -> Option<u64> {
         self.own.get(resource).or_else(|| self.limit(resource))
+    }
+
+    /// The request that goes with a lower `limit`. A limit that has risen alone has left the present
+    /// one out of proportion, and that then stays for as long as it fits.
+    pub fn request_under(&self, of: &Resource, limit: u64) -> Option<u64> {
+        let in_proportion = u128::from(self.own_requests.get(of)?) * u128::from(limit)
+            / u128::from(self.own.get(of)?.max(1));
+        Some(self.spec.size.requests.get(of)?.min(in_proportion.try_into().ok()?))
     }
 
     /// What `own` becomes when the autoscaler moves these types.

@@ -1,12 +1,13 @@
 //! Taking control of the node: its lock, the stored state, and what the kernel says of that.
 
-use cgwarden_common::model::CgroupPath;
+use cgwarden_common::model::{CgroupPath, Resource};
 
 use super::launches::{has_ended, remove_if_empty};
 use super::store_writer::LazyStore;
 use super::watcher::limits_of;
 use super::{AgentError, Setup};
 use crate::control::{ContainerState, Found, Role, Row, Saved, SavedContainer};
+use crate::kernel::cgroupfs::Control;
 use crate::owner::Owners;
 use crate::store::{Containers, Lock};
 
@@ -71,5 +72,9 @@ fn find(setup: &Setup, cgroup: &CgroupPath, state: &ContainerState, is_pending: 
             (all.holds(cgroup, id) && !is_cleared()).then_some(id)
         }
     };
-    id.map_or(Found::Gone, |id| Found::Running { id, limits: limits_of(all, cgroup) })
+    id.map_or(Found::Gone, |id| Found::Running {
+        id,
+        limits: limits_of(all, cgroup),
+        memory_request: Control::find(all, cgroup, &Resource::Memory).and_then(|it| it.request()),
+    })
 }

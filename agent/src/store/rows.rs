@@ -32,6 +32,8 @@ pub struct ContainerRow {
     own: Resources,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     own_cpu_request: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    own_memory_request: Option<u64>,
     #[serde(default, skip_serializing_if = "Size::is_empty")]
     first: Size,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -131,7 +133,8 @@ impl From<(ContainerState, Option<Pending>)> for ContainerRow {
             previous: state.previous.map(Into::into),
             pending: pending.map(Into::into),
             own: state.own,
-            own_cpu_request: state.own_cpu_request,
+            own_cpu_request: state.own_requests.get(&Resource::Cpu),
+            own_memory_request: state.own_requests.get(&Resource::Memory),
             first: state.first,
             terms: state
                 .terms
@@ -143,6 +146,8 @@ impl From<(ContainerState, Option<Pending>)> for ContainerRow {
 
 impl From<ContainerRow> for (ContainerState, Option<Pending>) {
     fn from(row: ContainerRow) -> Self {
+        let own_requests =
+            [(Resource::Cpu, row.own_cpu_request), (Resource::Memory, row.own_memory_request)];
         let state = ContainerState {
             cgroup_id: row.cgroup_id,
             origin: row.origin,
@@ -151,7 +156,7 @@ impl From<ContainerRow> for (ContainerState, Option<Pending>) {
             version: row.version,
             previous: row.previous.map(Into::into),
             own: row.own,
-            own_cpu_request: row.own_cpu_request,
+            own_requests: own_requests.into_iter().filter_map(|(of, it)| Some((of, it?))).collect(),
             first: row.first,
             terms: row.terms.map(|it| Terms { tolerance: it.tolerance_ns, high: it.high_bytes }),
             is_released: row.released,

@@ -1,9 +1,9 @@
 //! Raising the quota of a container that is throttled.
 
-use cgwarden_common::model::{CgroupPath, Millicores, Nanos, Resource, Sample, Size, Snapshot};
+use cgwarden_common::model::{CgroupPath, Millicores, Nanos, Resource, Sample, Snapshot};
 
+use crate::control::Controller;
 use crate::control::request::Request;
-use crate::control::{ContainerState, Controller};
 use crate::policy::autoscale::{CPU_MARGIN, CpuSample, Slack};
 use crate::policy::vector::Vector;
 
@@ -160,13 +160,4 @@ impl Controller {
         request.change.overrides.requests = [(of, requested)].into_iter().collect();
         Some(request)
     }
-}
-
-/// The request that goes with a lower `limit`, if a quota that was borrowed has left it out of proportion.
-pub(super) fn kept_cpu_request(state: &ContainerState, limit: u64) -> Option<Size> {
-    let (of, own_request) = (Resource::Cpu, state.own_cpu_request?);
-    let in_proportion =
-        u128::from(own_request) * u128::from(limit) / u128::from(state.own.get(&of)?.max(1));
-    let request = state.spec.size.requests.get(&of)?.min(in_proportion.try_into().ok()?);
-    Some(Size { requests: [(of, request)].into_iter().collect(), ..Size::default() })
 }

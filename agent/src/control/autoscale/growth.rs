@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use cgwarden_common::model::{CgroupPath, Nanos, Resource, Size};
 use serde_json::json;
 
-use super::cpu::kept_cpu_request;
 use crate::control::container::Container;
 use crate::control::request::{Request, WhenFull};
 use crate::control::{Controller, Manner, Origin};
@@ -82,11 +81,17 @@ impl Controller {
             false => Vec::new(),
         };
         let (room, lack) = room.unwrap_or((u64::MAX, Denial::NoRoom));
+        let grantable = self.grantable_limit(cgroup, resource, &rivals).max(limit);
         let granted =
-            wanted.min(ceiling).min(room).min(self.grantable_limit(cgroup, resource, &rivals));
+            wanted.min(ceiling).min(room).min(grantable.max(self.assured_limit(cgroup, resource)));
         if granted > limit {
             self.autoscaler.scaled.get_mut(cgroup)?.denials.remove(resource);
-            return self.limit_request(cgroup, resource, granted, cause);
+            let mut request = self.limit_request(cgroup, resource, granted, cause)?;
+            if granted > grantable {
+                let size = container.spec().size.resolved();
+                request.change.overrides.requests = rescaled(&size, resource, grantable).requests;
+            }
+            return Some(request);
         }
 
         if *resource == Resource::Cpu
@@ -191,8 +196,10 @@ impl Controller {
             Size { requests: request.into_iter().collect(), ..scaled }
         } else if self.capabilities(cgroup).keeps_size {
             rescaled_roundly(size, of, limit)
-        } else if *of == Resource::Cpu && Some(limit) <= container.limit(of) {
-            scaled.with(&kept_cpu_request(container.state(), limit).unwrap_or_default())
+        } else if Some(limit) <= container.limit(of)
+            && let Some(request) = container.state().request_under(of, limit)
+        {
+            Size { requests: [(of.clone(), request)].into_iter().collect(), ..scaled }
         } else {
             scaled
         }
@@ -216,6 +223,13 @@ impl Controller {
             ..request
         });
         Some(())
+    }
+
+    /// The limit that a container can have whatever the ledger holds: its own, which it would have
+    /// without the agent. Only the request then falls short. A pod's follows Kubernetes' rules.
+    pub(super) fn assured_limit(&self, cgroup: &CgroupPath, of: &Resource) -> u64 {
+        let state = self.state_of(cgroup).filter(|_| !self.capabilities(cgroup).keeps_size);
+        state.map_or(0, |it| it.own.amount(of))
     }
 
     /// The highest limit that a container could be given now, in whole steps of the catalog. The

@@ -119,7 +119,8 @@ impl Controller {
             _ if room >= limit + self.least_step(cgroup, limit) => Bytes(room.0 - room.0 % MIB),
             _ => limit,
         };
-        let granted = room.min(Bytes(self.grantable_limit(cgroup, &of, &[])));
+        let grantable = self.grantable_limit(cgroup, &of, &[]).max(self.assured_limit(cgroup, &of));
+        let granted = room.min(Bytes(grantable));
 
         let top = if room <= limit { within.clone() } else { CgroupPath::root() };
         let memory = self.autoscaler.memory_mut(cgroup)?;

@@ -35,12 +35,16 @@ impl Container {
                 kept.chain(operation.target.own.iter()).collect()
             }
         };
-        let own_cpu_request = own.get(&Resource::Cpu).and_then(|limit| {
-            let size = if *origin == Origin::Autoscale { &self.spec().size } else { &spec.size };
-            let request =
-                || rescaled(&size.resolved(), &Resource::Cpu, limit).requests.get(&Resource::Cpu);
-            self.state.own_cpu_request.or_else(request)
-        });
+        let own_request = |(of, limit): (Resource, u64)| {
+            let is_scaled = *origin == Origin::Autoscale;
+            let size = if is_scaled { &self.spec().size } else { &spec.size };
+            let known = self.state.own_requests.get(&of);
+            let request = known
+                .filter(|_| is_scaled || !named.types().contains(&of))
+                .or_else(|| rescaled(&size.resolved(), &of, limit).requests.get(&of))?;
+            Some((of, request))
+        };
+        let own_requests = own.iter().filter_map(own_request).collect();
         let plan = operation.plan.as_ref().filter(|it| it.is_journalled());
         let found = match plan {
             _ if self.state.cgroup_id.is_none() => spec.size.resolved(),
@@ -49,7 +53,7 @@ impl Container {
         };
         ContainerState {
             own,
-            own_cpu_request,
+            own_requests,
             first: found
                 .only(&(&found.types() - &self.state.first.types()))
                 .with(&self.state.first),

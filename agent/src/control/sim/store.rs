@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cgwarden_common::model::CgroupPath;
+use cgwarden_common::model::{CgroupPath, Resource};
 
 use super::kernel::Kernel;
 use super::owners;
@@ -57,7 +57,11 @@ impl Store {
             }
             let cgroup = kernel.cgroups.get(path).filter(|it| Some(it.id) == id);
             let found = match cgroup {
-                Some(cgroup) => Found::Running { id: cgroup.id, limits: cgroup.all_limits() },
+                Some(cgroup) => Found::Running {
+                    id: cgroup.id,
+                    limits: cgroup.all_limits(),
+                    memory_request: cgroup.requests.get(&Resource::Memory),
+                },
                 None if id.is_none() && pending.is_some() => Found::Awaited,
                 None => Found::Gone,
             };
