@@ -217,6 +217,12 @@ impl Controller {
         };
         let mut wanted =
             wanted.unwrap_or_else(|_| Spec { size: spec.size.with(&named), ..spec.clone() });
+        if request.origin == Origin::Autoscale {
+            // Rounding a request that stays would have a limit that rises alone need room.
+            let held = spec.size.resolved().requests;
+            let staying = named.requests.iter().filter(|(of, it)| held.get(of) == Some(*it));
+            wanted.size.requests = wanted.size.requests.iter().chain(staying).collect();
+        }
         let types = &changed_types(&spec.size, &wanted.size) | &named.types();
         if !request.action.releases() {
             wanted.opening = self.opening_after((cgroup, container), request, (&wanted, &named));

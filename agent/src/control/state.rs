@@ -103,9 +103,13 @@ impl ContainerState {
     /// The request that goes with a lower `limit`. A limit that has risen alone has left the present
     /// one out of proportion, and that then stays for as long as it fits.
     pub fn request_under(&self, of: &Resource, limit: u64) -> Option<u64> {
-        let in_proportion = u128::from(self.own_requests.get(of)?) * u128::from(limit)
-            / u128::from(self.own.get(of)?.max(1));
-        Some(self.spec.size.requests.get(of)?.min(in_proportion.try_into().ok()?))
+        Some(self.spec.size.requests.get(of)?.min(self.request_in_proportion(of, limit)?))
+    }
+
+    /// The request that is to `limit` as its own request is to its own limit.
+    pub fn request_in_proportion(&self, of: &Resource, limit: u64) -> Option<u64> {
+        let request = u128::from(self.own_requests.get(of)?) * u128::from(limit);
+        (request / u128::from(self.own.get(of)?.max(1))).try_into().ok()
     }
 
     /// What `own` becomes when the autoscaler moves these types.

@@ -165,9 +165,8 @@ impl Controller {
     ) -> Option<Request> {
         let container = self.containers.get(cgroup)?;
         let is_growth = Some(limit) > container.limit(resource);
-        let kind = (resource.clone(), is_growth);
         let scaled = self.autoscaler.scaled.get(cgroup)?;
-        if scaled.retries.get(&kind).is_some_and(|it| !it.is_due(self.now)) {
+        if !scaled.may_ask(resource, is_growth, self.now) {
             return None;
         }
         let opens = (*resource == Resource::Memory && is_growth && self.opens_to_grow(cgroup))
@@ -232,8 +231,23 @@ impl Controller {
         state.map_or(0, |it| it.own.amount(of))
     }
 
-    /// The highest limit that a container could be given now, in whole steps of the catalog. The
+    /// The highest request that a container could be given now, in whole steps of the catalog. The
     /// `rivals` are queues whose fair shares are to be left for them.
+    pub(super) fn grantable_request(
+        &self,
+        cgroup: &CgroupPath,
+        resource: &Resource,
+        rivals: &[QueueName],
+    ) -> u64 {
+        let bounds = self.config.catalog.bounds(resource).unwrap_or_default();
+        let held = self.ledger.held(cgroup).amount(resource);
+        let request = held
+            .saturating_add(self.ledger.room_for(cgroup, resource, rivals))
+            .min(bounds.maximum.unwrap_or(u64::MAX));
+        bounds.step.map_or(request, |step| request - request % step)
+    }
+
+    /// The limit that goes with that.
     pub(super) fn grantable_limit(
         &self,
         cgroup: &CgroupPath,
@@ -246,12 +260,7 @@ impl Controller {
         if charge == 0 || self.moves_limit_alone(cgroup, resource) {
             return u64::MAX;
         }
-        let bounds = self.config.catalog.bounds(resource).unwrap_or_default();
-        let held = self.ledger.held(cgroup).amount(resource);
-        let request = held
-            .saturating_add(self.ledger.room_for(cgroup, resource, rivals))
-            .min(bounds.maximum.unwrap_or(u64::MAX));
-        let request = bounds.step.map_or(request, |step| request - request % step);
+        let request = self.grantable_request(cgroup, resource, rivals);
         let grain = if self.capabilities(cgroup).keeps_size { grain(resource) } else { 1 };
         let scaled = u128::from(request - request % grain) * u128::from(limit.unwrap_or(0))
             / u128::from(charge);

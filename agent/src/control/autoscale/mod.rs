@@ -145,6 +145,11 @@ impl ScaledContainer {
         container.limit(resource).filter(|_| container.drift().get(resource).is_none())
     }
 
+    /// Not soon after a request of the same kind has failed.
+    fn may_ask(&self, resource: &Resource, is_growth: bool, now: Nanos) -> bool {
+        self.retries.get(&(resource.clone(), is_growth)).is_none_or(|it| it.is_due(now))
+    }
+
     /// Notes the limits above it ahead of need, so that a rescue has no files to read for them.
     fn note_caps(&mut self, snapshot: &Snapshot) {
         let above = || self.key.path.ancestors().skip(1).filter_map(|it| snapshot.get(&it));

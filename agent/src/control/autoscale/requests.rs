@@ -1,6 +1,7 @@
-//! Where a limit moves alone, its request follows only what the container keeps needing.
+//! The request of a limit that moves alone. In a pod it follows only what the container keeps needing.
+//! Elsewhere it catches up with a limit that has come back while the ledger was full.
 
-use cgwarden_common::model::{Resource, Sample, Size};
+use cgwarden_common::model::{CgroupPath, Resource, Sample, Size};
 
 use crate::control::request::Request;
 use crate::control::{Controller, Origin};
@@ -17,7 +18,26 @@ impl Controller {
             [(Resource::Memory, memory.map(|it| it.0)), (Resource::Cpu, cpu.map(|it| it.0))]
         {
             need.and_then(|need| self.follow_need(sample, &of, need));
+            self.catch_up(&sample.cgroup, &of);
         }
+    }
+
+    fn catch_up(&mut self, cgroup: &CgroupPath, of: &Resource) -> Option<()> {
+        let container = self.containers.get(cgroup).filter(|it| it.is_idle())?;
+        let scaled =
+            self.autoscaler.scaled.get(cgroup).filter(|it| it.may_ask(of, false, self.now))?;
+        let limit = scaled.limit(container, of)?;
+        let (state, size) = (container.state(), &container.spec().size);
+        let request = size.requests.get(of).filter(|_| container.spec().opening.is_none())?;
+        let due = state.request_in_proportion(of, limit.min(self.assured_limit(cgroup, of)))?;
+        // Each step is an event, and what rounding has cost is not worth one.
+        let least = request + (request / 32).max(grain(of));
+        if due <= least {
+            return None;
+        }
+        let granted = due.min(self.grantable_request(cgroup, of, &[]));
+        let cause = "autoscaling, as the ledger has room for its request again".to_owned();
+        self.ask_for_request(cgroup, of, (granted > least).then_some(granted)?, cause)
     }
 
     fn follow_need(
@@ -56,11 +76,21 @@ impl Controller {
         if granted == request {
             return None;
         }
-        let overrides =
-            Size { requests: [(of.clone(), granted)].into_iter().collect(), ..Size::default() };
         let cause = format!(
             "autoscaling, as its request follows the {of} that it has needed over {window}"
         );
+        self.ask_for_request(cgroup, of, granted, cause)
+    }
+
+    fn ask_for_request(
+        &mut self,
+        cgroup: &CgroupPath,
+        of: &Resource,
+        amount: u64,
+        cause: String,
+    ) -> Option<()> {
+        let overrides =
+            Size { requests: [(of.clone(), amount)].into_iter().collect(), ..Size::default() };
         let request =
             Request::new(Origin::Autoscale, cause, Change { overrides, ..Change::default() });
         self.touch(cgroup)?.push_request(request);

@@ -71,10 +71,8 @@ impl Controller {
         let promised = if is_honest { self.ledger.held(cgroup).amount(&of) } else { 0 };
         // What it has given back as slack is not for lending, as it could not be got back from a user.
         let (own, limit) = (container.state().own_limit(&of), container.limit(&of));
-        let promised = match own.zip(limit).filter(|(own, limit)| limit < own) {
-            Some((own, limit)) => (promised as f64 * own as f64 / limit.max(1) as f64) as u64,
-            None => promised,
-        };
+        let own_request = container.state().own_requests.get(&of).filter(|_| promised > 0);
+        let promised = promised.max(own_request.unwrap_or(0));
         let steps = container.operation().map(|it| &it.target).into_iter();
         let steps = steps.chain(container.waiting().map(|it| &it.pending.target));
         let steps = steps.filter(|it| it.origin == Origin::Autoscale);
@@ -112,13 +110,13 @@ impl Controller {
             ([least, most].map(|it| it.min(Bytes(ceiling))), scaled.memory.as_ref()?.limit);
         let usable = reading.available + Footprint::from(reading.memory).unreclaimable();
         let (room, denial, within) = self.highest_limit(cgroup, usable);
-        // It would have its own limit without the agent, whatever is free.
-        let room = room.max(Bytes(self.state_of(cgroup)?.own_limit(&of)?));
         let room = match room {
             _ if room >= most => room,
             _ if room >= limit + self.least_step(cgroup, limit) => Bytes(room.0 - room.0 % MIB),
             _ => limit,
         };
+        // It would have its own limit without the agent, whatever is free.
+        let room = room.max(Bytes(self.state_of(cgroup)?.own_limit(&of)?));
         let grantable = self.grantable_limit(cgroup, &of, &[]).max(self.assured_limit(cgroup, &of));
         let granted = room.min(Bytes(grantable));
 

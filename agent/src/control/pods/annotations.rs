@@ -308,9 +308,12 @@ impl Controller {
     ) -> Option<u64> {
         let (of, scaling) = (Resource::Memory, state.spec.policy.autoscale.as_ref()?);
         let moved = own.limits.iter().filter_map(|(of, limit)| Some((of, limit.amount()?)));
-        state.own = moved
-            .filter(|(of, it)| scaling.max.get(of).is_some() && state.limit(of) > Some(*it))
-            .collect();
+        let may_have_moved = |(of, own): &(Resource, u64)| {
+            let has_lower_floor = scaling.min.get(of).is_some_and(|floor| floor < *own);
+            let is_moved = |limit| limit > *own || limit < *own && has_lower_floor;
+            scaling.max.get(of).is_some() && state.limit(of).is_some_and(is_moved)
+        };
+        state.own = moved.filter(may_have_moved).collect();
         let workload = self.note_start(cgroup, &running.pod, &running.container.name);
         scaling.max.get(&of).and(self.learnt(cgroup))?;
 

@@ -100,9 +100,13 @@ impl Ledger {
     ) -> u64 {
         let Some(entry) = self.entries.get(container) else { return 0 };
         let holder = self.reserved.as_ref().filter(|holder| *holder != container);
-        let reserved = holder.map_or(0, |holder| self.entries[holder].wanted().amount(resource));
+        let holder = holder.map(|holder| &self.entries[holder]);
+        let reserved = holder.map_or(0, |holder| holder.wanted().amount(resource));
         let unreserved = self.free().amount(resource).saturating_sub(reserved);
-        let below_max = |node: &QueueState| node.room(resource);
+        let below_max = |node: &QueueState| {
+            let has_holder = holder.is_some_and(|holder| self.tree.is_within(&holder.queue, node));
+            Some(node.room(resource)?.saturating_sub(if has_holder { reserved } else { 0 }))
+        };
         let room = self.tree.path(&entry.queue).filter_map(below_max).fold(unreserved, u64::min);
         if rivals.is_empty() && self.tree.root().waiting.is_empty() {
             return room;

@@ -245,39 +245,6 @@ fn slack_goes_back_after_its_window_and_down_to_the_floor() {
 }
 
 #[test]
-fn slack_that_the_ledger_has_given_to_another_comes_back_as_a_limit_alone() {
-    for (of, unit, blocker) in
-        [(Resource::Memory, MIB, "memory=900Mi"), (Resource::Cpu, 1, "cpu=900m")]
-    {
-        let mut world = World::daemon(
-            "node.capacity = { cpu = 1, memory = '1000Mi' }\n\
-             [[rule]]\nmatch = '/job'\nlimits = { cpu = '400m', memory = '400Mi' }\n\
-             autoscale = { min = { cpu = '50m', memory = '50Mi' }, max = { cpu = 1, memory = '1Gi' }, window = '8s' }",
-        );
-        world.create(["/job", "/blocker"]);
-        let size_at = |world: &mut World, amount: u64, seconds| {
-            let job = world.cgroup("/job");
-            *(if of == Resource::Cpu { &mut job.demand } else { &mut job.need }) = amount * unit;
-            world.wait(seconds);
-            let charge = world.controller.ledger.held(&path("/job")).get(&of);
-            [world.limit("/job", &of), charge].map(|it| it.unwrap() / unit)
-        };
-        assert_eq!(size_at(&mut world, 10, 60), [50, 50]);
-        assert_eq!(world.resize("/blocker", blocker).outcome, Outcome::Applied);
-
-        let sizes = [45, 70, 110, 170, 250, 370, 390].map(|it| size_at(&mut world, it, 2));
-        assert_eq!(sizes.last(), Some(&[400, 100]), "{of}: {sizes:?}");
-
-        world.restart();
-        assert_eq!(
-            size_at(&mut world, 10, 600),
-            [50, 50],
-            "its {of} request is in proportion again"
-        );
-    }
-}
-
-#[test]
 fn a_request_that_is_changed_after_growth_keeps_its_new_proportion() {
     let mut world = scaled(1_000, 128);
     world.hold("/job", 62);

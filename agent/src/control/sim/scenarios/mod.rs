@@ -3,6 +3,7 @@
 mod autoscaling;
 mod disks;
 mod enforcement;
+mod floors;
 mod need;
 mod opening;
 mod pod_rescues;

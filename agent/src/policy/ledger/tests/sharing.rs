@@ -128,3 +128,15 @@ fn growth_may_take_all_that_is_free_unless_another_queue_wants_it_too() {
     let room = |rivals: &[QueueName]| node.ledger.room_for(&path("x"), &Resource::Cpu, rivals);
     assert_eq!([room(&[]), room(&["b".parse().unwrap()])], [6, 3]);
 }
+
+#[test]
+fn growth_leaves_a_reservation_its_part_of_a_queue_s_maximum() {
+    let small = Queue { max: vector([4, 10]), ..Queue::default() };
+    let mut node = Node::new([4, 100], &[("small", small)]);
+    node.adopt("other", "default", [2, 0]);
+    node.adopt("grower", "small", [0, 2]);
+    node.ask("launch", "small", [3, 5], 0).unwrap();
+    node.settle();
+
+    assert_eq!(node.ledger.room_for(&path("grower"), &Resource::Memory, &[]), 3);
+}
