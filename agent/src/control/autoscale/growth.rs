@@ -261,6 +261,8 @@ impl Controller {
             return u64::MAX;
         }
         let request = self.grantable_request(cgroup, resource, rivals);
+        // A request in proportion is rounded down, so the last unit of room would pay for step after step.
+        let request = if request.saturating_sub(charge) == 1 { charge } else { request };
         let grain = if self.capabilities(cgroup).keeps_size { grain(resource) } else { 1 };
         let scaled = u128::from(request - request % grain) * u128::from(limit.unwrap_or(0))
             / u128::from(charge);

@@ -250,7 +250,7 @@ fn nor_does_one_of_the_other_half() {
     run_half_of_the_schedules(1);
 }
 
-/// This schedule and the next are too rare for the usual count.
+/// This schedule and the next two are too rare for the usual count.
 #[test]
 fn a_loan_is_not_taken_back_on_a_measurement_from_before_its_use() {
     let moves = [
@@ -264,6 +264,22 @@ fn a_loan_is_not_taken_back_on_a_measurement_from_before_its_use() {
         Move::Drain,
     ];
     run_schedule(9, &moves, (0, 8, 0));
+}
+
+#[test]
+fn a_rescue_does_not_go_on_a_byte_at_a_time() {
+    let moves = [
+        Move::Wait { millis: 11_000 },
+        Move::Hold { cgroup: 0, mib: 70 },
+        Move::Drain,
+        Move::Hold { cgroup: 2, mib: 30 },
+        Move::Launch { mib: 36, is_scaled: false },
+        Move::Hold { cgroup: 0, mib: 53 },
+        Move::Drain,
+        Move::Crash,
+        Move::Drain,
+    ];
+    run_schedule(7, &moves, (0, 8, 0));
 }
 
 #[test]

@@ -245,6 +245,23 @@ fn slack_goes_back_after_its_window_and_down_to_the_floor() {
 }
 
 #[test]
+fn what_rounding_leaves_of_the_ledger_pays_for_no_more_steps() {
+    let mut world = World::daemon(
+        "node.capacity.cpu = '151m'\n[[rule]]\nmatch = '/job'\n\
+         requests.cpu = '100m'\nlimits.cpu = '333m'\nautoscale.max.cpu = 2",
+    );
+    world.create(["/job"]);
+    world.cgroup("/job").demand = 2_000;
+    world.wait(10);
+    let limit = world.limit("/job", &Resource::Cpu);
+
+    world.wait(30);
+
+    assert!(limit > Some(490));
+    assert_eq!(world.limit("/job", &Resource::Cpu), limit);
+}
+
+#[test]
 fn a_request_that_is_changed_after_growth_keeps_its_new_proportion() {
     let mut world = scaled(1_000, 128);
     world.hold("/job", 62);
