@@ -182,7 +182,7 @@ fn adopt_rescue(
         *size = size.with(&rescaled(size, &of, found));
         // The limit may have moved without its request, or with only a part of it.
         let in_proportion = state.spec.promised().get(&of).unwrap_or(0);
-        let (least, most) = (request.min(in_proportion), request.max(in_proportion));
+        let (least, most) = (request.min(in_proportion), request.max(in_proportion).min(found));
         let lagging = found_request.filter(|it| {
             (least.saturating_sub(LARGEST_PAGE)..=most).contains(it)
                 && !is_shown_as(in_proportion, *it)

@@ -250,7 +250,7 @@ fn nor_does_one_of_the_other_half() {
     run_half_of_the_schedules(1);
 }
 
-/// This schedule and the next two are too rare for the usual count.
+/// This schedule and the next three are too rare for the usual count.
 #[test]
 fn a_loan_is_not_taken_back_on_a_measurement_from_before_its_use() {
     let moves = [
@@ -280,6 +280,22 @@ fn a_rescue_does_not_go_on_a_byte_at_a_time() {
         Move::Drain,
     ];
     run_schedule(7, &moves, (0, 8, 0));
+}
+
+#[test]
+fn a_request_that_is_found_above_its_limit_after_a_crash_is_not_taken_up() {
+    let moves = [
+        Move::Hold { cgroup: 0, mib: 77 },
+        Move::Crash,
+        Move::Progress(0, Fault::None),
+        Move::Pause(false),
+        Move::Progress(4, Fault::None),
+        Move::Create(0),
+        Move::Overwrite { cgroup: 0, mib: 32 },
+        Move::Configure(6),
+        Move::Crash,
+    ];
+    run_schedule(5, &moves, (0, 8, 0));
 }
 
 #[test]
