@@ -17,6 +17,7 @@ use cgwarden_common::model::{CgroupPath, Limit, Nanos, Resource, Resources};
 use serde::Deserialize;
 
 use self::promises::Promises;
+use super::kernel::Kernel;
 use super::owners::{Step, capabilities};
 use super::{World, seconds};
 use crate::control::{CgroupKey, Controller, Decision, Effect, Input, Origin, Outcome, Role};
@@ -208,9 +209,12 @@ impl Checker {
             let [found, charged] =
                 [&cgroup.requests, &promised].map(|it| it.amount(&Resource::Memory));
             let charged = container.spec().opening.map_or(charged, |it| it.request);
-            // A limit that is found after a crash may be taken for a rescue's, which has moved the request.
+            // A limit that is found after a crash is in whole pages. It may be taken for a rescue's, which has
+            // moved the request.
             assert!(
-                found == charged || cgroup.was_overwritten || charged == 0,
+                found / Kernel::PAGE_SIZE == charged / Kernel::PAGE_SIZE
+                    || cgroup.was_overwritten
+                    || charged == 0,
                 "1: {path} has {found}, and is charged {charged}"
             );
         }
