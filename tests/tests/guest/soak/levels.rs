@@ -1,7 +1,8 @@
 //! What the daemon holds, which must not grow with what it has seen.
 
 use std::path::PathBuf;
-use std::{fmt, fs};
+use std::time::Duration;
+use std::{fmt, fs, thread};
 
 use cgwarden_tests::{Daemon, MIB, Metrics};
 
@@ -12,6 +13,9 @@ const MEMORY_SLACK: u64 = 16 * MIB;
 
 /// By how much the allocator's and SQLite's luck moves a level floor.
 const MEMORY_NOISE: u64 = MIB;
+
+/// Longer than `detail_interval`, within which a new cgroup gets the last of its series.
+const REST: Duration = Duration::from_secs(12);
 
 #[derive(Debug)]
 pub struct Levels {
@@ -41,6 +45,20 @@ impl Levels {
             map_entries: value("cgwarden_agent_map_entries"),
             series: metrics.0.lines().filter(is_passing).count(),
         }
+    }
+
+    /// Once they have stopped rising. Some files are closed when a cgroup goes, until a pass needs them.
+    pub fn at_rest(daemon: &Daemon) -> Self {
+        let mut last = Self::of(daemon);
+        for _ in 0..5 {
+            thread::sleep(REST);
+            let next = Self::of(daemon);
+            if next.are_back_to(&last) {
+                return last;
+            }
+            last = next;
+        }
+        panic!("an idle daemon keeps taking more: {last:#?}");
     }
 
     pub fn are_back_to(&self, first: &Self) -> bool {

@@ -136,7 +136,7 @@ fn soak(rules: &str, further: &[Round]) -> Vec<Range<Instant>> {
     eventually("it has timed its hook, and so has all its series", || {
         Metrics::scrape().value("cgwarden_agent_hook_cost_ratio", "").is_some()
     });
-    let first = Levels::of(&daemon);
+    let first = Levels::at_rest(&daemon);
 
     let length = Duration::from_secs(setting("CGWARDEN_SOAK_SECONDS", 25));
     let Aftermath { batches, absences, mut losses, memory } =
