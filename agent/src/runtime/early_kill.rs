@@ -54,12 +54,19 @@ impl EarlyKiller {
             })?;
 
         // Meanwhile the kernel may have killed, or the shortage have passed.
-        let left = Some(meminfo::parked() + left()?).filter(|left| *left < floor)?;
+        let parked = meminfo::parked();
+        let left = left().filter(|left| is_short(*left, parked, floor))?;
         pidfd_send_signal(&pidfd, Signal::KILL).ok()?;
         *last_victim = Some(pidfd);
         let (cgroup, own) = (borrower.key.path.clone(), borrower.own);
         Some(EarlyKill { cgroup, pid: process.id.pid, command: process.name, own, usage, left })
     }
+}
+
+/// Parked pages spare a second victim while the first one's come back. But with nothing to reclaim
+/// the kernel runs out beside them, so they stand in for only half the floor.
+fn is_short(left: Bytes, parked: Bytes, floor: Bytes) -> bool {
+    left + parked.min(Bytes(floor.0 / 2)) < floor
 }
 
 /// A process that is still the borrower's, and may die alone. Only the kernel ends a group as it asks.
@@ -74,4 +81,17 @@ fn open(all: &Hierarchies, borrower: &Borrower, pid: Pid) -> Option<(OwnedFd, Pr
 
 fn has_ended(pidfd: &OwnedFd) -> bool {
     poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parked_pages_put_a_kill_off_only_down_to_half_the_floor() {
+        let is_short = |(left, parked)| is_short(Bytes(left), Bytes(parked), Bytes(100));
+
+        assert_eq!([(99, 0), (60, 39), (49, 1_000)].map(is_short), [true; 3]);
+        assert_eq!([(100, 0), (60, 40), (50, 1_000)].map(is_short), [false; 3]);
+    }
 }

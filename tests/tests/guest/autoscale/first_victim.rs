@@ -60,6 +60,26 @@ fn run_says_why_its_command_was_killed_and_what_to_ask_for() {
     assert!(!again.stderr.contains("killed"), "{}", again.stderr);
 }
 
+mod newest {
+    use cgwarden_tests::Signal;
+
+    use super::*;
+
+    /// What a process leaves behind lies on its CPU's own list, and the kernel runs out beside it.
+    #[test]
+    fn memory_that_has_only_just_been_freed_is_not_counted_on() {
+        let (_daemon, _cgroup, [_small, mut large]) = borrowing(240);
+        let outside = Cgroup::new("bystander");
+        outside.start("workload hold --mib 100").stop(Signal::KILL);
+
+        let mut bystander = outside.start("workload grow --mib 330 --every 10ms");
+
+        assert_eq!(node::times_run_out(), 0);
+        large.wait().exits(137);
+        assert!(bystander.is_running());
+    }
+}
+
 mod v2 {
     use super::*;
 
