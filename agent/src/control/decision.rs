@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cgwarden_common::model::{CgroupPath, Size};
+use cgwarden_common::model::{CgroupPath, Resource, Size};
 use serde::{Deserialize, Serialize};
 
 use super::{ContainerState, Plan, Target};
@@ -71,11 +71,13 @@ impl Decision {
         }
     }
 
-    /// Adds what the kernel's files said when the change was planned.
-    pub(super) fn with_readings(mut self, plan: &Plan) -> Self {
+    /// Adds what the kernel's files said when the change was planned. Those of a container that
+    /// `stays_open` have its ceiling, from which any size would read as a shrink.
+    pub(super) fn with_readings(mut self, plan: &Plan, stays_open: bool) -> Self {
         (self.footprint, self.warning) = (plan.footprint, plan.warning.clone());
         if let Some(from) = &mut self.from {
-            from.limits = from.limits.iter().chain(plan.before.iter()).collect();
+            let found = plan.before.iter().filter(|(of, _)| !stays_open || *of != Resource::Memory);
+            from.limits = from.limits.iter().chain(found).collect();
         }
         self
     }

@@ -367,7 +367,8 @@ impl Controller {
         container.enter(operation.unsettled.take().map_or(Phase::Idle, Phase::Unsettled));
         let mut decision = Decision::new(cgroup, container.state(), &operation.target);
         if let Some(plan) = &operation.plan {
-            decision = decision.with_readings(plan);
+            let stays_open = container.spec().opening.and(operation.target.spec.opening).is_some();
+            decision = decision.with_readings(plan, stays_open);
         }
         let mut requester = match &operation.request {
             Some(request) => Requester::of(request),

@@ -28,13 +28,14 @@ impl Controller {
             self.autoscaler.scaled.get(cgroup).filter(|it| it.may_ask(of, false, self.now))?;
         let limit = scaled.limit(container, of)?;
         let (state, size) = (container.state(), &container.spec().size);
-        let request = size.requests.get(of).filter(|_| container.spec().opening.is_none())?;
+        let request = size.requests.get(of).filter(|_| !self.is_open_for_now(cgroup))?;
         let due = state.request_in_proportion(of, limit.min(self.assured_limit(cgroup, of)))?;
         // Each step is an event, and what rounding has cost is not worth one.
         let least = request + (request / 32).max(grain(of));
         if due <= least {
             return None;
         }
+        // It already has the limit, so this goes before other queues' growth.
         let granted = due.min(self.grantable_request(cgroup, of, &[]));
         let cause = "autoscaling, as the ledger has room for its request again".to_owned();
         self.ask_for_request(cgroup, of, (granted > least).then_some(granted)?, cause)

@@ -71,8 +71,11 @@ impl Controller {
         let promised = if is_honest { self.ledger.held(cgroup).amount(&of) } else { 0 };
         // What it has given back as slack is not for lending, as it could not be got back from a user.
         let (own, limit) = (container.state().own_limit(&of), container.limit(&of));
-        let own_request = container.state().own_requests.get(&of).filter(|_| promised > 0);
-        let promised = promised.max(own_request.unwrap_or(0));
+        // Others resize a pod's container too, so the record of its request does not hold.
+        let is_recorded = promised > 0 && !self.capabilities(cgroup).keeps_size;
+        let recorded = container.state().own_requests.get(&of).filter(|_| is_recorded);
+        let in_proportion = || Some((promised as f64 * own? as f64 / limit?.max(1) as f64) as u64);
+        let promised = promised.max(recorded.or_else(in_proportion).unwrap_or(0));
         let steps = container.operation().map(|it| &it.target).into_iter();
         let steps = steps.chain(container.waiting().map(|it| &it.pending.target));
         let steps = steps.filter(|it| it.origin == Origin::Autoscale);

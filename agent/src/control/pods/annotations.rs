@@ -211,8 +211,14 @@ impl Controller {
         if is_new && !self.pods.annotations.has_caught_up && was_served {
             progress.profile.clone_from(&profile);
         }
-        let own = progress.first.with(&profile.clone().unwrap_or_default());
-        self.adopt(cgroup, running, &own, AutoPolicy { autoscale, ..AutoPolicy::default() });
+        let [own, due] = [&progress.profile, &profile]
+            .map(|it| progress.first.with(&it.clone().unwrap_or_default()));
+        self.adopt(
+            cgroup,
+            running,
+            (&own, &due),
+            AutoPolicy { autoscale, ..AutoPolicy::default() },
+        );
         let Some(profile) = profile else {
             progress.profile = None;
             return None;
@@ -248,12 +254,12 @@ impl Controller {
     }
 
     /// Manages a container under this policy, unless it is being changed. Without the autoscaler it would
-    /// have its `own` size.
+    /// have its `own` size, and is `due` another until it has been given its profile.
     fn adopt(
         &mut self,
         cgroup: &CgroupPath,
         running: &PodContainer,
-        own: &Size,
+        (own, due): (&Size, &Size),
         policy: AutoPolicy,
     ) {
         let terms = Terms { tolerance: running.container.tolerance, high: None };
@@ -278,7 +284,7 @@ impl Controller {
                     terms: Some(terms),
                     ..ContainerState::default()
                 };
-                head_start = self.begin_as_learnt(cgroup, running, own, &mut state);
+                head_start = self.begin_as_learnt(cgroup, running, (own, due), &mut state);
                 self.pods.mirrored.insert(cgroup.clone(), running.spec.size.clone());
                 self.containers.insert(cgroup.clone(), Container::new(state));
             }
@@ -303,7 +309,7 @@ impl Controller {
         &mut self,
         cgroup: &CgroupPath,
         running: &PodContainer,
-        own: &Size,
+        (own, due): (&Size, &Size),
         state: &mut ContainerState,
     ) -> Option<u64> {
         let (of, scaling) = (Resource::Memory, state.spec.policy.autoscale.as_ref()?);
@@ -317,7 +323,7 @@ impl Controller {
         let workload = self.note_start(cgroup, &running.pod, &running.container.name);
         scaling.max.get(&of).and(self.learnt(cgroup))?;
 
-        let learnt = self.head_start((cgroup, Some(workload)), own, Some(scaling)).get(&of);
+        let learnt = self.head_start((cgroup, Some(workload)), due, Some(scaling)).get(&of);
         let (limit, learnt) = (state.limit(&of)?, learnt.or(state.own_limit(&of))?);
         let capabilities = self.capabilities(cgroup);
         let request = state.spec.size.requests.amount(&of);

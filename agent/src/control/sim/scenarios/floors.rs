@@ -1,9 +1,9 @@
 //! A container whose floor is below its own limit, and that wants its slack back.
 
-use cgwarden_common::model::Resource;
+use cgwarden_common::model::{Limit, Resource};
 
 use super::super::kernel::Kernel;
-use super::super::kubelet::Node;
+use super::super::kubelet::{CPU, MEMORY, Node, size};
 use super::*;
 
 const NODE: &str = "node = { capacity = { cpu = 1, memory = '1000Mi' }, reserve = '64Mi' }\n\
@@ -12,7 +12,11 @@ const NODE: &str = "node = { capacity = { cpu = 1, memory = '1000Mi' }, reserve 
 
 /// `/job` has gone down to its floors, and `/blocker` has all of the ledger but 50 more of each.
 fn blocked() -> World {
-    let mut world = World::daemon(NODE);
+    blocked_under(NODE)
+}
+
+fn blocked_under(config: &str) -> World {
+    let mut world = World::daemon(config);
     world.create(["/job", "/blocker"]);
     assert_eq!(size_at(&mut world, &Resource::Memory, 10, 60), [50, 50]);
     assert_eq!(world.resize("/blocker", "cpu=900m,memory=900Mi").outcome, Outcome::Applied);
@@ -27,7 +31,9 @@ fn size_at(world: &mut World, of: &Resource, amount: u64, seconds: u64) -> [u64;
     *wanted = amount * unit;
     world.wait(seconds);
     let charge = world.controller.ledger.held(&path("/job")).get(of);
-    [world.limit("/job", of), charge].map(|it| it.unwrap() / unit)
+    // The kernel's limit of an open container is its ceiling.
+    let sized = world.controller.state_of(&path("/job")).unwrap().limit(of);
+    [world.limit("/job", of).min(sized), charge].map(|it| it.unwrap() / unit)
 }
 
 fn size_after_burst(world: &mut World, of: &Resource) -> [u64; 2] {
@@ -48,8 +54,9 @@ fn with_a_full_ledger_the_limit_comes_back_alone_and_the_request_loses_nothing_b
 
 #[test]
 fn the_request_catches_up_as_room_comes() {
-    for of in [Resource::Memory, Resource::Cpu] {
-        let mut world = blocked();
+    let open = NODE.replace("window", "open = true, window");
+    for (config, of) in [(NODE, MEMORY), (NODE, CPU), (&open, MEMORY), (&open, CPU)] {
+        let mut world = blocked_under(config);
         size_after_burst(&mut world, &of);
         // Until the step that it has asked for beyond its own limit has left the queue.
         size_at(&mut world, &of, 330, 12);
@@ -101,10 +108,66 @@ fn the_last_step_back_is_taken_however_small() {
     assert_eq!(size_at(&mut world, &Resource::Memory, 355, 2), [400, 400]);
 }
 
+const POD_FLOOR: [(&str, &str); 2] =
+    [("autoscale-min", "memory=48Mi"), ("autoscale-window", "30s")];
+
+/// The MiB that another container could start with.
+fn room_for_another(node: &Node) -> u64 {
+    node.world.controller.room_to_start(&path("/other")) / MIB
+}
+
+#[test]
+fn the_slack_of_a_pod_whose_size_someone_has_raised_is_not_lent() {
+    let size = size("cpu=100m,memory=128Mi", "cpu=100m,memory=128Mi");
+    let mut node = Node::with("", size, &POD_FLOOR).running();
+    node.wait(300);
+    let before = room_for_another(&node);
+
+    let app = node.world.cgroup(&node.app());
+    app.set_limit(&MEMORY, Limit::At(828 * MIB));
+    app.set_request(&MEMORY, 828 * MIB);
+    node.wait(900);
+
+    assert_eq!(node.request_and_limit(), (48, 48));
+    assert_eq!(before - room_for_another(&node), 700);
+}
+
+#[test]
+fn what_someone_takes_off_a_pod_s_request_is_free_for_others() {
+    let size = size("cpu=10m,memory=100Mi", "cpu=100m,memory=128Mi");
+    let annotations = [("autoscale-window", "30s"), ("autoscale-requests", "false")];
+    let mut node = Node::with("/burstable", size, &annotations).running();
+    node.burst(200);
+    node.burst(10);
+    node.wait(600);
+    let before = room_for_another(&node);
+
+    node.world.cgroup(&node.app()).set_request(&MEMORY, 40 * MIB);
+    node.wait(2);
+
+    assert_eq!(node.request_and_limit(), (40, 128));
+    assert_eq!(room_for_another(&node) - before, 60);
+}
+
+#[test]
+fn a_profile_that_was_refused_is_not_a_pod_s_own_limit() {
+    let mut node = Node::burstable(&[POD_FLOOR[0], ("profile", "large")]);
+    let large = "kubernetes.control = true\nnode.reserve = '64Mi'\nprofile.large.memory = '900Mi'";
+    node.world.reconfigure(config(large));
+    node.world.create(["/blocker"]);
+    assert_eq!(node.world.resize("/blocker", "memory=1500Mi").outcome, Outcome::Applied);
+    node.world.kernel.taken = Kernel::MEMORY - 600 * MIB;
+    let mut node = node.running();
+
+    node.burst(300);
+    node.wait(30);
+
+    assert_eq!(node.request_and_limit(), (32, 128));
+}
+
 #[test]
 fn a_pod_s_container_that_restarts_at_its_floor_still_has_its_own_limit_to_go_back_to() {
-    let annotations = [("autoscale-min", "memory=48Mi"), ("autoscale-window", "30s")];
-    let mut node = Node::burstable(&annotations).running();
+    let mut node = Node::burstable(&POD_FLOOR).running();
     node.wait(300);
     assert_eq!(node.request_and_limit(), (32, 48));
     node.world.kernel.taken = Kernel::MEMORY - 130 * MIB;
