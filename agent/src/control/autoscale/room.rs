@@ -15,7 +15,7 @@ use super::growth::Denial;
 use crate::control::container::Container;
 use crate::control::{Controller, Effect, MemoryReading, Origin, RoomReading, Timer};
 use crate::policy::MIB;
-use crate::policy::autoscale::RescueMode;
+use crate::policy::autoscale::{RescueMode, rescaled};
 use crate::policy::need::cache_in_doubt;
 use crate::policy::shrink::Footprint;
 use crate::policy::vector::Vector;
@@ -71,17 +71,28 @@ impl Controller {
         let promised = if is_honest { self.ledger.held(cgroup).amount(&of) } else { 0 };
         // What it has given back as slack is not for lending, as it could not be got back from a user.
         let (own, limit) = (container.state().own_limit(&of), container.limit(&of));
-        // Others resize a pod's container too, so the record of its request does not hold.
-        let is_recorded = promised > 0 && !self.capabilities(cgroup).keeps_size;
-        let recorded = container.state().own_requests.get(&of).filter(|_| is_recorded);
-        let in_proportion = || Some((promised as f64 * own? as f64 / limit?.max(1) as f64) as u64);
-        let promised = promised.max(recorded.or_else(in_proportion).unwrap_or(0));
+        let own_request = self.own_request(cgroup, container).filter(|_| promised > 0);
+        let promised = promised.max(own_request.unwrap_or(0));
         let steps = container.operation().map(|it| &it.target).into_iter();
         let steps = steps.chain(container.waiting().map(|it| &it.pending.target));
         let steps = steps.filter(|it| it.origin == Origin::Autoscale);
         let limits = steps.filter_map(|it| it.spec.size.limits.get(&of).and_then(Limit::amount));
         let lent = limits.chain(limit).max().filter(|it| Some(*it) > own);
         Bytes(promised.max(lent.unwrap_or(0)))
+    }
+
+    /// The memory request that a container would have if it had given no slack back.
+    fn own_request(&self, cgroup: &CgroupPath, container: &Container) -> Option<u64> {
+        let (of, state) = (Resource::Memory, container.state());
+        let recorded = state.own_requests.get(&of);
+        // Others resize a pod's container too, so there the record is only a last resort.
+        if self.moves_limit_alone(cgroup, &of) {
+            let floor = state.spec.policy.autoscale.as_ref()?.min.amount(&of);
+            return recorded.filter(|request| floor < *request);
+        }
+        recorded.filter(|_| !self.capabilities(cgroup).keeps_size).or_else(|| {
+            rescaled(&state.spec.size.resolved(), &of, state.own.get(&of)?).requests.get(&of)
+        })
     }
 
     /// The limits of the scaled containers that have no claim, as opportunistic ones, and have not run

@@ -313,6 +313,9 @@ impl Controller {
         state: &mut ContainerState,
     ) -> Option<u64> {
         let (of, scaling) = (Resource::Memory, state.spec.policy.autoscale.as_ref()?);
+        // An earlier daemon may have given it a profile whose limit it has reached.
+        let is_reached = |of: &Resource| state.spec.size.limits.get(of) >= due.limits.get(of);
+        let own = own.with(&due.only(&due.types().into_iter().filter(is_reached).collect()));
         let moved = own.limits.iter().filter_map(|(of, limit)| Some((of, limit.amount()?)));
         let may_have_moved = |(of, own): &(Resource, u64)| {
             let has_lower_floor = scaling.min.get(of).is_some_and(|floor| floor < *own);
@@ -320,6 +323,8 @@ impl Controller {
             scaling.max.get(of).is_some() && state.limit(of).is_some_and(is_moved)
         };
         state.own = moved.filter(may_have_moved).collect();
+        state.own_requests =
+            own.requests.iter().filter(|(of, _)| state.own.get(of).is_some()).collect();
         let workload = self.note_start(cgroup, &running.pod, &running.container.name);
         scaling.max.get(&of).and(self.learnt(cgroup))?;
 

@@ -133,6 +133,21 @@ fn the_slack_of_a_pod_whose_size_someone_has_raised_is_not_lent() {
 }
 
 #[test]
+fn a_burstable_pod_claims_its_first_request_whatever_its_limit_does() {
+    let size = size("cpu=10m,memory=200Mi", "cpu=100m,memory=400Mi");
+    let mut node = Node::with("/burstable", size, &POD_FLOOR).running();
+    let at_first = room_for_another(&node);
+
+    node.wait(600);
+    assert_eq!((node.request_and_limit(), room_for_another(&node)), ((48, 48), at_first));
+
+    node.end();
+    let mut node = node.running();
+    node.wait(5);
+    assert_eq!((node.request_and_limit().0, room_for_another(&node)), (48, at_first));
+}
+
+#[test]
 fn what_someone_takes_off_a_pod_s_request_is_free_for_others() {
     let size = size("cpu=10m,memory=100Mi", "cpu=100m,memory=128Mi");
     let annotations = [("autoscale-window", "30s"), ("autoscale-requests", "false")];
@@ -149,13 +164,31 @@ fn what_someone_takes_off_a_pod_s_request_is_free_for_others() {
     assert_eq!(room_for_another(&node) - before, 60);
 }
 
-#[test]
-fn a_profile_that_was_refused_is_not_a_pod_s_own_limit() {
-    let mut node = Node::burstable(&[POD_FLOOR[0], ("profile", "large")]);
+/// A pod that asks for a profile of 900 MiB, for which the ledger has no room.
+fn refused_its_profile(limits: &str) -> Node {
+    let annotations = [POD_FLOOR[0], ("profile", "large")];
+    let mut node = Node::with("/burstable", size("cpu=10m,memory=32Mi", limits), &annotations);
     let large = "kubernetes.control = true\nnode.reserve = '64Mi'\nprofile.large.memory = '900Mi'";
     node.world.reconfigure(config(large));
     node.world.create(["/blocker"]);
     assert_eq!(node.world.resize("/blocker", "memory=1500Mi").outcome, Outcome::Applied);
+    node
+}
+
+#[test]
+fn a_profile_that_a_pod_has_outgrown_under_an_earlier_daemon_is_its_own_limit() {
+    let mut node = refused_its_profile("cpu=100m,memory=1000Mi");
+    let first = "requests cpu=10m,memory=32Mi; limits cpu=100m,memory=128Mi";
+    node.pod.annotations.insert("first-size.app".into(), first.into());
+    let node = node.running();
+
+    let state = node.world.controller.state_of(&path(&node.app())).unwrap();
+    assert_eq!(state.own_limit(&MEMORY), Some(900 * MIB));
+}
+
+#[test]
+fn a_profile_that_was_refused_is_not_a_pod_s_own_limit() {
+    let mut node = refused_its_profile("cpu=100m,memory=128Mi");
     node.world.kernel.taken = Kernel::MEMORY - 600 * MIB;
     let mut node = node.running();
 
