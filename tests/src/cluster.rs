@@ -35,11 +35,27 @@ pub fn patiently<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
     found
 }
 
-/// The pods, their Events and the agent's log, for a test that has failed.
+/// The pods, their Events, the agent's log and the node's, for a test that has failed.
 pub fn account_of_itself() -> String {
     let state = kubectl("get pods,events --all-namespaces").stdout;
     let log = kubectl(&format!("logs -n {RELEASE} daemonset/{RELEASE} --tail=60")).stdout;
-    format!("{state}--- the agent's log\n{log}")
+    let [console, qemu] = ["console", "qemu.log"]
+        .map(|name| run(&format!("tail -n 80 {}", file(name).display())).stdout);
+    let journal = node_journal().unwrap_or_else(|error| format!("it does not answer: {error}"));
+    format!(
+        "{state}--- the agent's log\n{log}--- the node's console\n{console}{qemu}\
+         --- the node's journal\n{journal}"
+    )
+}
+
+/// The node may be what has failed, so this does not wait for it.
+fn node_journal() -> io::Result<String> {
+    let (address, timeout) =
+        (NODE_SHELL.parse().expect("it is an address"), Duration::from_secs(20));
+    let mut shell = TcpStream::connect_timeout(&address, timeout)?;
+    shell.set_read_timeout(Some(timeout))?;
+    writeln!(shell, "systemctl is-active kubelet containerd; journalctl --lines 40 2>&1; exit")?;
+    io::read_to_string(shell)
 }
 
 /// Runs `kubectl` as the administrator.
