@@ -21,6 +21,33 @@ fn the_layout_is_the_one_asked_for() {
     unprivileged("id -un").succeeds().prints("user");
 }
 
+/// The kernel uses the instruction for every small allocation, if the CPU offers it.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_cpu_offers_no_cmpxchg16b_that_spoils_the_flags() {
+    const RESERVED_FLAG: u64 = 1 << 22;
+
+    #[expect(unsafe_code, reason = "only these instructions in this order show the fault")]
+    fn flags_afterwards() -> u64 {
+        let mut cell = 0_u128;
+        let flags;
+        // SAFETY: The CPU has the instruction, and the cell is aligned for it.
+        unsafe {
+            std::arch::asm!(
+                "pushfq; popfq; cmp rax, {operand}; cmpxchg16b [{cell}]; pushfq; pop {flags}",
+                operand = in(reg) RESERVED_FLAG,
+                cell = in(reg) &raw mut cell,
+                flags = lateout(reg) flags,
+                out("rax") _,
+                out("rdx") _,
+            );
+        }
+        flags
+    }
+
+    assert!(!is_x86_feature_detected!("cmpxchg16b") || flags_afterwards() & RESERVED_FLAG == 0);
+}
+
 #[test]
 fn a_spinners_time_shows_in_the_kernels_file() {
     let cgroup = Cgroup::new("spinner");

@@ -169,9 +169,10 @@ impl Tools {
     pub fn machine(&self, memory: u32) -> Command {
         // With a thread for each CPU, an emulated kernel dies when it patches its own text. On a
         // later model it copies memory with `rep movsb`, which is emulated a byte at a time.
+        // QEMU 7.2's `cmpxchg16b` can leak an operand into the flags, which corrupts the slabs.
         let (board, accelerator, model) = match self.architecture {
             Amd64 if has_kvm() => ("pc", "kvm", "max"),
-            Amd64 => ("pc", "tcg,thread=single", "Westmere,+rdrand"),
+            Amd64 => ("pc", "tcg,thread=single", "Westmere,+rdrand,-cx16"),
             Arm64 => ("virt", "tcg,thread=single", "neoverse-n1"),
         };
         let mut qemu = Command::new(&self.qemu);
