@@ -212,7 +212,7 @@ impl Controller {
             progress.profile.clone_from(&profile);
         }
         let [own, due] = [&progress.profile, &profile]
-            .map(|it| progress.first.with(&it.clone().unwrap_or_default()));
+            .map(|it| progress.first.with(&it.clone().unwrap_or_default().resolved()));
         self.adopt(
             cgroup,
             running,
@@ -313,8 +313,13 @@ impl Controller {
         state: &mut ContainerState,
     ) -> Option<u64> {
         let (of, scaling) = (Resource::Memory, state.spec.policy.autoscale.as_ref()?);
-        // An earlier daemon may have given it a profile whose limit it has reached.
-        let is_reached = |of: &Resource| state.spec.size.limits.get(of) >= due.limits.get(of);
+        // An earlier daemon may have given it a profile to whose limit it has risen. A limit at the
+        // ceiling shows nothing, as it may be open.
+        let is_reached = |of: &Resource| {
+            let [own, due, now] = [own, due, &state.spec.size].map(|it| it.limits.get(of));
+            let is_at_ceiling = now == scaling.max.get(of).map(Limit::At);
+            !self.pods.annotations.has_caught_up && own < due && due <= now && !is_at_ceiling
+        };
         let own = own.with(&due.only(&due.types().into_iter().filter(is_reached).collect()));
         let moved = own.limits.iter().filter_map(|(of, limit)| Some((of, limit.amount()?)));
         let may_have_moved = |(of, own): &(Resource, u64)| {

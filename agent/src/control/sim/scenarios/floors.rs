@@ -164,26 +164,77 @@ fn what_someone_takes_off_a_pod_s_request_is_free_for_others() {
     assert_eq!(room_for_another(&node) - before, 60);
 }
 
+const LARGE: &str =
+    "kubernetes.control = true\nnode.reserve = '64Mi'\nprofile.large.memory = '900Mi'";
+
 /// A pod that asks for a profile of 900 MiB, for which the ledger has no room.
 fn refused_its_profile(limits: &str) -> Node {
     let annotations = [POD_FLOOR[0], ("profile", "large")];
     let mut node = Node::with("/burstable", size("cpu=10m,memory=32Mi", limits), &annotations);
-    let large = "kubernetes.control = true\nnode.reserve = '64Mi'\nprofile.large.memory = '900Mi'";
-    node.world.reconfigure(config(large));
+    node.world.reconfigure(config(LARGE));
     node.world.create(["/blocker"]);
     assert_eq!(node.world.resize("/blocker", "memory=1500Mi").outcome, Outcome::Applied);
     node
 }
 
+fn own_limit(node: &Node) -> u64 {
+    node.world.controller.state_of(&path(&node.app())).unwrap().own_limit(&MEMORY).unwrap() / MIB
+}
+
+/// Its own limit in MiB, if it began with `first` and a new daemon finds it with `limit`.
+fn own_limit_under_a_new_daemon(first: &str, limit: &str) -> u64 {
+    let mut node = refused_its_profile(&format!("cpu=100m,memory={limit}"));
+    let first = format!("requests cpu=10m,memory=32Mi; limits cpu=100m,memory={first}");
+    node.pod.annotations.insert("first-size.app".into(), first);
+    node.world.restart();
+    node.start();
+    // The daemon sees the container before it hears of any pod.
+    node.world.wait(1);
+    node.report_start();
+    own_limit(&node)
+}
+
 #[test]
 fn a_profile_that_a_pod_has_outgrown_under_an_earlier_daemon_is_its_own_limit() {
-    let mut node = refused_its_profile("cpu=100m,memory=1000Mi");
-    let first = "requests cpu=10m,memory=32Mi; limits cpu=100m,memory=128Mi";
-    node.pod.annotations.insert("first-size.app".into(), first.into());
-    let node = node.running();
+    assert_eq!(own_limit_under_a_new_daemon("128Mi", "1000Mi"), 900);
+}
 
-    let state = node.world.controller.state_of(&path(&node.app())).unwrap();
-    assert_eq!(state.own_limit(&MEMORY), Some(900 * MIB));
+#[test]
+fn a_refused_profile_below_a_pod_s_limit_takes_nothing_from_its_own() {
+    assert_eq!(own_limit(&refused_its_profile("cpu=100m,memory=1000Mi").running()), 1000);
+    assert_eq!(own_limit_under_a_new_daemon("1000Mi", "1000Mi"), 1000);
+}
+
+#[test]
+fn an_open_container_has_not_outgrown_its_refused_profile() {
+    let mut node = refused_its_profile("cpu=100m,memory=128Mi");
+    node.pod.annotations.insert("autoscale-open".into(), "true".into());
+    let mut node = node.running();
+    node.wait(5);
+    assert_eq!(node.request_and_limit(), (32, 1024));
+
+    node.end();
+
+    assert_eq!(own_limit(&node.running()), 128);
+    assert_eq!(own_limit_under_a_new_daemon("128Mi", "1Gi"), 128);
+}
+
+#[test]
+fn a_pod_that_restarts_at_its_floor_claims_the_request_of_its_profile() {
+    let mut node = Node::burstable(&[POD_FLOOR[0], POD_FLOOR[1], ("profile", "large")]);
+    node.world.reconfigure(config(LARGE));
+    let mut node = node.running();
+    node.wait(2);
+    assert_eq!(node.request_and_limit(), (900, 900));
+    node.wait(900);
+    assert_eq!(node.request_and_limit(), (32, 48));
+    let before = room_for_another(&node);
+
+    node.end();
+    let mut node = node.running();
+    node.wait(5);
+
+    assert_eq!(room_for_another(&node), before);
 }
 
 #[test]
