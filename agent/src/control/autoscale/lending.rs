@@ -137,7 +137,13 @@ impl Controller {
 
     /// The memory that the ledger lacks for the requests in its queues.
     pub(super) fn queued_shortfall(&self) -> Bytes {
-        Bytes(self.ledger.backlog().1.excess_over(&self.ledger.free()).amount(&Resource::Memory))
+        let (_, wanted) = self.ledger.backlog_of(|it| !self.has_loan_to_spare(it));
+        Bytes(wanted.excess_over(&self.ledger.free()).amount(&Resource::Memory))
+    }
+
+    /// Then what it has asked for is out of date, as after a kill, and no reason to take a loan back.
+    fn has_loan_to_spare(&self, cgroup: &CgroupPath) -> bool {
+        self.limit_without_loan(cgroup, true).is_some()
     }
 
     pub(super) fn denial(&self, cgroup: &CgroupPath) -> Option<Denial> {
@@ -148,11 +154,11 @@ impl Controller {
     /// the others may find room in this.
     pub(super) fn share_room(&mut self) {
         let denied = self.autoscaler.memories().filter(|(it, _)| self.denial(it).is_some());
-        let lacking = denied.map(|(_, it)| it.lacks());
+        let lacking =
+            denied.filter(|(it, _)| !self.has_loan_to_spare(it)).map(|(_, it)| it.lacks());
         let lacking = lacking.sum::<Bytes>().max(self.queued_shortfall()).max(self.overdraft());
-        self.take_back(&CgroupPath::root(), lacking, true);
-
-        let mut stalled = Vec::from_iter(self.stalled().filter_map(|(cgroup, short)| {
+        let stalled = self.stalled().filter(|(it, _)| !self.has_loan_to_spare(it));
+        let mut stalled = Vec::from_iter(stalled.filter_map(|(cgroup, short)| {
             Some((
                 short.within.clone(),
                 self.rank(cgroup),
@@ -161,6 +167,8 @@ impl Controller {
                 self.denial(cgroup)?,
             ))
         }));
+        self.take_back(&CgroupPath::root(), lacking, true);
+
         stalled.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
         for group in stalled.chunk_by(|a, b| a.0 == b.0) {
             let [(within, _, first, _, denial), ..] = group else { continue };

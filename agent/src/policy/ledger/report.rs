@@ -88,7 +88,12 @@ impl Ledger {
 
     /// How many requests wait, and what those need that wait for the node and not for their queue.
     pub fn backlog(&self) -> (usize, Resources) {
-        let waiting = self.tree.root().waiting.values();
+        self.backlog_of(|_| true)
+    }
+
+    /// The same, for some of the containers.
+    pub fn backlog_of(&self, counts: impl Fn(&CgroupPath) -> bool) -> (usize, Resources) {
+        let waiting = self.tree.root().waiting.values().filter(|container| counts(container));
         let wanted = (waiting.clone())
             .filter(|container| !matches!(self.wait(container), Some(Wait::QueueMax { .. })))
             .map(|container| self.entries[container].wanted())

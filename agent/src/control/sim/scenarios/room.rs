@@ -122,6 +122,31 @@ fn a_loan_that_lies_unused_goes_back_when_another_process_takes_the_memory() {
 }
 
 #[test]
+fn a_loan_does_not_go_back_for_what_the_borrower_itself_has_lacked() {
+    // Its step is refused if it could never fit, and otherwise waits in the queue.
+    for neighbour in [None, Some("memory=64Mi")] {
+        let capacity = if neighbour.is_some() { "192Mi" } else { "128Mi" };
+        let rule = "match = '/job'\nlimits.memory = '48Mi'\nautoscale.max.memory = '1Gi'";
+        let mut world =
+            World::daemon(&format!("node.capacity.memory = '{capacity}'\n[[rule]]\n{rule}"));
+        world.create(["/job", "/neighbour"]);
+        neighbour.map(|size| world.resize("/neighbour", size));
+        world.wait(1);
+        for mib in [40, 60, 90, 120] {
+            world.hold("/job", mib);
+        }
+        world.wait(1);
+        assert_eq!(world.memory("/job"), Some(128));
+        assert_eq!(world.waiting().is_empty(), neighbour.is_none());
+
+        world.hold("/job", 1);
+        world.wait(15);
+
+        assert_eq!(world.logged("another needs the memory"), 0, "beside {neighbour:?}");
+    }
+}
+
+#[test]
 fn a_borrower_is_the_first_victim_only_while_it_lives_on_its_loan() {
     let (_, mut world) = run(&[Job::scaled(0, 400, 850)]);
     let mut is_first_at = |mib, paused| {
