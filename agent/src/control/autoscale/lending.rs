@@ -9,8 +9,10 @@ use cgwarden_common::model::{Bytes, CgroupPath, Nanos, Resource};
 
 use super::growth::Denial;
 use super::memory::Short;
+use crate::control::container::Container;
 use crate::control::request::Request;
-use crate::control::{Controller, Effect};
+use crate::control::{Controller, Effect, Origin};
+use crate::policy::Refusal;
 use crate::policy::autoscale::RescueMode;
 use crate::policy::need::cache_in_doubt;
 use crate::policy::queue::Class;
@@ -137,13 +139,28 @@ impl Controller {
 
     /// The memory that the ledger lacks for the requests in its queues.
     pub(super) fn queued_shortfall(&self) -> Bytes {
-        let (_, wanted) = self.ledger.backlog_of(|it| !self.has_loan_to_spare(it));
-        Bytes(wanted.excess_over(&self.ledger.free()).amount(&Resource::Memory))
+        Bytes(self.ledger.backlog().1.excess_over(&self.ledger.free()).amount(&Resource::Memory))
     }
 
     /// Then what it has asked for is out of date, as after a kill, and no reason to take a loan back.
     fn has_loan_to_spare(&self, cgroup: &CgroupPath) -> bool {
         self.limit_without_loan(cgroup, true).is_some()
+    }
+
+    /// The denial stays, since it explains a kill that may be reported later.
+    fn withdraw_stale_steps(&mut self) {
+        let awaits_memory = |cgroup: &CgroupPath| {
+            self.containers.get(cgroup).and_then(Container::waiting).is_some_and(|it| {
+                it.origin() == Origin::Autoscale
+                    && it.pending.target.types.contains(&Resource::Memory)
+            })
+        };
+        let stale = self.autoscaler.memories().map(|(cgroup, _)| cgroup);
+        let stale = stale.filter(|it| awaits_memory(it) && self.has_loan_to_spare(it));
+        for cgroup in Vec::from_iter(stale.cloned()) {
+            self.withdraw(&cgroup, Refusal::Cancelled);
+            self.sync_ledger(&cgroup);
+        }
     }
 
     pub(super) fn denial(&self, cgroup: &CgroupPath) -> Option<Denial> {
@@ -153,6 +170,7 @@ impl Controller {
     /// Acts on a fresh measurement. Only those who have been denied on an earlier one count, since
     /// the others may find room in this.
     pub(super) fn share_room(&mut self) {
+        self.withdraw_stale_steps();
         let denied = self.autoscaler.memories().filter(|(it, _)| self.denial(it).is_some());
         let lacking =
             denied.filter(|(it, _)| !self.has_loan_to_spare(it)).map(|(_, it)| it.lacks());

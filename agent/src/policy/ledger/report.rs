@@ -88,12 +88,7 @@ impl Ledger {
 
     /// How many requests wait, and what those need that wait for the node and not for their queue.
     pub fn backlog(&self) -> (usize, Resources) {
-        self.backlog_of(|_| true)
-    }
-
-    /// The same, for some of the containers.
-    pub fn backlog_of(&self, counts: impl Fn(&CgroupPath) -> bool) -> (usize, Resources) {
-        let waiting = self.tree.root().waiting.values().filter(|container| counts(container));
+        let waiting = self.tree.root().waiting.values();
         let wanted = (waiting.clone())
             .filter(|container| !matches!(self.wait(container), Some(Wait::QueueMax { .. })))
             .map(|container| self.entries[container].wanted())

@@ -1,10 +1,10 @@
 use cgwarden_common::model::Resource;
 
 use super::super::World;
-use super::super::commands::config;
+use super::super::commands::{config, resize, set};
 use super::super::kernel::Kernel;
 use super::super::mixes::{Fate, Job, run};
-use crate::control::{Effect, Role};
+use crate::control::{Effect, Resize, Role};
 
 #[test]
 fn a_leak_dies_at_its_own_limit_and_not_its_neighbour() {
@@ -121,29 +121,57 @@ fn a_loan_that_lies_unused_goes_back_when_another_process_takes_the_memory() {
     assert_eq!(world.memory("/job0"), Some(32));
 }
 
+/// `/job` has borrowed all that the ledger has beside a neighbour of this many MiB, and wants more.
+fn at_the_end_of_the_ledger(neighbour: u64) -> World {
+    let rule = "match = '/job'\nlimits.memory = '48Mi'\nautoscale.max.memory = '1Gi'";
+    let capacity = format!("node.capacity.memory = '{}Mi'", 128 + neighbour);
+    let mut world = World::daemon(&format!("{capacity}\n[[rule]]\n{rule}"));
+    world.create(["/job", "/neighbour"]);
+    if neighbour > 0 {
+        world.resize("/neighbour", &format!("memory={neighbour}Mi"));
+    }
+    world.wait(1);
+    for mib in [40, 60, 90, 120] {
+        world.hold("/job", mib);
+    }
+    world.wait(1);
+    assert_eq!(world.memory("/job"), Some(128));
+    world
+}
+
 #[test]
 fn a_loan_does_not_go_back_for_what_the_borrower_itself_has_lacked() {
     // Its step is refused if it could never fit, and otherwise waits in the queue.
-    for neighbour in [None, Some("memory=64Mi")] {
-        let capacity = if neighbour.is_some() { "192Mi" } else { "128Mi" };
-        let rule = "match = '/job'\nlimits.memory = '48Mi'\nautoscale.max.memory = '1Gi'";
-        let mut world =
-            World::daemon(&format!("node.capacity.memory = '{capacity}'\n[[rule]]\n{rule}"));
-        world.create(["/job", "/neighbour"]);
-        neighbour.map(|size| world.resize("/neighbour", size));
-        world.wait(1);
-        for mib in [40, 60, 90, 120] {
-            world.hold("/job", mib);
-        }
-        world.wait(1);
-        assert_eq!(world.memory("/job"), Some(128));
-        assert_eq!(world.waiting().is_empty(), neighbour.is_none());
+    for (neighbour, steps) in [(0, 0), (64, 1)] {
+        let mut world = at_the_end_of_the_ledger(neighbour);
+        assert_eq!(world.waiting().len(), steps);
 
         world.hold("/job", 1);
-        world.wait(15);
+        world.wait(3);
+        assert_eq!(world.waiting().len(), 0, "its step holds up others");
+        world.wait(12);
 
-        assert_eq!(world.logged("another needs the memory"), 0, "beside {neighbour:?}");
+        assert_eq!(world.logged("another needs the memory"), 0, "beside {neighbour}Mi");
     }
+}
+
+#[test]
+fn but_loans_go_back_for_a_borrower_s_resize_that_waits() {
+    let rule = "match = '/job*'\nlimits.memory = '48Mi'\nautoscale.max.memory = '1Gi'";
+    let mut world = World::daemon(&format!("node.capacity.memory = '400Mi'\n[[rule]]\n{rule}"));
+    world.create(["/job0", "/job1"]);
+    world.wait(1);
+    for mib in [40, 60, 90, 1] {
+        ["/job0", "/job1"].into_iter().for_each(|job| world.hold(job, mib));
+        world.wait(1);
+    }
+
+    world.send(Resize { wait: true, ..resize("/job0", set("memory=340Mi")) });
+    world.drain();
+    assert_eq!(world.waiting().len(), 1);
+    world.wait(5);
+
+    assert_eq!([world.memory("/job0"), world.memory("/job1")], [Some(340), Some(48)]);
 }
 
 #[test]
