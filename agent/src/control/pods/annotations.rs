@@ -35,6 +35,8 @@ struct Progress {
     first: Size,
     /// The profile that it has been given. It gets each only once, and moves on from there.
     profile: Option<Size>,
+    /// Whether that is only a guess at what an earlier daemon did, which may have refused it.
+    is_guessed: bool,
     /// The profile that is being given, and to which cgroup.
     requested: Option<(CgroupPath, Size)>,
     retry: Retry,
@@ -64,6 +66,17 @@ impl Progress {
             first: noted.map_or_else(unnoted, |it| with_floors(&it, &floors)),
             ..Self::default()
         }
+    }
+
+    fn size_with(&self, profile: Option<&Size>) -> Size {
+        self.first.with(&profile.cloned().unwrap_or_default().resolved())
+    }
+
+    /// The size that it would have without the autoscaler. A guess takes nothing from its first limits.
+    fn own(&self) -> Size {
+        let first = self.first.limits.iter().filter_map(|(of, it)| Some((of, it.amount()?)));
+        let floors = first.filter(|_| self.is_guessed).collect();
+        with_floors(&self.size_with(self.profile.as_ref()), &floors)
     }
 }
 
@@ -106,6 +119,7 @@ impl NodePods {
             Answer::Applied => {
                 (progress.profile, progress.retry) =
                     (requested.map(|(_, size)| size), Retry::default());
+                progress.is_guessed = false;
                 true
             }
             Answer::Refused(Refusal::Paused) => false,
@@ -209,10 +223,9 @@ impl Controller {
         let was_served =
             (container.is_some() || running.container.has_restarted) && running.pod.is_edited;
         if is_new && !self.pods.annotations.has_caught_up && was_served {
-            progress.profile.clone_from(&profile);
+            (progress.profile, progress.is_guessed) = (profile.clone(), true);
         }
-        let [own, due] = [&progress.profile, &profile]
-            .map(|it| progress.first.with(&it.clone().unwrap_or_default().resolved()));
+        let (own, due) = (progress.own(), progress.size_with(profile.as_ref()));
         self.adopt(
             cgroup,
             running,

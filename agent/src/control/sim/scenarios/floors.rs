@@ -206,6 +206,20 @@ fn a_refused_profile_below_a_pod_s_limit_takes_nothing_from_its_own() {
 }
 
 #[test]
+fn nor_does_it_when_a_new_daemon_finds_the_pod_edited_and_its_container_restarts() {
+    let mut node = refused_its_profile("cpu=100m,memory=1000Mi").running();
+    let first = "requests cpu=10m,memory=32Mi; limits cpu=100m,memory=1000Mi";
+    node.pod.annotations.insert("first-size.app".into(), first.into());
+    node.pod.is_edited = true;
+    node.world.restart();
+    node.wait(2);
+
+    node.end();
+
+    assert_eq!(own_limit(&node.running()), 1000);
+}
+
+#[test]
 fn an_open_container_has_not_outgrown_its_refused_profile() {
     let mut node = refused_its_profile("cpu=100m,memory=128Mi");
     node.pod.annotations.insert("autoscale-open".into(), "true".into());
