@@ -39,20 +39,36 @@ pub fn trim() {
     });
 }
 
-/// Trims whenever enough has been freed since the last time. Never returns.
+/// Trims whenever enough may have been freed since the last time. Never returns.
 pub async fn keep_trimmed() {
-    // Besides the free heap this has the code and the stacks, so only its rise counts.
-    let overhead = |used| host::own_resident_set().unwrap_or_default().saturating_sub(used);
-    let mut least = overhead(in_use());
+    let resident = || host::own_resident_set().unwrap_or_default();
+    let mut trimmed = Trimmed::new(resident(), in_use());
     loop {
         tokio::time::sleep(TRIM_INTERVAL).await;
-        let used = in_use();
-        let now = overhead(used);
-        least = least.min(now);
-        if now > least + MIN_TRIM.max(Bytes(used.0 / 2)) {
+        if trimmed.is_due_again(resident(), in_use()) {
             trim();
-            least = overhead(in_use());
+            trimmed = Trimmed::new(resident(), in_use());
         }
+    }
+}
+
+/// How things stood when no free heap was resident.
+struct Trimmed {
+    used: Bytes,
+    /// What else is resident, at its least. This has the code and the stacks, so only its rise counts.
+    overhead: Bytes,
+}
+
+impl Trimmed {
+    fn new(resident: Bytes, used: Bytes) -> Self {
+        Self { used, overhead: resident.saturating_sub(used) }
+    }
+
+    fn is_due_again(&mut self, resident: Bytes, used: Bytes) -> bool {
+        // A table that has grown since is partly untouched, and would hide as much free heap.
+        let overhead = resident.saturating_sub(used.min(self.used));
+        self.overhead = self.overhead.min(overhead);
+        overhead > self.overhead + MIN_TRIM.max(Bytes(used.0 / 2))
     }
 }
 
@@ -66,5 +82,33 @@ fn in_use() -> Bytes {
             Bytes(heap.uordblks.wrapping_add(heap.hblkhd).cast_unsigned().into())
         }
         _ => Bytes(0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a trim is due, from the MiB that are resident and in use after the last one and now.
+    fn is_due(then: [u64; 2], now: [u64; 2]) -> bool {
+        let [then, now] = [then, now].map(|sizes| sizes.map(|mib| Bytes(mib << 20)));
+        Trimmed::new(then[0], then[1]).is_due_again(now[0], now[1])
+    }
+
+    #[test]
+    fn what_is_allocated_but_untouched_hides_no_free_heap() {
+        assert!(is_due([40, 2], [55, 12]));
+    }
+
+    #[test]
+    fn it_is_due_once_much_has_been_freed() {
+        assert!(is_due([55, 20], [55, 12]));
+        assert!(!is_due([55, 20], [55, 15]));
+    }
+
+    #[test]
+    fn what_a_pass_leaves_for_the_next_stays() {
+        assert!(!is_due([45, 12], [50, 12]));
+        assert!(!is_due([40, 2], [42, 2]));
     }
 }

@@ -36,5 +36,6 @@ fn the_memory_for_a_crowd_of_cgroups_goes_back_once_they_have_gone() {
 
     // The recording holds on to them until its minute is over.
     let shrunk = || (resident() + 2 * MIB < crowded).then_some(());
-    assert!(poll_for(Duration::from_secs(180), Duration::from_secs(2), shrunk).is_some());
+    let has_shrunk = poll_for(Duration::from_secs(180), Duration::from_secs(2), shrunk).is_some();
+    assert!(has_shrunk, "{} bytes are resident, and {crowded} were with the crowd", resident());
 }
