@@ -54,6 +54,7 @@ pub async fn keep_trimmed() {
 
 /// How things stood when no free heap was resident.
 struct Trimmed {
+    /// The heap in use, at its least since then.
     used: Bytes,
     /// What else is resident, at its least. This has the code and the stacks, so only its rise counts.
     overhead: Bytes,
@@ -65,8 +66,9 @@ impl Trimmed {
     }
 
     fn is_due_again(&mut self, resident: Bytes, used: Bytes) -> bool {
-        // A table that has grown since is partly untouched, and would hide as much free heap.
-        let overhead = resident.saturating_sub(used.min(self.used));
+        // A table that has grown since is partly untouched, and would hide that much free heap.
+        self.used = self.used.min(used);
+        let overhead = resident.saturating_sub(self.used);
         self.overhead = self.overhead.min(overhead);
         overhead > self.overhead + MIN_TRIM.max(Bytes(used.0 / 2))
     }
@@ -98,6 +100,15 @@ mod tests {
     #[test]
     fn what_is_allocated_but_untouched_hides_no_free_heap() {
         assert!(is_due([40, 2], [55, 12]));
+    }
+
+    #[test]
+    fn nor_does_it_after_a_trim_at_a_peak() {
+        let mib = |count: u64| Bytes(count << 20);
+        let mut trimmed = Trimmed::new(mib(60), mib(20));
+
+        assert!(!trimmed.is_due_again(mib(42), mib(2)));
+        assert!(trimmed.is_due_again(mib(55), mib(12)));
     }
 
     #[test]
