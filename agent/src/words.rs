@@ -118,7 +118,9 @@ pub fn hook(hook: &Hook) -> String {
         let percent = cost.0 as f64 / 1e7;
         format!(". It {verb} {percent:.3}% of the busiest CPU, at {} ns a run", run_time.0)
     });
-    format!("{mode}{}", cost.unwrap_or_default())
+    let why =
+        if hook.needed { ", and stays for an autoscaled container without a brake" } else { "" };
+    format!("{mode}{why}{}", cost.unwrap_or_default())
 }
 
 pub fn unlisted(health: &Health) -> Option<String> {

@@ -91,7 +91,10 @@ pub struct Health {
 pub struct Hook {
     /// Without it, the sweep reads the kernel's own totals.
     pub attached: bool,
-    /// How often that has changed.
+    /// It is attached whatever it costs, as a container without a brake depends on its alarms.
+    #[serde(default)]
+    pub needed: bool,
+    /// How often `attached` has changed.
     pub changes: u64,
     /// What one run takes on this node, once that has been measured.
     #[serde(rename = "run_ns")]

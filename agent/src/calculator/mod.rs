@@ -53,7 +53,7 @@ pub trait Calculator: Send {
         self.pass_for(std::slice::from_ref(cgroup))
     }
 
-    /// Comes before each pass.
+    /// Comes before each pass, and when the hook comes to be needed.
     fn configure(&mut self, _: PassSettings, _awaits_record: &dyn Fn(Key) -> bool) {}
 
     /// Thresholds on memory, once for each load of the programs. [`Self::wakeup`] is then new too.
@@ -80,6 +80,8 @@ pub struct PassSettings {
     pub stored_until: Nanos,
     /// Some cgroup waits for a CPU, and no quota explains it.
     pub wants_probe: bool,
+    /// Some container would be killed by a late alarm.
+    pub needs_hook: bool,
 }
 
 pub fn open(

@@ -10,6 +10,7 @@ use cgwarden_common::model::{Bytes, CgroupPath, Limit, Limits, Resource, Size};
 
 use super::{
     Apply, Batch, CgroupKey, Controller, Effect, Failure, Input, OperationId, Plan, Signal,
+    Threshold,
 };
 use crate::policy::Refusal;
 
@@ -39,6 +40,11 @@ impl DryRun {
             Effect::SetBrake { cgroup, .. } => Input::BrakeSet(cgroup, Ok(())),
             Effect::Kill(victim, Signal::Terminate | Signal::Kill) => {
                 return Ok(Effect::Kill(victim, Signal::List));
+            }
+            // It rescues nothing, so its hook keeps to the budget.
+            Effect::Watch(cgroup, Some(threshold)) => {
+                let threshold = Threshold { needs_hook: false, ..threshold };
+                return Ok(Effect::Watch(cgroup, Some(threshold)));
             }
             // A pause is for the node, and holds for the daemon that follows too.
             Effect::Store(batch) => {

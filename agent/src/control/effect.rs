@@ -125,6 +125,9 @@ pub struct Threshold {
     pub usage: Bytes,
     /// No alarm is raised before then.
     pub quiet_until: Nanos,
+    /// Nothing holds the container back, so a late alarm kills it. Ticks can miss one that grows in
+    /// short bouts between sleeps, and the hook cannot.
+    pub needs_hook: bool,
 }
 
 /// What to send to every process of a cgroup.

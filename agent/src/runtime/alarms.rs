@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use cgwarden_common::maps::Key;
 use cgwarden_common::model::Nanos;
 use rustc_hash::FxHashMap;
+use tokio::sync::watch;
 
 use crate::control::Threshold;
 use crate::kernel::bpf::Alarms;
@@ -17,6 +18,7 @@ use crate::kernel::host;
 #[derive(Default)]
 pub struct AlarmSource {
     programs: Option<Alarms>,
+    needs_hook: watch::Sender<bool>,
     are_programs_failing: bool,
     events: Option<MemoryEvents<Key>>,
     watches: FxHashMap<Key, Watch>,
@@ -33,12 +35,18 @@ struct Watch {
 
 impl AlarmSource {
     /// Takes the alarms of programs that have just been loaded.
-    pub fn set_programs(&mut self, mut alarms: Alarms) {
+    pub fn set_programs(&mut self, mut alarms: Alarms, needs_hook: watch::Sender<bool>) {
         for (key, Watch { threshold, .. }) in &self.watches {
             alarms.watch(*key, threshold.usage, threshold.quiet_until);
         }
-        self.programs = Some(alarms);
+        (self.programs, self.needs_hook) = (Some(alarms), needs_hook);
+        self.publish_need();
         self.set_failing(false);
+    }
+
+    fn publish_need(&self) {
+        let is_needed = self.watches.values().any(|it| it.threshold.needs_hook);
+        self.needs_hook.send_if_modified(|it| std::mem::replace(it, is_needed) != is_needed);
     }
 
     pub fn set_failing(&mut self, is_failing: bool) {
@@ -86,10 +94,12 @@ impl AlarmSource {
                 self.follow(key);
             }
         }
+        self.publish_need();
     }
 
     pub fn forget(&mut self, key: Key) {
         self.watches.remove(&key);
+        self.publish_need();
         self.pending.retain(|it| *it != key);
         if let Some(programs) = &mut self.programs {
             programs.forget(key);

@@ -268,11 +268,12 @@ impl ControlHandle {
                 {
                     control.send(notice);
                 }
-                let (alarms, (done, is_done)) = (observer.take_alarms(), oneshot::channel::<()>());
+                let programs = observer.take_alarms().map(|it| (it, observer.needs_hook()));
+                let (done, is_done) = oneshot::channel::<()>();
                 control.mailer.send(Message::Run(Box::new(move |it| {
                     let source = &mut it.executor.watcher.alarms;
-                    if let Some(alarms) = alarms {
-                        source.set_programs(alarms);
+                    if let Some((alarms, needs_hook)) = programs {
+                        source.set_programs(alarms, needs_hook);
                     } else if let Input::Snapshot(snapshot) = &input {
                         source.set_failing(snapshot.health.fallback.is_some());
                     }

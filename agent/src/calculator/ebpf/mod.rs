@@ -50,6 +50,8 @@ pub struct Ebpf {
     loaded_at: Nanos,
     /// When the hook was last detached, unless it is attached.
     detached_at: Option<Nanos>,
+    /// Whether the hook has been away since the last whole pass, even if it is back.
+    was_detached: bool,
     wants_drain: bool,
     /// Whether the next pass reads fresh totals in any case.
     wants_totals: bool,
@@ -112,6 +114,7 @@ impl Ebpf {
             follows_totals,
             loaded_at: host::monotonic(),
             detached_at: follows_totals.then_some(Nanos(0)),
+            was_detached: false,
             wants_drain: false,
             wants_totals: true,
             flush: Flush::default(),
@@ -143,13 +146,16 @@ impl Ebpf {
     /// Says whether it is attached, as it stays where the totals cannot stand in for it.
     pub(super) fn set_hook(&mut self, is_wanted: bool) -> Result<bool, BpfError> {
         let is_attached = is_wanted || !self.follows_totals;
-        if is_attached != self.programs.is_hook_attached() {
+        let was_attached = self.programs.is_hook_attached();
+        self.programs.set_hook(is_attached)?;
+        self.was_detached |= !is_attached;
+        if is_attached != was_attached {
             // What was used since the last pass is only in the totals.
             self.wants_totals = true;
             self.detached_at = (!is_attached).then(host::monotonic);
             self.wants_drain = true;
         }
-        self.programs.set_hook(is_attached).map(|()| is_attached)
+        Ok(is_attached)
     }
 
     pub(super) fn time_hook(&mut self) -> Result<Nanos, BpfError> {
@@ -307,6 +313,7 @@ impl Ebpf {
         }
         let ended = self.tree.settle(host::monotonic());
         self.close_accounts(&ended)?;
+        self.was_detached = self.detached_at.is_some();
         let count_began = host::monotonic();
         self.count(has_lost_events)?;
         let counted_at = if self.detached_at.is_some() { flushed_at } else { Moment::now() };
@@ -385,7 +392,7 @@ impl Ebpf {
             self.programs.complete_removal(key)?;
             match self.programs.journal.removal(key) {
                 Some((row, at)) => self.tree.removed(row, at),
-                None if self.detached_at.is_some() => self.tree.doubt_end(key),
+                None if self.was_detached => self.tree.doubt_end(key),
                 None => {}
             }
             self.unstored.add_removal(key);

@@ -1,4 +1,4 @@
-//! Measures what the hook costs on this node, and keeps that within its budget.
+//! Measures what the hook costs on this node, and keeps that within its budget unless a container needs it.
 
 mod rule;
 
@@ -25,6 +25,8 @@ pub struct Governor {
     /// The time between passes.
     interval: Duration,
     rule: Rule,
+    /// Whether the rule last allowed the hook.
+    is_affordable: bool,
     turns: u64,
     last: Option<Counters>,
     state: Hook,
@@ -42,6 +44,7 @@ impl Governor {
             budget,
             interval,
             rule: Rule::default(),
+            is_affordable: true,
             turns: 0,
             last: None,
             state: Hook::default(),
@@ -51,8 +54,26 @@ impl Governor {
     /// For programs that have just been loaded.
     pub fn start(&mut self, ebpf: &mut Ebpf) -> Result<(), BpfError> {
         self.last = None;
-        let was_over_budget = self.state.changes > 0 && !self.state.attached;
-        self.state.attached = ebpf.set_hook(self.budget != Budget::NEVER && !was_over_budget)?;
+        self.is_affordable &= self.budget != Budget::NEVER;
+        self.state.attached = ebpf.set_hook(self.is_affordable || self.state.needed)?;
+        Ok(())
+    }
+
+    /// A hook that is needed comes at once. It goes only at a turn, so that a stream of short jobs keeps it.
+    pub fn set_needed(&mut self, is_needed: bool, ebpf: Option<&mut Ebpf>) {
+        self.state.needed = is_needed && self.budget != Budget::NEVER;
+        if let Some(ebpf) = ebpf.filter(|_| self.state.needed) {
+            // The next turn tries again, and reports a failure.
+            _ = self.set_hook(ebpf);
+        }
+    }
+
+    fn set_hook(&mut self, ebpf: &mut Ebpf) -> Result<(), BpfError> {
+        let is_attached = ebpf.set_hook(self.is_affordable || self.state.needed)?;
+        if std::mem::replace(&mut self.state.attached, is_attached) != is_attached {
+            self.state.changes += 1;
+            tracing::info!("{}", crate::words::hook(&self.state));
+        }
         Ok(())
     }
 
@@ -82,21 +103,19 @@ impl Governor {
             ebpf.want_drain();
         }
         let drain = self.of_each_pass(ebpf.drain_time());
+        let measured = self.state.attached.then(|| self.cost(&last, &now, drain));
         let turn = Turn {
-            cost: self.state.attached.then(|| self.cost(&last, &now, drain)),
+            // To the rule, a hook that is only there because it is needed is still away.
+            cost: measured.filter(|_| self.is_affordable),
             switches: 1e9 * per_nanosecond(now.switches.saturating_sub(last.switches), &last, &now),
             drain,
             polling: self.of_each_pass(polling_time(hierarchies, seen)),
         };
-        let cost = self.rule.cost(&turn).filter(|_| self.state.run_time.is_some());
+        let cost = measured.or(self.rule.cost(&turn)).filter(|_| self.state.run_time.is_some());
         self.state.cost = cost.map(|it| Nanos((1e9 * it.against_budget()) as u64));
-        let is_attached = ebpf.set_hook(self.rule.decide(turn, self.budget))?;
-        if std::mem::replace(&mut self.state.attached, is_attached) != is_attached {
-            self.state.changes += 1;
-            tracing::info!("{}", crate::words::hook(&self.state));
-        }
+        self.is_affordable = self.rule.decide(turn, self.budget);
         self.last = Some(now);
-        Ok(())
+        self.set_hook(ebpf)
     }
 
     fn cost(&self, last: &Counters, now: &Counters, drain: f64) -> Cost {

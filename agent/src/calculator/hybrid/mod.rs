@@ -289,6 +289,7 @@ impl Calculator for Hybrid {
         // The totals can stand in for the hook, and nothing for the probe.
         let is_shared = settings.wants_probe && self.budget != Budget::ALWAYS;
         self.governor.budget = if is_shared { Budget(self.budget.0 / 2.0) } else { self.budget };
+        self.governor.set_needed(settings.needs_hook, self.ebpf.as_mut());
         if let Some(ebpf) = &mut self.ebpf {
             ebpf.configure(settings, awaits_record);
         }

@@ -54,7 +54,8 @@ impl Probe {
         }
     }
 
-    /// Comes after each whole pass. The probe gets what the hook leaves of the budget.
+    /// Comes after each whole pass. The probe gets what the hook leaves of the budget, or all of it
+    /// while the hook is needed.
     pub fn pace(
         &mut self,
         programs: &mut Programs,
@@ -73,7 +74,8 @@ impl Probe {
             });
             self.allowance.spent += costs.max().unwrap_or(0) as f64;
         }
-        let taken = hook.cost.filter(|_| hook.attached).unwrap_or_default().0 as f64 / 1e9;
+        let taken =
+            hook.cost.filter(|_| hook.attached && !hook.needed).unwrap_or_default().0 as f64 / 1e9;
         let share = (budget.0 - taken).max(0.0);
         let is_allowed = self.allowance.allows(host::monotonic(), share, is_attached);
         programs.set_probe(self.is_wanted && is_allowed && programs.features().probe)?;

@@ -51,6 +51,7 @@ pub struct Observer {
     notices: broadcast::Sender<Arc<[Notice]>>,
     alarms: Arc<Mutex<Option<Alarms>>>,
     settings: Arc<Mutex<PassSettings>>,
+    needs_hook: watch::Sender<bool>,
     interval: Duration,
     boot_id: Arc<str>,
 }
@@ -94,11 +95,13 @@ impl Observer {
             hook_budget: accounting.hook_budget,
             stored_until: Nanos(0),
             wants_probe: false,
+            needs_hook: false,
         };
         let settings = Arc::new(Mutex::new(settings));
         let (requests, inbox) = mpsc::channel(64);
         let (publisher, snapshots) = watch::channel(Arc::new(first.snapshot));
         let notices = broadcast::Sender::new(BACKLOG);
+        let needs_hook = watch::Sender::new(false);
 
         let (wakeup, runtime) = Wakeup::with_runtime(calculator.wakeup())?;
         pods.mark_changed();
@@ -115,6 +118,7 @@ impl Observer {
             wakeup,
             alarms: Arc::clone(&alarms),
             settings: Arc::clone(&settings),
+            needs_hook: needs_hook.subscribe(),
             unsent: first.notices,
             last_pass: Instant::now(),
         };
@@ -127,6 +131,7 @@ impl Observer {
             notices,
             alarms,
             settings,
+            needs_hook,
             interval,
             boot_id: boot_id.into(),
         })
@@ -153,6 +158,11 @@ impl Observer {
     /// alarms, nor do any while a snapshot has a `fallback`.
     pub fn take_alarms(&self) -> Option<Alarms> {
         self.alarms.lock().take()
+    }
+
+    /// Where to say whether a threshold needs the hook.
+    pub fn needs_hook(&self) -> watch::Sender<bool> {
+        self.needs_hook.clone()
     }
 
     pub fn set_hook_budget(&self, budget: Budget) {

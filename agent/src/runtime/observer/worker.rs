@@ -77,6 +77,7 @@ pub struct Worker {
     pub notices: broadcast::Sender<Arc<[Notice]>>,
     pub alarms: Arc<Mutex<Option<Alarms>>>,
     pub settings: Arc<Mutex<PassSettings>>,
+    pub needs_hook: watch::Receiver<bool>,
     /// Those of the first pass, which nobody could subscribe to in time.
     pub unsent: Vec<Notice>,
     /// When the last whole pass ended, or a regular one failed.
@@ -103,6 +104,7 @@ impl Worker {
                     }
                 }
                 () = self.wakeup.fired() => {}
+                Ok(()) = self.needs_hook.changed() => self.configure(),
                 Ok(()) = self.containers.changed() => {
                     self.tracker.learn_of_engines(self.containers.borrow_and_update().clone());
                     self.has_new_names = true;
@@ -144,9 +146,7 @@ impl Worker {
         if self.pods.has_changed().unwrap_or(false) {
             self.tracker.learn_of(self.pods.borrow_and_update().clone());
         }
-        let wants_probe = self.tape.with(|it| it.wants_probe()).unwrap_or(false);
-        let settings = PassSettings { wants_probe, ..*self.settings.lock() };
-        self.calculator.configure(settings, &|key| self.tracker.has(key));
+        self.configure();
         let Measured { mut snapshot, mut notices, turn, is_whole } =
             measure(&mut self.tracker, || make(self.calculator.as_mut()))?;
         self.follow_reload();
@@ -173,6 +173,13 @@ impl Worker {
         self.has_new_names = false;
         self.last_pass = Instant::now();
         Ok(snapshot)
+    }
+
+    fn configure(&mut self) {
+        let wants_probe = self.tape.with(|it| it.wants_probe()).unwrap_or(false);
+        let needs_hook = *self.needs_hook.borrow();
+        let settings = PassSettings { wants_probe, needs_hook, ..*self.settings.lock() };
+        self.calculator.configure(settings, &|key| self.tracker.has(key));
     }
 
     /// Programs that have been loaded again have new rings.

@@ -22,12 +22,13 @@ fn a_container_past_its_threshold_grows_and_its_slack_goes_back_to_the_floor() {
     eventually("it is at its floor", || cgroup.memory_limit() == Some(32 * MIB));
 }
 
-/// No pass comes that could see it. On v1 there is no brake either, so only the tick can.
+/// No pass comes that could see it. On v1 there is no brake either, so only the tick can, and small pages
+/// keep it busy for many of those.
 #[test]
 fn without_the_hook_a_threshold_still_raises_an_alarm() {
     let _daemon = Daemon::start("accounting = { hook_budget = '0%', interval = '1h' }");
 
-    cgwarden("run --set memory=64Mi --autoscale memory=512Mi -- workload spike --mib 160")
+    cgwarden("run --set memory=256Mi --autoscale memory=1Gi -- workload faults --mib 300")
         .succeeds();
 
     let rescues = cgwarden("events --kind resized --json").succeeds().json();
@@ -49,6 +50,28 @@ fn a_dry_run_logs_the_same_decisions_and_writes_nothing() {
     assert_eq!(cgroup.memory_limit(), None);
     assert!(!cgroup.file("memory.high").exists() || cgroup.read("memory.high") == "max");
     assert!(cgwarden("events --kind resized --json").succeeds().json().is_empty());
+}
+
+mod v1 {
+    use super::*;
+
+    #[test]
+    fn a_container_without_a_brake_has_the_hook_whatever_that_costs() {
+        let daemon = Daemon::start(
+            "accounting = { hook_budget = '0.0001%', interval = '1s', detail_interval = '1s' }\n\
+             [[rule]]\nmatch = '/scaled'\nlimits.memory = '128Mi'\nautoscale.max.memory = '1Gi'",
+        );
+        eventually("the hook is too dear", || !daemon.has_hook());
+
+        let cgroup = Cgroup::create("/scaled");
+        eventually("it is back", || daemon.has_hook());
+        let grower = cgroup.start("workload grow --mib 400 --every 10ms");
+
+        assert!(daemon.has_hook() && cgroup.memory_limit() > Some(400 * MIB));
+        cgwarden("doctor").prints("stays for an autoscaled container without a brake");
+        drop((grower, cgroup));
+        eventually("it has gone again", || !daemon.has_hook());
+    }
 }
 
 mod v2 {

@@ -46,7 +46,7 @@ pub struct ScaledMemory {
     /// It was found open, and may have grown past its size. A brake would then starve it.
     pub may_be_ahead: bool,
     /// The threshold that the kernel programs have.
-    watched: Option<Bytes>,
+    watched: Option<Threshold>,
     pub slack: Slack,
     pub is_slow: bool,
     /// With a slow owner and no brake, it has to grow well ahead of need.
@@ -210,9 +210,12 @@ impl Controller {
 
         // At its ceiling there is nothing to buy time for, and a brake would only delay the kill.
         let can_grow = !scaled.scaling.is_ceiling(memory.armed_limit());
-        let threshold = can_grow.then(|| memory.own_part(memory.threshold()));
+        let threshold = can_grow.then(|| Threshold {
+            usage: memory.own_part(memory.threshold()),
+            quiet_until: Nanos(0),
+            needs_hook: mode == RescueMode::HeadStart && !is_open,
+        });
         if std::mem::replace(&mut memory.watched, threshold) != threshold {
-            let threshold = threshold.map(|usage| Threshold { usage, quiet_until: Nanos(0) });
             self.effects.push(Effect::Watch(scaled.key.clone(), threshold));
         }
         let awaits_owner = is_open

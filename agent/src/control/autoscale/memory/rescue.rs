@@ -171,10 +171,10 @@ impl Controller {
         let is_cached = footprint.cache.0 > footprint.usage.0 / 16;
         if memory.short.take().is_some() {
             self.touched.insert(cgroup.clone());
-        } else if let Some(usage) =
+        } else if let Some(watched) =
             memory.watched.filter(|_| is_cached && memory.mode != RescueMode::HeadStart)
         {
-            let threshold = Threshold { usage, quiet_until: now + CACHE_QUIET };
+            let threshold = Threshold { quiet_until: now + CACHE_QUIET, ..watched };
             self.effects.push(Effect::Watch(key.clone(), Some(threshold)));
         }
         // Where refaults are not counted no cache shows as hot, so all of it may win slack back.

@@ -154,6 +154,30 @@ fn without_a_brake_the_limit_only_steps() {
 }
 
 #[test]
+fn the_hook_is_needed_only_where_a_late_alarm_kills() {
+    let needs_hook = |cgroup, more| {
+        let mut world = scaled(cgroup, more);
+        world.hold(cgroup, 40);
+        world.wait(10);
+        world.cgroup(cgroup).threshold.unwrap().needs_hook
+    };
+
+    assert!(needs_hook("/v1/web", ""));
+    assert!(!needs_hook("/v1/web", "autoscale.open = true"));
+    assert!(!needs_hook(UNIT, ""));
+}
+
+#[test]
+fn a_dry_run_needs_no_hook() {
+    let rule = "[[rule]]\nmatch = '/v1/web'\nlimits.memory = '48Mi'\nautoscale.max.memory = '1Gi'";
+    let mut world = World::start(Role::DryRunDaemon, config(rule));
+    world.create(["/v1/web"]);
+    world.wait(1);
+
+    assert!(!world.cgroup("/v1/web").threshold.unwrap().needs_hook);
+}
+
+#[test]
 fn a_limit_that_its_administrator_sets_while_it_is_open_stays() {
     let mut world = scaled(UNIT, "");
     world.hold(UNIT, 42);
