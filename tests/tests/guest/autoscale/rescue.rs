@@ -22,13 +22,13 @@ fn a_container_past_its_threshold_grows_and_its_slack_goes_back_to_the_floor() {
     eventually("it is at its floor", || cgroup.memory_limit() == Some(32 * MIB));
 }
 
-/// No pass comes that could see it. On v1 there is no brake either, so only the tick can, and small pages
-/// keep it busy for many of those.
+/// No pass comes that could see it. On v1 there is no brake either, so only the tick can. The last
+/// quarter of a large limit lasts for many of those.
 #[test]
 fn without_the_hook_a_threshold_still_raises_an_alarm() {
     let _daemon = Daemon::start("accounting = { hook_budget = '0%', interval = '1h' }");
 
-    cgwarden("run --set memory=256Mi --autoscale memory=1Gi -- workload faults --mib 300")
+    cgwarden("run --set memory=512Mi --autoscale memory=1Gi -- workload spike --mib 560")
         .succeeds();
 
     let rescues = cgwarden("events --kind resized --json").succeeds().json();
