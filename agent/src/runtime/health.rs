@@ -22,6 +22,7 @@ pub struct Health {
     busy_since: Since,
     locked_out_since: Since,
     enforcement_waits_since: Since,
+    last_heartbeat: Since,
     /// The name of a thread that has panicked.
     dead_thread: watch::Sender<Option<String>>,
     /// What was wrong with the stored state when it was last read.
@@ -57,6 +58,15 @@ impl Health {
 
     pub fn set_enforcement_waiting(&self, since: Option<Nanos>) {
         self.enforcement_waits_since.set(since);
+    }
+
+    pub fn note_heartbeat(&self) {
+        self.last_heartbeat.set(Some(host::monotonic()));
+    }
+
+    /// The longest for which the guardian may have heard nothing.
+    pub fn silent_for(&self) -> Duration {
+        self.last_heartbeat.elapsed()
     }
 
     pub fn set_state_problems(&self, problems: Vec<String>) {

@@ -61,7 +61,8 @@ listenAddress: "[::]"
 
 logFormat: text
 
-# The memory includes the BPF maps. A CPU limit would only delay a rescue.
+# The memory includes the BPF maps. A CPU limit would only delay a rescue. The CPU request is the
+# agent's weight: on nodes whose CPUs are all busy, a larger one makes rescues quicker.
 resources:
   requests:
     cpu: 20m

@@ -5,6 +5,7 @@
 //! agent's. It lifts them when the agent dies or falls silent, unless another has taken them over.
 
 mod brake;
+mod real_time;
 mod rearm;
 mod watch;
 
@@ -20,14 +21,16 @@ use cgwarden_common::model::{Bytes, CgroupPath};
 use parking_lot::Mutex;
 
 use self::brake::{BrakeFile, Mark};
+use self::real_time::RealTime;
 use self::rearm::Wipes;
+use self::watch::SILENCE_TIMEOUT;
 pub use self::watch::keep_watch;
 use super::executor::{URGENT, set_priority};
 use super::health::Health;
 use super::helper;
 use super::mailbox::Mailer;
 use crate::control::{Input, Terms};
-use crate::kernel::cgroupfs::{Controller, Hierarchies, Version};
+use crate::kernel::cgroupfs::{Controller, Hierarchies, Hierarchy, Version};
 
 /// The hidden command that runs [`keep_watch`].
 pub const COMMAND: &str = "guardian";
@@ -51,15 +54,19 @@ struct Shared {
     health: Arc<Health>,
     /// Never held while a brake is set, which may block. It is held while one is lifted.
     link: Mutex<Link>,
+    /// Brakes come and go only under `link`. This lock is never held over a system call, so that a
+    /// wiped brake does not wait for a thread that has lost its CPU.
+    brakes: Mutex<Brakes>,
     is_handing_over: AtomicBool,
     /// Started with the first brake that an owner may wipe, unless that fails.
     wipes: OnceLock<Option<Wipes>>,
 }
 
+/// Each with its value, unless that is being set for the first time or lowered.
+type Brakes = BTreeMap<CgroupPath, (BrakeFile, Option<Bytes>)>;
+
 #[derive(Default)]
 struct Link {
-    /// Each with its value, unless that is being written.
-    brakes: BTreeMap<CgroupPath, (BrakeFile, Option<Bytes>)>,
     /// Those that could not be lifted. Each heartbeat tries again.
     unlifted: BTreeMap<CgroupPath, BrakeFile>,
     /// Started with the first brake.
@@ -71,14 +78,14 @@ impl Guardian {
     pub(super) fn new(hierarchies: &Hierarchies, mailer: Mailer, health: Arc<Health>) -> Self {
         let hierarchies = hierarchies.clone();
         let mark = Mark::new();
-        let link = Mutex::default();
         let is_handing_over = false.into();
         Self(Arc::new(Shared {
             hierarchies,
             mark,
             mailer,
             health,
-            link,
+            link: Mutex::default(),
+            brakes: Mutex::default(),
             is_handing_over,
             wipes: OnceLock::new(),
         }))
@@ -98,13 +105,13 @@ impl Guardian {
         let file = BrakeFile::new(memory.dir(cgroup).path(), terms);
         let Some(high) = high else {
             // The container may have been released, and its terms forgotten.
-            let known = self.0.link.lock().brakes.get(cgroup).map(|(it, _)| it.clone());
+            let known = self.0.brakes.lock().get(cgroup).map(|(it, _)| it.clone());
             self.lift(cgroup, known.filter(|_| terms == Terms::default()).unwrap_or(file));
             return Ok(());
         };
-        self.announce(cgroup, &file)?;
+        self.announce(cgroup, &file, high)?;
         if may_be_wiped {
-            self.watch_for_wipes(cgroup, &file);
+            self.watch_for_wipes(memory, cgroup, &file);
         }
         if let Err(error) = file.set(high, &self.0.mark) {
             // The brake before would hold the container below its new threshold for good.
@@ -112,7 +119,7 @@ impl Guardian {
             // A cgroup that has just gone needs no brake.
             return if self.0.hierarchies.contains(cgroup) { Err(error) } else { Ok(()) };
         }
-        self.0.link.lock().brakes.insert(cgroup.clone(), (file, Some(high)));
+        self.0.brakes.lock().insert(cgroup.clone(), (file, Some(high)));
         if may_be_wiped {
             self.rearm(cgroup);
         }
@@ -123,16 +130,23 @@ impl Guardian {
         if let Some(Some(wipes)) = self.0.wipes.get() {
             wipes.forget(cgroup);
         }
-        self.0.link.lock().lift(cgroup, file, &self.0.mark);
+        let mut link = self.0.link.lock();
+        self.0.brakes.lock().remove(cgroup);
+        link.lift(cgroup, file, &self.0.mark);
     }
 
-    fn watch_for_wipes(&self, cgroup: &CgroupPath, file: &BrakeFile) {
+    fn watch_for_wipes(&self, unified: &Hierarchy, cgroup: &CgroupPath, file: &BrakeFile) {
         let start = || {
             let (wipes, guardian) = (Wipes::new()?, self.clone());
+            let root = unified.mount.clone();
             thread::Builder::new().name("rearm".into()).spawn(move || {
                 set_priority(URGENT);
+                let mut real_time = RealTime::take(&root);
                 if let Some(wipes) = guardian.0.wipes.wait() {
-                    wipes.follow(|cgroup| guardian.rearm(cgroup));
+                    wipes.follow(|cgroup| {
+                        guardian.rearm(cgroup);
+                        real_time.iter_mut().for_each(RealTime::keep_to_budget);
+                    });
                 }
             })?;
             Ok(wipes)
@@ -150,21 +164,23 @@ impl Guardian {
 
     /// Sets a brake again if it has been wiped. A lower value may be a shrink's, and is left alone.
     fn rearm(&self, cgroup: &CgroupPath) {
-        let Some((file, Some(high))) = self.0.link.lock().brakes.get(cgroup).cloned() else {
-            return;
-        };
-        if self.is_stuck(&file) || file.changed_from(high).is_none_or(|found| found < high) {
+        let current = || self.0.brakes.lock().get(cgroup).cloned();
+        let Some((file, Some(high))) = current() else { return };
+        // After so long a silence, it may be the guardian that has lifted it.
+        let is_due = self.0.health.silent_for() >= file.max_stall(SILENCE_TIMEOUT);
+        if is_due || file.changed_from(high).is_none_or(|found| found < high) {
             return;
         }
         _ = file.set(high, &self.0.mark);
         // It may have been moved or lifted meanwhile.
-        let mut link = self.0.link.lock();
-        match link.brakes.get(cgroup) {
-            None => link.lift(cgroup, file, &self.0.mark),
-            Some((_, now)) if *now != Some(high) => {
-                self.0.mailer.input(Input::BrakeLost(cgroup.clone()))
+        if current().is_none() {
+            let mut link = self.0.link.lock();
+            if current().is_none() {
+                return link.lift(cgroup, file, &self.0.mark);
             }
-            Some(_) => {}
+        }
+        if current().is_some_and(|(_, now)| now != Some(high)) {
+            self.0.mailer.input(Input::BrakeLost(cgroup.clone()));
         }
     }
 
@@ -180,6 +196,7 @@ impl Guardian {
 
     fn start_once(&self, link: &mut Link) -> io::Result<()> {
         if link.process.is_none() {
+            self.0.health.note_heartbeat();
             self.spawn(link)?;
             let guardian = self.clone();
             let beat = move || guardian.0.health.vital(|| guardian.beat());
@@ -189,11 +206,12 @@ impl Guardian {
         Ok(())
     }
 
-    fn announce(&self, cgroup: &CgroupPath, file: &BrakeFile) -> io::Result<()> {
+    fn announce(&self, cgroup: &CgroupPath, file: &BrakeFile, high: Bytes) -> io::Result<()> {
         let mut link = self.0.link.lock();
         self.start_once(&mut link)?;
         link.unlifted.remove(cgroup);
-        if link.brakes.get(cgroup).is_none_or(|(known, _)| known != file) {
+        let (known, old) = self.0.brakes.lock().get(cgroup).cloned().unzip();
+        if known.as_ref() != Some(file) {
             let set = message(SET, &file.to_bytes());
             link.tell(&set).or_else(|_| self.spawn(&mut link).and_then(|()| link.tell(&set)))?;
             // It may have to beat faster.
@@ -201,7 +219,9 @@ impl Guardian {
                 heartbeat.unpark();
             }
         }
-        link.brakes.insert(cgroup.clone(), (file.clone(), None));
+        // A brake rises during a burst, when a wipe cannot wait for this thread.
+        let rising = Some(high).filter(|_| old.flatten().is_some_and(|old| old < high));
+        self.0.brakes.lock().insert(cgroup.clone(), (file.clone(), rising));
         Ok(())
     }
 
@@ -221,7 +241,8 @@ impl Guardian {
         if let Some(mut dead) = link.process.replace(child) {
             _ = dead.wait();
         }
-        let brakes = link.brakes.values().map(|(file, _)| message(SET, &file.to_bytes()));
+        let brakes = self.0.brakes.lock().clone();
+        let brakes = brakes.values().map(|(file, _)| message(SET, &file.to_bytes()));
         let all = Vec::from_iter([message(MARK, self.0.mark.as_bytes())].into_iter().chain(brakes));
         link.tell(&all.concat())
     }
@@ -232,7 +253,8 @@ impl Guardian {
         loop {
             thread::park_timeout(interval);
             let mut link = self.0.link.lock();
-            let files = || link.brakes.values().map(|(file, _)| file);
+            let brakes = self.0.brakes.lock().clone();
+            let files = || brakes.values().map(|(file, _)| file);
             let thirds = files().map(|it| it.max_stall(3 * HEARTBEAT_INTERVAL) / 3);
             interval = thirds.min().unwrap_or(HEARTBEAT_INTERVAL).max(SHORTEST_HEARTBEAT_INTERVAL);
             if files().any(|it| self.is_stuck(it)) {
@@ -240,9 +262,11 @@ impl Guardian {
             }
             let is_handing_over = self.0.is_handing_over.load(Ordering::Relaxed);
             let beat = if is_handing_over { message(HAND_OVER, &[]) } else { vec![0] };
+            self.0.health.note_heartbeat();
             if let Err(error) = link.tell(&beat).or_else(|_| self.spawn(&mut link)) {
                 tracing::error!("lifting every brake: {error}");
-                for (cgroup, (file, _)) in std::mem::take(&mut link.brakes) {
+                let all = std::mem::take(&mut *self.0.brakes.lock());
+                for (cgroup, (file, _)) in all {
                     link.lift(&cgroup, file, &self.0.mark);
                     self.0.mailer.input(Input::BrakeLost(cgroup));
                 }
@@ -250,7 +274,6 @@ impl Guardian {
             for (cgroup, file) in std::mem::take(&mut link.unlifted) {
                 link.lift(&cgroup, file, &self.0.mark);
             }
-            let brakes = link.brakes.clone();
             drop(link);
             // The guardian lifts them after a silence, and an owner may reset one.
             for (cgroup, (file, high)) in brakes {
@@ -264,7 +287,6 @@ impl Guardian {
 
 impl Link {
     fn lift(&mut self, cgroup: &CgroupPath, file: BrakeFile, mark: &Mark) {
-        self.brakes.remove(cgroup);
         if file.lift(mark).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
             self.unlifted.insert(cgroup.clone(), file);
         } else {

@@ -32,7 +32,9 @@ impl Wipes {
     }
 
     pub fn forget(&self, cgroup: &CgroupPath) {
-        for (watch, _) in self.watched.lock().extract_if(.., |_, it| it == cgroup) {
+        // Removing a watch wakes the follower, which must not find the lock taken.
+        let gone = Vec::from_iter(self.watched.lock().extract_if(.., |_, it| it == cgroup));
+        for (watch, _) in gone {
             _ = inotify::remove_watch(&self.inotify, watch);
         }
     }

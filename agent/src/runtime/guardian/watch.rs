@@ -11,7 +11,7 @@ use super::{HAND_OVER, LIFTED, MARK, SET};
 use crate::runtime::helper;
 
 /// How long the brakes stay after the agent's last word. A daemon that crashed is restarted sooner.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long they stay after a daemon that was asked to stop, as it is for an upgrade.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);

@@ -23,7 +23,7 @@ fn an_open_unit_survives_a_burst_also_with_the_daemon_killed() {
 }
 
 mod unified {
-    use cgwarden_tests::{Process, Signal, cgwarden, events, repetitions, run};
+    use cgwarden_tests::{Cgroup, Process, Signal, cgwarden, events, repetitions, run};
 
     use super::super::Service;
     use super::*;
@@ -41,6 +41,30 @@ mod unified {
         cgwarden("pause").succeeds();
         daemon.stop();
         unit.run("workload spike --mib 300").exits(137);
+    }
+
+    /// The quota stands in for a small weight on a busy node. The daemon then runs once a period at most.
+    #[test]
+    fn a_wiped_brake_does_not_wait_for_the_daemons_turn_on_a_cpu() {
+        let (daemon, starved) = (Daemon::start(&rule()), Cgroup::new("starved"));
+        starved.adopt(daemon.pid());
+        // Its weight has systemd turn the cpu controller on.
+        let unit = Owned::start(Owner::Systemd, "web", "-p MemoryMax=48M -p CPUWeight=100");
+        let has_brake = || unit.cgroup.read("memory.high") != "max";
+        let wipe = || {
+            unit.cgroup.write("memory.high", "max");
+            eventually("its brake is back", has_brake);
+        };
+        eventually("it has a brake", has_brake);
+        wipe();
+
+        let _hog = starved.start("workload spin");
+        starved.write("cpu.max", "1000 1000000");
+        (0..5).for_each(|_| wipe());
+
+        let periods = starved.field("cpu.stat", "nr_periods");
+        starved.write("cpu.max", "max");
+        assert!(periods < 5, "it took {periods} periods");
     }
 
     #[test]
