@@ -60,7 +60,9 @@ mod unified {
 
         let _hog = starved.start("workload spin");
         starved.write("cpu.max", "1000 1000000");
-        (0..5).for_each(|_| wipe());
+        // Emulated, many more would use up the thread's budget.
+        wipe();
+        wipe();
 
         let periods = starved.field("cpu.stat", "nr_periods");
         starved.write("cpu.max", "max");
