@@ -54,15 +54,15 @@ struct Shared {
     health: Arc<Health>,
     /// Never held while a brake is set, which may block. It is held while one is lifted.
     link: Mutex<Link>,
-    /// Brakes come and go only under `link`. This lock is never held over a system call, so that a
-    /// wiped brake does not wait for a thread that has lost its CPU.
+    /// Brakes are announced and lifted under `link`. This lock is never held over a write, so that a
+    /// wiped brake seldom waits for a thread that has lost its CPU.
     brakes: Mutex<Brakes>,
     is_handing_over: AtomicBool,
     /// Started with the first brake that an owner may wipe, unless that fails.
     wipes: OnceLock<Option<Wipes>>,
 }
 
-/// Each with its value, unless that is being set for the first time or lowered.
+/// Each with its value, unless that is being written and does not rise.
 type Brakes = BTreeMap<CgroupPath, (BrakeFile, Option<Bytes>)>;
 
 #[derive(Default)]
